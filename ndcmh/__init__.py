@@ -1,0 +1,51 @@
+"""Cross-modal retrieval with short binary codes on a Cloud-Fog-Edge network.
+
+Names are imported on first use, so that a client never pays for numba or scikit-learn.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ndcmh.client.blocking import Client as Client
+    from ndcmh.client.blocking import EdgeClient as EdgeClient
+    from ndcmh.client.cloud import AsyncClient as AsyncClient
+    from ndcmh.client.edge import AsyncEdgeClient as AsyncEdgeClient
+    from ndcmh.codes import key_ids as key_ids
+    from ndcmh.codes import pack_bits as pack_bits
+    from ndcmh.datasets.load import load_dataset as load_dataset
+    from ndcmh.errors import NdcmhError as NdcmhError
+    from ndcmh.hashing.estimator import NDCMH as NDCMH
+    from ndcmh.hashing.model import HashModel as HashModel
+    from ndcmh.items import Payload as Payload
+    from ndcmh.query import TagFilter as TagFilter
+    from ndcmh.rpc.security import Credentials as Credentials
+    from ndcmh.search.index import HammingIndex as HammingIndex
+
+_HOMES = {
+    "AsyncClient": "client.cloud",
+    "AsyncEdgeClient": "client.edge",
+    "Client": "client.blocking",
+    "Credentials": "rpc.security",
+    "EdgeClient": "client.blocking",
+    "HammingIndex": "search.index",
+    "HashModel": "hashing.model",
+    "NDCMH": "hashing.estimator",
+    "NdcmhError": "errors",
+    "Payload": "items",
+    "TagFilter": "query",
+    "key_ids": "codes",
+    "load_dataset": "datasets.load",
+    "pack_bits": "codes",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ndcmh' has no attribute {name!r}")
+    return getattr(import_module(f"ndcmh.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,43 @@
+"""Every stated limit, and the one check that refuses input past them."""
+
+from typing import NamedTuple
+
+from ndcmh.errors import LimitExceededError
+
+MIB = 1 << 20
+
+
+class Limit(NamedTuple):
+    """The most of something that is accepted."""
+
+    what: str
+    most: int
+
+    def check(self, value: int) -> None:
+        """Raise LimitExceededError, naming the limit, if `value` is past it."""
+        if value > self.most:
+            raise LimitExceededError(f"{self.what}: {value:,} is past the limit of {self.most:,}")
+
+
+# The heaviest weighted distance of the widest code, 15 * 4096, fits in 16 bits.
+CODE_BITS = Limit("bits in a code", 4096)
+IMAGE_PIXELS = Limit("pixels in an image", 64_000_000)
+TEXT_CHARACTERS = Limit("characters in a text", 1_000_000)
+
+# The rest bind the services only.
+K = Limit("k", 100_000)
+RADIUS_HITS = Limit("hits of one radius query without k", 100_000)
+QUERIES = Limit("queries in a request", 100_000)
+HITS = Limit("hits in a reply", 10_000_000)
+BATCH_ITEMS = Limit("items in a batch", 1_000_000)
+RAW_ITEMS = Limit("raw items in a request to the fog", 10_000)
+GET_ITEMS = Limit("ids in one Get call", 100_000)
+MESSAGE_BYTES = Limit("bytes in a request or reply, all parts together", 256 * MIB)
+PAYLOAD_BYTES = Limit("bytes in a payload", 32 * MIB)
+METADATA_BYTES = Limit("bytes in a payload's URI and metadata", MIB)
+KEY_BYTES = Limit("bytes in a key", 1024)
+NAME_BYTES = Limit("bytes in a name, tag or request id", 255)
+FILTER_TAGS = Limit("tags in a filter", 1024)
+COLLECTIONS = Limit("collections and aliases", 4096)
+MODALITIES = Limit("modalities in a collection", 64)
+STREAMS = Limit("calls and streams open on a server", 4096)

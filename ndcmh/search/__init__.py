@@ -1,0 +1,1 @@
+"""Exact search over packed codes: the one engine behind the library and the cloud."""

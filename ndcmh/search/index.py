@@ -1,0 +1,80 @@
+"""HammingIndex: exact search in this process."""
+
+import threading
+
+from numpy.typing import ArrayLike
+
+from ndcmh.codes import as_ids, check_width
+from ndcmh.items import Items, ItemTags
+from ndcmh.query import Queries, Scope, Where, as_filter
+from ndcmh.results import Results
+from ndcmh.search import engine
+from ndcmh.search.table import Table, get_items
+from ndcmh.threads import thread_count
+
+
+class HammingIndex:
+    """An exact index of `n_bits`-bit codes, safe to share between threads.
+
+    Codes are packed, (n, ceil(n_bits / 8)) uint8 in `numpy.packbits` order, or have one column
+    per bit as 0/1, booleans or -1/+1. Ids are unsigned 64-bit integers. Malformed input raises
+    InvalidInputError, a ValueError, and changes nothing. A search uses up to `n_threads` threads,
+    by default one per core.
+    """
+
+    def __init__(self, n_bits: int, *, n_threads: int | None = None) -> None:
+        self.n_bits = check_width(n_bits)
+        self.n_threads = thread_count(n_threads)
+        self._table = Table()
+        self._writing = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return f"<HammingIndex of {len(self):,} {self.n_bits}-bit codes>"
+
+    def upsert(self, ids: ArrayLike, codes: ArrayLike, *, tags: ItemTags | None = None) -> None:
+        """Add items, replacing those with the same ids. `tags` has a tag or several per item."""
+        items = Items.of(ids, codes, tags, self.n_bits)
+        with self._writing:
+            self._table = self._table.upsert(items)
+
+    def delete(self, ids: ArrayLike) -> int:
+        """Remove items, and return how many of them were present."""
+        checked = as_ids(ids)
+        with self._writing:
+            before, self._table = self._table, self._table.delete(checked)
+            return len(before) - len(self._table)
+
+    def get(self, ids: ArrayLike) -> Items:
+        """Return those of the items that are present, in id order."""
+        return get_items([self._table], as_ids(ids), self.n_bits)
+
+    def count(self, where: Where = None) -> int:
+        """Return the number of items whose tags match `where`."""
+        return self._table.count(as_filter(where))
+
+    def search(
+        self,
+        codes: ArrayLike | Queries,
+        k: int | None = None,
+        *,
+        radius: int | None = None,
+        weights: ArrayLike | None = None,
+        where: Where = None,
+    ) -> Results:
+        """Return each query's nearest items, ordered by distance, then id.
+
+        Args:
+            codes: One row per query, or the weighted queries of `NDCMH.encode_queries`.
+            k: The most hits per query: 10 by default, or all of them if `radius` is given.
+            radius: The greatest distance of a hit, inclusive.
+            weights: (n, n_bits) integers from 0 to 15. The distance is then the sum of the
+                weights of the differing bits.
+            where: Tags that a hit must have, or a TagFilter.
+        """
+        queries = Queries.of(codes, weights, self.n_bits)
+        return engine.search(
+            self._table.segments, queries, Scope.of(k, radius, where), self.n_threads
+        )
