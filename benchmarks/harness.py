@@ -11,6 +11,7 @@ def race(*contenders, rounds=5):
     times = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for function, taken in zip(contenders, times, strict=True):
+            time.sleep(0.03)  # OpenMP's threads spin on after a call, on the other's cores
             start = time.perf_counter()
             function()
             taken.append(time.perf_counter() - start)

@@ -16,7 +16,7 @@ from ndcmh.search.simd import BLOCK
 from ndcmh.threads import thread_map
 
 # Bytes of codes to compare, below which waking another thread costs more than it saves.
-THREAD_WORK = 12_000_000
+THREAD_WORK = 4_000_000
 # The queries that share a pass: their cost tables and candidates should stay in the L2 cache.
 PASS_BYTES = 400_000
 FIRST_RADIUS_K = 1024

@@ -5,6 +5,8 @@ becomes one 16-entry table of costs per nibble, so a byte shuffle prices 32 item
 plain and weighted queries of any width run the same instructions.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ndcmh.arrays import Bytes, Distances, Ids, Ints
@@ -12,7 +14,9 @@ from ndcmh.jit import INT, array, helper, kernel
 from ndcmh.search import simd
 from ndcmh.search.simd import BLOCK
 
-TILE_BYTES = 16_384  # every query visits a tile while it is in the L1 cache
+TILE_BYTES = 10_240  # every query visits a tile while its nibbles are in the L1 cache
+SPLIT_QUERIES = 4  # from this many, it pays to split a tile into nibbles once for them all
+AHEAD_BYTES = 2048
 NO_BOUND = 65_535
 
 Columns = tuple[Ints, Ids, Distances]  # offsets, ids and distances, as in Results
@@ -64,30 +68,65 @@ def cost_tables(codes: Bytes, weights: Bytes) -> Bytes:
 
 
 @helper
+def _split(planes: Bytes, first: int, stop: int, nibbles: Bytes) -> None:
+    """Write each plane of blocks first:stop as two: its low nibbles, then its high ones."""
+    start = first * planes.shape[1] * BLOCK
+    for at in range(0, (stop - first) * planes.shape[1] * BLOCK, BLOCK):
+        lanes = simd.load(planes, start + at)
+        simd.store(nibbles, 2 * at, simd.low_nibbles(lanes))
+        simd.store(nibbles, 2 * at + BLOCK, simd.high_nibbles(lanes))
+
+
+@helper
+def _cost(codes: Bytes, is_split: bool, plane: int, tables: Bytes, table: int) -> Any:
+    """Return what one byte of the code adds to the distance of each of a block's items."""
+    if is_split:
+        low, high = simd.load(codes, 2 * plane * BLOCK), simd.load(codes, (2 * plane + 1) * BLOCK)
+    else:
+        simd.prefetch(codes, plane * BLOCK + AHEAD_BYTES)
+        simd.prefetch(codes, plane * BLOCK + AHEAD_BYTES + 64)
+        lanes = simd.load(codes, plane * BLOCK)
+        low, high = simd.low_nibbles(lanes), simd.high_nibbles(lanes)
+    return simd.add_saturating(
+        simd.look_up(tables, 32 * table, low), simd.look_up(tables, 32 * table + 16, high)
+    )
+
+
+@helper
 def _next_block(
-    planes: Bytes, block: int, stop: int, tables: Bytes, query: int, bound: int, found: Distances
+    codes: Bytes,
+    is_split: bool,
+    block: int,
+    stop: int,
+    tables: Bytes,
+    query: int,
+    bound: int,
+    found: Distances,
 ) -> int:
     """Return the first block from `block` with an item nearer than `bound`, or else `stop`.
 
     Its distances are left in `found`; those below the bound are exact.
     """
-    n_bytes = planes.shape[1]
-    table = query * n_bytes * 32
+    n_bytes = tables.shape[1]
+    table = query * n_bytes
     while block < stop:
-        start = block * n_bytes * BLOCK
-        narrow = simd.look_up(tables, table, planes, start)
+        plane = block * n_bytes
+        narrow = _cost(codes, is_split, plane, tables, table)
         if bound <= 255:
             for byte in range(1, n_bytes):
-                cost = simd.look_up(tables, table + byte * 32, planes, start + byte * BLOCK)
+                cost = _cost(codes, is_split, plane + byte, tables, table + byte)
                 narrow = simd.add_saturating(narrow, cost)
             if simd.any_below(narrow, bound):
                 simd.store(found, 0, simd.widen(narrow))
                 break
         else:
             wide = simd.widen(narrow)
-            for byte in range(1, n_bytes):
-                cost = simd.look_up(tables, table + byte * 32, planes, start + byte * BLOCK)
-                wide = simd.add(wide, simd.widen(cost))
+            for byte in range(1, n_bytes, 2):  # two bytes cost at most 240
+                narrow = _cost(codes, is_split, plane + byte, tables, table + byte)
+                if byte + 1 < n_bytes:
+                    cost = _cost(codes, is_split, plane + byte + 1, tables, table + byte + 1)
+                    narrow = simd.add_saturating(narrow, cost)
+                wide = simd.add(wide, simd.widen(narrow))
             if simd.any_below(wide, bound):
                 simd.store(found, 0, wide)
                 break
@@ -127,15 +166,24 @@ def scan(
     found = np.empty(BLOCK, np.uint16)
 
     tile = max(1, TILE_BYTES // (planes.shape[1] * BLOCK)) if n_queries > 1 else len(planes) + 1
+    is_split = n_queries >= SPLIT_QUERIES
+    nibbles = np.empty(2 * tile * planes.shape[1] * BLOCK if is_split else 0, np.uint8)
     for first in range(0, len(planes), tile):
         stop = min(first + tile, len(planes))
+        if is_split:
+            _split(planes, first, stop, nibbles)
         for query in range(n_queries):
             bound, below, size = state[query, 0], state[query, 1], state[query, 2]
             block = first
             while bound:
                 while block < stop and not allowed[2 * block] | allowed[2 * block + 1]:
                     block += 1
-                block = _next_block(planes, block, stop, tables, query, bound, found)
+                if is_split:
+                    block = first + _next_block(
+                        nibbles, True, block - first, stop - first, tables, query, bound, found
+                    )
+                else:
+                    block = _next_block(planes, False, block, stop, tables, query, bound, found)
                 if block == stop:
                     break
                 if size > 2 * k:

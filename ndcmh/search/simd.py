@@ -98,16 +98,33 @@ def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @_operation(NARROW)
-def look_up(emit: _Emitter) -> Any:
-    """(tables, offset, planes, offset): the cost of one code byte for each item of a block.
+def load(emit: _Emitter) -> Any:
+    """(array, offset): BLOCK bytes."""
+    return emit.load(0, _I8, BLOCK)
 
-    `tables` holds 16 costs for the low nibble, then 16 for the high one.
-    """
-    builder, vector = emit.builder, NARROW.vector
-    tables, codes = emit.load(0, _I8, 32), emit.load(2, _I8, BLOCK)
-    low = emit.shuffle(emit.pick(tables, tables, range(16)), builder.and_(codes, vector(15)))
-    high = emit.shuffle(emit.pick(tables, tables, range(16, 32)), builder.lshr(codes, vector(4)))
-    return builder.add(low, high)
+
+@_operation(types.void)
+def prefetch(emit: _Emitter) -> None:
+    """(array, offset): ask for a cache line early. The offset may lie past the end."""
+    emit.call("llvm.prefetch.p0", ir.VoidType(), emit.pointer(0, _I8), _I32(0), _I32(3), _I32(1))
+
+
+@_operation(NARROW)
+def low_nibbles(emit: _Emitter) -> Any:
+    """(narrow): bits 0 to 3 of each lane."""
+    return emit.builder.and_(emit.arguments[0], NARROW.vector(15))
+
+
+@_operation(NARROW)
+def high_nibbles(emit: _Emitter) -> Any:
+    """(narrow): bits 4 to 7 of each lane."""
+    return emit.builder.lshr(emit.arguments[0], NARROW.vector(4))
+
+
+@_operation(NARROW)
+def look_up(emit: _Emitter) -> Any:
+    """(tables, offset, nibbles): each nibble's entry in the 16 bytes at `offset`."""
+    return emit.shuffle(emit.load(0, _I8, 16), emit.arguments[2])
 
 
 @_operation(NARROW)
@@ -138,8 +155,9 @@ def any_below(emit: _Emitter) -> Any:
 
 @_operation(types.void)
 def store(emit: _Emitter) -> None:
-    """(array, offset, wide): write the lanes to a uint16 array."""
-    emit.builder.store(emit.arguments[2], emit.pointer(0, WIDE.vector), align=1)
+    """(array, offset, lanes): write the lanes to an array of their width."""
+    lanes = emit.arguments[2]
+    emit.builder.store(lanes, emit.pointer(0, lanes.type), align=1)
 
 
 @_operation(types.uint64)
