@@ -22,6 +22,7 @@ class Limit(NamedTuple):
 # The heaviest weighted distance of the widest code, 15 * 4096, fits in 16 bits.
 CODE_BITS = Limit("bits in a code", 4096)
 IMAGE_PIXELS = Limit("pixels in an image", 64_000_000)
+AUDIO_SAMPLES = Limit("samples in a sound, all channels together", 64_000_000)
 TEXT_CHARACTERS = Limit("characters in a text", 1_000_000)
 
 # The rest bind the services only.

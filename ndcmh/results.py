@@ -41,7 +41,9 @@ class Results:
     @classmethod
     def empty(cls, n_queries: int) -> Self:
         """Return no hits for each of `n_queries`."""
-        return cls(np.zeros(n_queries + 1, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint16))
+        return cls(
+            np.zeros(n_queries + 1, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint16)
+        )
 
     @classmethod
     def from_counts(

@@ -1,12 +1,12 @@
 """Runs a batch of queries over segments, on one thread or several."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Ids
+from ndcmh.arrays import Bytes, Distances, Ids
 from ndcmh.codes import MAX_WEIGHT
 from ndcmh.query import Queries, Scope
 from ndcmh.results import Results
@@ -57,6 +57,18 @@ def search(
     return _within(spans, queries, min(k, FIRST_RADIUS_K), k, radius, n_threads)
 
 
+def all_distances(codes: Bytes) -> Callable[[Queries], Distances]:
+    """Return a function from queries of the same width to their distances to all `codes`."""
+    planes = kernels.to_planes(codes)
+    return lambda queries: kernels.measure_all(planes, _cost_tables(queries))
+
+
+def _cost_tables(queries: Queries) -> Bytes:
+    return kernels.cost_tables(
+        queries.codes, _PLAIN if queries.weights is None else queries.weights
+    )
+
+
 def _within(
     spans: Sequence[_Span], queries: Queries, room: int, k: int, radius: int, n_threads: int
 ) -> Results:
@@ -81,9 +93,10 @@ def _nearest(
     n_threads = max(1, min(n_threads, work // THREAD_WORK))
 
     def one_pass(part: Queries, over: Sequence[_Span]) -> kernels.Columns:
-        tables = kernels.cost_tables(part.codes, _PLAIN if part.weights is None else part.weights)
+        tables = _cost_tables(part)
         found = [
-            kernels.scan(*span, tables, min(k, len(span.ids) + 1), radius, farthest) for span in over
+            kernels.scan(*span, tables, min(k, len(span.ids) + 1), radius, farthest)
+            for span in over
         ]
         return reduce(merge, found)
 
@@ -92,7 +105,9 @@ def _nearest(
 
     if n_queries < n_threads:  # too few queries to go round, so the threads share the items
         shares = [[span.share(i, n_threads) for span in spans] for i in range(n_threads)]
-        return Results(*reduce(merge, thread_map(lambda s: one_pass(queries, s), shares, n_threads)))
+        return Results(
+            *reduce(merge, thread_map(lambda s: one_pass(queries, s), shares, n_threads))
+        )
     most = max(8, PASS_BYTES // (32 * n_bytes + 20 * k + 4 * farthest + 512))
     n_passes = -(-n_queries // (most * n_threads)) * n_threads
     if n_passes == 1:

@@ -134,6 +134,18 @@ def _next_block(
     return block
 
 
+@kernel(array("uint8", 3), array("uint8", 3))
+def measure_all(planes: Bytes, tables: Bytes) -> Distances:
+    """Return the distance from each query to each row, the last block's padding included."""
+    shape = (len(tables), len(planes) * BLOCK)
+    distances = np.empty(shape, np.uint16)
+    for query in range(len(tables)):
+        for block in range(len(planes)):
+            found = distances[query, block * BLOCK :]
+            _next_block(planes, False, block, block + 1, tables, query, NO_BOUND, found)
+    return distances
+
+
 @helper
 def _prune(rows: Ints, distances: Distances, size: int, bound: int, n_ties: int) -> int:
     """Keep, in order, the candidates below `bound` and the first `n_ties` at it. Return how many."""
@@ -193,7 +205,10 @@ def scan(
                     while near:
                         lane = 64 * half + simd.lowest_bit(near)
                         near &= near - np.uint64(1)
-                        rows[query, size], distances[query, size] = block * BLOCK + lane, found[lane]
+                        rows[query, size], distances[query, size] = (
+                            block * BLOCK + lane,
+                            found[lane],
+                        )
                         counts[query, found[lane]] += 1
                         size += 1
                         below += 1
@@ -240,7 +255,9 @@ def merge(
         b, end_b = offsets_b[query], offsets_b[query + 1]
         offsets[query + 1] = offsets[query] + min(k, end_a - a + end_b - b)
         for to in range(offsets[query], offsets[query + 1]):
-            if b == end_b or (a < end_a and (distances_a[a], ids_a[a]) < (distances_b[b], ids_b[b])):
+            if b == end_b or (
+                a < end_a and (distances_a[a], ids_a[a]) < (distances_b[b], ids_b[b])
+            ):
                 ids[to], distances[to] = ids_a[a], distances_a[a]
                 a += 1
             else:

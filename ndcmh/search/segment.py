@@ -37,7 +37,9 @@ class Segment:
     def of(cls, items: Items) -> Self:
         """Build a segment. Of several items with one id, the last is kept."""
         ordered = items.sorted()
-        ids = ordered.ids.copy() if ordered is items else ordered.ids  # the caller may reuse its own
+        ids = (
+            ordered.ids.copy() if ordered is items else ordered.ids
+        )  # the caller may reuse its own
         alive = _bitmap(np.ones(len(ids), bool))
         return cls(ids, kernels.to_planes(ordered.codes), ordered.postings, alive, len(ids))
 
@@ -60,7 +62,9 @@ class Segment:
         """Return the rows that are not deleted."""
         if self.n_alive == len(self.ids):
             return np.arange(self.n_alive)
-        return np.flatnonzero(np.unpackbits(self.alive.view(np.uint8), bitorder="little").view(bool))
+        return np.flatnonzero(
+            np.unpackbits(self.alive.view(np.uint8), bitorder="little").view(bool)
+        )
 
     def take(self, rows: Ints) -> Items:
         """Return the items at the distinct `rows`."""

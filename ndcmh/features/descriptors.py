@@ -1,0 +1,94 @@
+"""Image descriptors that need no download. Each takes a SIDE x SIDE picture with values in 0-1."""
+
+from functools import cache
+
+import numpy as np
+from scipy import fft
+
+from ndcmh.arrays import Bytes, Floats
+
+SIDE = 128
+SCALES, ORIENTATIONS, GRID = 4, 8, 4
+EDGE_BINS = 16
+HUES, SATURATIONS, VALUES = 12, 4, 4
+SIZES = (512, 256, 192, 108, 20, 9)  # of the parts that `describe` joins
+
+
+def _pooled(maps: Floats, grid: int) -> Floats:
+    """Average the last two axes over a grid x grid lattice."""
+    side = maps.shape[-1]
+    means = np.repeat(np.eye(grid, dtype=np.float32), side // grid, axis=0) * (grid / side)
+    return np.asarray(means.T @ maps @ means)
+
+
+@cache
+def _gabor_bank() -> list[tuple[np.ndarray, Floats]]:
+    """For each scale, the frequencies that it passes and its ORIENTATIONS filters over them."""
+    bank = []
+    for scale in range(SCALES):
+        side = SIDE >> scale  # coarse scales have no high frequencies, so their maps can be small
+        kept = fft.fftfreq(side, 1 / side).astype(int)
+        radius, angle = np.hypot(kept[:, None], kept), np.arctan2(kept[:, None], kept)
+        turn = angle - np.arange(ORIENTATIONS)[:, None, None] * np.pi / ORIENTATIONS
+        turn = (turn + np.pi) % (2 * np.pi) - np.pi
+        filters = np.exp(-3.5 * (radius / (0.3 * side) - 1) ** 2 - np.pi * turn**2) * (radius > 0)
+        bank.append((kept, filters.astype(np.float32) / 4**scale))
+    return bank
+
+
+def gist(grey: Floats) -> Floats:
+    """Return Gabor energy as (SCALES, ORIENTATIONS, GRID, GRID), after Oliva and Torralba (2001)."""
+    spectrum = fft.fft2((grey - grey.mean()) / (grey.std() + 0.05))
+    responses = (fft.ifft2(spectrum[np.ix_(kept, kept)] * bank) for kept, bank in _gabor_bank())
+    return np.stack([_pooled(np.abs(response), GRID) for response in responses])
+
+
+def edge_histogram(grey: Floats) -> Floats:
+    """Return gradient strength by direction, as (EDGE_BINS, GRID, GRID)."""
+    down, right = np.gradient(grey)
+    direction = np.rint(np.arctan2(down, right) * (EDGE_BINS / np.pi)).astype(int) % EDGE_BINS
+    cell = np.arange(SIDE) * GRID // SIDE
+    bins = (direction * GRID + cell[:, None]) * GRID + cell
+    strength = np.bincount(bins.ravel(), np.hypot(down, right).ravel(), EDGE_BINS * GRID**2)
+    return strength.reshape(EDGE_BINS, GRID, GRID)
+
+
+def colour_histogram(hsv: Bytes) -> Floats:
+    """Return the number of pixels in each bin of hue, saturation and value."""
+    hue, saturation, value = np.moveaxis(hsv.astype(np.int32), -1, 0)
+    # Most pixels of a photograph are dull, so the dull end has the finer steps.
+    saturation = (np.sqrt(saturation / np.float32(256)) * SATURATIONS).astype(np.int32)
+    bins = ((hue * HUES >> 8) * SATURATIONS + saturation) * VALUES + (value * VALUES >> 8)
+    return np.bincount(bins.ravel(), minlength=HUES * SATURATIONS * VALUES).astype(np.float32)
+
+
+def texture_histogram(grey: Floats) -> Floats:
+    """Count the local binary patterns (Ojala et al., 2002) at three scales, ignoring rotation."""
+    counts = []
+    for picture in (grey, _pooled(grey, SIDE // 2), _pooled(grey, SIDE // 4)):
+        centre, side = picture[1:-1, 1:-1], len(picture) - 2
+        patterns = np.zeros(centre.shape, np.uint8)
+        for y, x in ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)):
+            patterns += patterns + (picture[y : y + side, x : x + side] > centre + 0.005)
+        counts.append(np.bincount(_least_rotation()[patterns].ravel(), minlength=36) / side**2)
+    return np.concatenate(counts)
+
+
+@cache
+def _least_rotation() -> np.ndarray:
+    """Number each 8-bit pattern, from 0 to 35, by the least of its rotations."""
+    doubled = np.arange(256)[:, None] * 257
+    return np.unique((doubled >> np.arange(8) & 255).min(axis=1), return_inverse=True)[1]
+
+
+def _upright(histogram: Floats) -> Floats:
+    """Pool (..., direction, y, x) over the picture, and keep what rotating it would not change."""
+    return np.asarray(np.abs(fft.rfft(histogram.mean(axis=(-2, -1)))))
+
+
+def describe(grey: Floats, hsv: Bytes) -> Floats:
+    """Return all the descriptors as one vector: the square roots of histograms that sum to 1."""
+    energy, edges = gist(grey), edge_histogram(grey)
+    parts = (energy, edges, colour_histogram(hsv), texture_histogram(grey))
+    parts += (_upright(energy), _upright(edges))
+    return np.concatenate([np.sqrt(p.ravel() / (p.sum() + 1e-9)) for p in parts], dtype=np.float32)

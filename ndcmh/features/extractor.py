@@ -1,0 +1,60 @@
+"""What every feature extractor does, and running one over many items."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+from ndcmh import progress
+from ndcmh.arrays import Matrix
+from ndcmh.errors import InvalidInputError
+from ndcmh.media import Medium
+from ndcmh.threads import thread_count, thread_map
+
+
+class Extractor(ABC):
+    """Turns raw items into features in two steps, so that a bad item can fail alone.
+
+    A subclass is a frozen dataclass, whose fields are saved with the model.
+    """
+
+    medium: ClassVar[Medium]
+
+    @abstractmethod
+    def read(self, item: Any) -> Any:
+        """Return the reading of one raw item, or raise InvalidInputError."""
+
+    @abstractmethod
+    def matrix(self, readings: Sequence[Any]) -> Matrix:
+        """Return a row of features per reading."""
+
+    def fitted(self, readings: Sequence[Any]) -> Self:
+        """Return this extractor with whatever it learns from the training items."""
+        return self
+
+    def extended(self, readings: Sequence[Any]) -> Self:
+        """Return this extractor with columns appended for what is new in `readings`."""
+        return self
+
+    def check(self, reading: Any) -> None:  # noqa: B027
+        """Raise InvalidInputError if `reading` gives a search nothing to go by."""
+
+    def read_all(self, items: Iterable[Any], *, checked: bool = False) -> list[Any]:
+        """Read every item. An error names the file, or else the row."""
+        rows = list(enumerate(items))
+        advance = progress.stage(f"Reading {self.medium} items", len(rows))
+
+        def read(numbered: tuple[int, Any]) -> Any:
+            row, item = numbered
+            try:
+                reading = self.read(item)
+                if checked:
+                    self.check(reading)
+            except InvalidInputError as error:
+                is_file = self.medium != "text" and isinstance(item, str | os.PathLike)
+                place = f"{item}: " if is_file else f"row {row}: " * (len(rows) > 1)
+                raise type(error)(f"{place}{error}") from None
+            advance(1)
+            return reading
+
+        return thread_map(read, rows, 1 if self.medium == "text" else thread_count())

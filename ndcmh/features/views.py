@@ -1,0 +1,63 @@
+"""Choosing and fitting an extractor for each view of the training items."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ndcmh.arrays import Matrix
+from ndcmh.errors import InvalidInputError
+from ndcmh.features.audio import AudioFeatures
+from ndcmh.features.extractor import Extractor
+from ndcmh.features.image import ImageFeatures
+from ndcmh.features.text import TextFeatures
+from ndcmh.matrices import as_matrix
+from ndcmh.media import view_medium
+
+BUILT_IN: dict[str, type[Extractor]] = {
+    "image": ImageFeatures,
+    "text": TextFeatures,
+    "audio": AudioFeatures,
+}
+
+
+def count_rows(views: Mapping[str, Any], least_views: int = 2) -> int:
+    """Return the number of items, or raise unless every view has one row for each."""
+    named = isinstance(views, Mapping) and all(isinstance(name, str) and name for name in views)
+    if not named or len(views) < least_views:
+        raise InvalidInputError(
+            f"views must be a dict of {least_views} or more named modalities, "
+            'such as {"image": X, "text": Y}'
+        )
+    for name, view in views.items():
+        if isinstance(view, str | bytes) or not hasattr(view, "__len__"):
+            raise InvalidInputError(f"the {name} view must be a matrix or a list of items")
+    rows = {name: v.shape[0] if hasattr(v, "shape") else len(v) for name, v in views.items()}
+    if len(set(rows.values())) > 1:
+        raise InvalidInputError(f"every view needs one row per item, but their rows are {rows}")
+    return int(max(rows.values()))
+
+
+def fit_extractor(
+    name: str, view: Any, chosen: Extractor | None = None
+) -> tuple[Extractor | None, Matrix]:
+    """Return the view's fitted extractor, which is None for vectors, and its features."""
+    medium = view_medium(view)
+    if medium == "vector" and chosen is None:
+        return None, as_matrix(view, f"the {name} view")
+    extractor = chosen or BUILT_IN[medium]()
+    readings = extractor.read_all(view)
+    extractor = extractor.fitted(readings)
+    return extractor, extractor.matrix(readings)
+
+
+def extract(name: str, items: Any, extractor: Extractor | None, *, checked: bool = False) -> Matrix:
+    """Return the features of raw items, or of one. Vectors pass as they are."""
+    if not hasattr(items, "__len__") or isinstance(items, str | bytes):
+        items = list(items) if hasattr(items, "__next__") else [items]
+    medium = view_medium(items)
+    if extractor is not None and (medium != "vector" or not hasattr(items, "shape") and not items):
+        return extractor.matrix(extractor.read_all(items, checked=checked))
+    if medium != "vector":
+        raise InvalidInputError(
+            f"the {name} modality was trained on feature vectors, so it cannot take {medium} items"
+        )
+    return as_matrix(items, f"the {name} input")

@@ -1,0 +1,73 @@
+"""What the views have in common without labels: regularised CCA, and bits made from it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ndcmh.arrays import Floats, Matrix
+from ndcmh.hashing.function import Projection
+from ndcmh.matrices import Centred
+
+RANK = 192  # principal components kept for each view
+SHRINKAGE = 0.01  # added to each component's variance, as a share of the total
+SHARPNESS = 2  # a variate counts as its correlation to this power
+ROTATION_STEPS = 30
+MOST_ROWS = 30_000
+
+
+def principal_axes(view: Centred, rank: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return the leading (d, rank) axes of `view` and their variances, by subspace iteration."""
+    n, width = view.matrix.shape
+    axes = rng.standard_normal((width, min(rank + 16, width, n)))
+    for _ in range(3):
+        axes = np.linalg.qr(view.project(view.times(axes)).T)[0]
+    scores = view.times(axes)
+    variances, turn = np.linalg.eigh(scores.T @ scores / n)
+    return (axes @ turn)[:, ::-1][:, :rank], variances[::-1][:rank].clip(0)
+
+
+def canonical_projections(
+    views: Sequence[Matrix], rng: np.random.Generator, shrinkage: float = SHRINKAGE
+) -> tuple[list[Projection], Floats]:
+    """Return each view's map to the variates that the views share, and their correlations.
+
+    Each view is whitened; the variates are the leading eigenvectors of the cross-covariances.
+    """
+    centred = [Centred(view[:: -(-view.shape[0] // MOST_ROWS)]) for view in views]
+    whiteners = []
+    for view in centred:
+        axes, variances = principal_axes(view, RANK, rng)
+        whiteners.append(axes / np.sqrt(variances + shrinkage * variances.sum() + 1e-30))
+    white = np.hstack([view.times(w) for view, w in zip(centred, whiteners, strict=True)])
+    owner = np.repeat(np.arange(len(views)), [w.shape[1] for w in whiteners])
+    cross = white.T @ white / len(white) * (owner[:, None] != owner) / (len(views) - 1)
+    correlations, variates = np.linalg.eigh(cross)
+    shared = np.flatnonzero(correlations >= 1e-6 * correlations[-1])[::-1]
+    projections = []
+    for position, (view, whitener) in enumerate(zip(centred, whiteners, strict=True)):
+        matrix = whitener @ variates[owner == position][:, shared] * len(views) ** 0.5
+        projections.append(Projection(matrix, -view.mean @ matrix))
+    return projections, correlations[shared]
+
+
+def shared_bits(views: Sequence[Matrix], n_bits: int, rng: np.random.Generator) -> list[Projection]:
+    """Return each view's map to `n_bits` margins of about unit size, whose signs tend to agree.
+
+    The variates are rotated towards the corners of the cube, as in Gong and Lazebnik's iterative
+    quantisation, so that few items lie near a bit's boundary.
+    """
+    projections, correlations = canonical_projections(views, rng)
+    emphasis = (correlations[:n_bits] / (correlations[0] or 1)) ** SHARPNESS
+    sample = [view[:: -(-view.shape[0] // MOST_ROWS)] for view in views]
+    variates = [p(view)[:, :n_bits] * emphasis for p, view in zip(projections, sample, strict=True)]
+    common = np.mean(variates, axis=0)
+    rotation = rng.standard_normal((len(emphasis), n_bits))
+    for _ in range(ROTATION_STEPS):
+        left, _, right = np.linalg.svd(common.T @ np.sign(common @ rotation), full_matrices=False)
+        rotation = left @ right
+    bits = []
+    for projection, own in zip(projections, variates, strict=True):
+        turn = emphasis[:, None] * rotation / ((own @ rotation).std() or 1)
+        parts = projection.matrix[:, :n_bits] @ turn, projection.offsets[:n_bits] @ turn
+        bits.append(Projection(*(part.astype(np.float32) for part in parts)))
+    return bits

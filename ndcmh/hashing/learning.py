@@ -1,0 +1,97 @@
+"""Setting up Eq. 17 so that its defaults suit any data, and checking what comes out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.errors import TrainingError
+from ndcmh.evaluation.metrics import rank_codes, score
+from ndcmh.hashing.codewords import label_codes
+from ndcmh.hashing.correlation import shared_bits
+from ndcmh.hashing.graph import Laplacian, neighbour_graph
+from ndcmh.hashing.solver import Problem, TradeOffs
+from ndcmh.matrices import Centred
+
+CHECKED_ROWS = 2000
+LEAST_LIFT = 0.3  # the share of the starting codes' MAP above chance that learning must keep
+ANCHOR, SPREAD = 100.0, 0.01
+
+
+def build_problem(
+    mapped: Sequence[Matrix],
+    labels: Flags,
+    n_bits: int,
+    weights: TradeOffs,
+    graphs: Sequence[Matrix],
+) -> Problem:
+    """Scale features and labels to a mean squared length of `n_bits`, which codes have too.
+
+    Every term of Eq. 17 is then of one order, whatever n, the code length or the units.
+    """
+    labelled = labels.any(axis=1)
+    per_row = labels.sum() / labelled.sum() if labelled.any() else 1
+    return Problem(
+        views=[Centred(view, np.sqrt(2 * n_bits)) for view in mapped],  # see FeatureMap
+        labels=labels[labelled] * np.sqrt(n_bits / per_row),
+        labelled=labelled,
+        laplacian=Laplacian(graphs, labels),
+        weights=weights,
+    )
+
+
+def neighbour_graphs(
+    mapped: Sequence[Matrix], n_neighbours: int, rng: np.random.Generator
+) -> list[Matrix]:
+    """Return Eq. 9 for each view."""
+    return [neighbour_graph(view, n_neighbours, rng) for view in mapped]
+
+
+def starting_codes(
+    mapped: Sequence[Matrix],
+    labels: Flags,
+    n_bits: int,
+    graphs: Sequence[Matrix],
+    rng: np.random.Generator,
+) -> Floats:
+    """Return codes from the labels, spread along the graphs to unlabelled rows.
+
+    With no labels at all, they come from the correlation between the views.
+    """
+    labelled = labels.any(axis=1)
+    if not labelled.any():
+        bits = shared_bits(mapped, n_bits, rng)
+        votes = np.sum([project(view) for project, view in zip(bits, mapped, strict=True)], axis=0)
+        return np.where(votes > 0, 1.0, -1.0)
+    codes = np.zeros((len(labels), n_bits))
+    codes[labelled] = label_codes(labels[labelled], n_bits, rng)
+    return codes if labelled.all() else spread_codes(codes, labelled, graphs)
+
+
+def spread_codes(codes: Floats, known: Flags, graphs: Sequence[Matrix]) -> Floats:
+    """Give each row that is not `known` the code that its neighbours vote for."""
+    shifts = np.where(known, ANCHOR, SPREAD)[:, None]
+    neighbours = Laplacian(graphs, np.zeros((len(codes), 0), bool))
+    votes = neighbours.solve(1.0, shifts, ANCHOR * codes * known[:, None], codes)
+    # Far from any label the votes all lean the same way, so each bit keeps its share of ones.
+    share = (codes[known] < 0).mean(axis=0)
+    cuts = [np.quantile(column, part) for column, part in zip(votes[~known].T, share, strict=True)]
+    return np.where(known[:, None], codes, np.where(votes > cuts, 1.0, -1.0))
+
+
+def check_codes(codes: Floats, start: Floats, labels: Flags, rng: np.random.Generator) -> None:
+    """Raise TrainingError if `codes` have collapsed, or lost what `start` knew of the labels."""
+    remedy = "use the default trade-offs, or raise `classification` and `quantisation`"
+    if (codes == codes[0]).all():
+        raise TrainingError(f"training gave every item the same code; {remedy}")
+    rows = rng.permutation(np.flatnonzero(labels.any(axis=1)))[:CHECKED_ROWS]
+    if len(rows) and (codes != start).any():
+        before, after = (
+            score(rank_codes(bits, bits), labels[rows], labels[rows])
+            for bits in (start[rows] > 0, codes[rows] > 0)
+        )
+        if after.map - after.chance < LEAST_LIFT * (before.map - before.chance) - 1e-9:
+            raise TrainingError(
+                f"the learned codes ignore the labels: their MAP on the training items is "
+                f"{after.map:.2f}, where chance is {after.chance:.2f}; {remedy}"
+            )

@@ -1,0 +1,122 @@
+"""HashModel: what a fog node needs to turn items into codes."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ndcmh.arrays import Bytes, Floats, Matrix
+from ndcmh.codes import MAX_WEIGHT, check_width
+from ndcmh.errors import InvalidInputError
+from ndcmh.features.views import BUILT_IN, count_rows, extract
+from ndcmh.files import replacing
+from ndcmh.hashing.function import FeatureMap, HashFunction, KernelMachine, Projection
+from ndcmh.hashing.model_file import TRAINING, ModelFile
+from ndcmh.media import Medium
+from ndcmh.query import Queries
+
+# What a detail bit with a margin of 1 weighs; a query's surest label bit weighs MAX_WEIGHT.
+DETAIL_WEIGHT = 3.0
+
+_CLASSES = (HashFunction, FeatureMap, KernelMachine, Projection, *BUILT_IN.values())
+
+
+class HashModel:
+    """The trained hash functions of each modality. It needs neither scikit-learn nor numba.
+
+    Attributes:
+        n_bits: The bits trained on labels. `detail_bits` follow them, making `code_bits`.
+        code_space: Shared by the models whose codes can be compared: a fit and its descendants.
+        version: A digest of the contents. `parent` is the version that this one was made from.
+    """
+
+    def __init__(self, file: ModelFile, name: str = "the model") -> None:
+        self.file, self.version, header = file, file.version, file.header
+        try:
+            self.n_bits, self.detail_bits = int(header["n_bits"]), int(header["detail_bits"])
+            self.code_bits = check_width(self.n_bits + self.detail_bits)
+            self.code_space, self.parent = str(header["code_space"]), str(header["parent"])
+            self.functions: dict[str, HashFunction] = {
+                part: file.part(part, _CLASSES) for part in file.parts if part != TRAINING
+            }
+            for function in self.functions.values():  # also warms up what is computed once
+                function.margins(np.zeros((1, function.n_features))).reshape(self.code_bits)
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+            raise InvalidInputError(f"{name} is not a usable ndcmh model: {error!r}") from None
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "the model") -> Self:
+        """Read a model file's contents. A damaged or foreign one raises InvalidInputError."""
+        return cls(ModelFile.from_bytes(data, name), name)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a model file. A damaged or foreign one raises InvalidInputError."""
+        return cls.from_bytes(Path(path).read_bytes(), str(path))
+
+    def to_bytes(self) -> bytes:
+        """Return the contents of the model's file."""
+        return self.file.to_bytes()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model's file, atomically."""
+        with replacing(path) as temporary:
+            temporary.write_bytes(self.to_bytes())
+
+    def __repr__(self) -> str:
+        return f"<HashModel {self.version}: {self.code_bits} bits for {', '.join(self.functions)}>"
+
+    @property
+    def modalities(self) -> dict[str, Medium]:
+        """What each modality takes: "image", "text", "audio" or "vector"."""
+        return {
+            name: "vector" if function.extractor is None else function.extractor.medium
+            for name, function in self.functions.items()
+        }
+
+    def function(self, modality: str) -> HashFunction:
+        """Return the hash functions of `modality`."""
+        if modality not in self.functions:
+            raise InvalidInputError(
+                f"the model has no modality {modality!r}; it has {list(self.functions)}"
+            )
+        return self.functions[modality]
+
+    def features(self, modality: str, items: Any, *, checked: bool = False) -> Matrix:
+        """Return the feature vectors of `items`, which every other method takes in their place."""
+        return extract(modality, items, self.function(modality).extractor, checked=checked)
+
+    def margins(self, modality: str, items: Any, *, checked: bool = False) -> Floats:
+        """Return (n, code_bits) decision values. A bit is set where its margin is positive."""
+        return self.function(modality).margins(self.features(modality, items, checked=checked))
+
+    def encode(self, modality: str, items: Any) -> Bytes:
+        """Return packed codes, (n, ceil(code_bits / 8)) uint8 in `numpy.packbits` order.
+
+        `items` is a matrix of features with a row per item or, if the modality was trained on raw
+        items, a list of texts, paths, files' bytes or PIL images. A wrong width, NaN, a broken
+        file, or a text with no known word raises InvalidInputError.
+        """
+        return np.packbits(self.margins(modality, items, checked=True) > 0, axis=1)
+
+    def encode_queries(self, modality: str, items: Any) -> Queries:
+        """Return codes with a weight from 0 to 15 per bit, which retrieve better than plain ones."""
+        return self.weigh(self.margins(modality, items, checked=True))
+
+    def encode_jointly(self, views: Mapping[str, Any]) -> Bytes:
+        """Return one code per item from several of its views, by adding their margins."""
+        count_rows(views, least_views=1)
+        margins = np.sum([self.margins(name, view) for name, view in views.items()], axis=0)
+        return np.packbits(margins > 0, axis=1)
+
+    def weigh(self, margins: Floats) -> Queries:
+        """Turn margins into queries in which a bit weighs as much as it is sure."""
+        weights = np.zeros((len(margins), -(-self.code_bits // 8) * 8), np.uint8)
+        sureness = np.abs(margins)
+        label_bits = sureness[:, : self.n_bits]
+        label_bits *= MAX_WEIGHT / np.maximum(label_bits.max(axis=1, keepdims=True), 1e-20)
+        sureness[:, self.n_bits :] *= DETAIL_WEIGHT
+        weights[:, : self.code_bits] = np.minimum(sureness + 0.5, MAX_WEIGHT)
+        return Queries(np.packbits(margins > 0, axis=1), weights)

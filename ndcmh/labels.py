@@ -1,0 +1,98 @@
+"""Labels in the forms that people give them, and the one form used inside."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndcmh.arrays import Flags
+from ndcmh.errors import InvalidInputError
+
+
+class Labels(NamedTuple):
+    """A flag per item and class. An item with no flag set is unlabelled."""
+
+    matrix: Flags
+    classes: tuple[str, ...]
+
+    def over(self, classes: Sequence[str]) -> Flags:
+        """Return the matrix with the columns of `classes`, which must include all of its own."""
+        column = {name: position for position, name in enumerate(classes)}
+        matrix = np.zeros((len(self.matrix), len(classes)), bool)
+        matrix[:, [column[name] for name in self.classes]] = self.matrix
+        return matrix
+
+
+def as_labels(labels: Any, classes: Sequence[str] | None = None) -> Labels:
+    """Return `labels` as a matrix of flags, whose columns `classes` may name.
+
+    They may be one name or whole number per item, a list of them per item, or a one-hot or
+    multi-hot matrix of 0/1 or -1/+1. None, "" and NaN mark an unlabelled item. So does -1, as in
+    scikit-learn, unless the only other label is +1.
+    """
+    if hasattr(labels, "toarray"):
+        labels = labels.toarray()
+    if isinstance(labels, str) or not hasattr(labels, "__len__"):
+        raise InvalidInputError(f"labels must have one entry per item, not be {labels!r}")
+    try:
+        array = np.asarray(labels)
+    except ValueError:  # lists of several lengths
+        return _from_names(labels)
+    if array.dtype.kind not in "biuf":
+        return _from_names(array.tolist() if hasattr(labels, "dtype") else labels)
+    if array.ndim == 1 or (array.ndim == 2 and array.shape[1] == 1 and classes is None):
+        values, column = np.unique(array.ravel(), return_inverse=True)
+        distinct = _from_names(values.tolist())
+        return Labels(distinct.matrix[column], distinct.classes)
+    return _from_flags(array, classes)
+
+
+def _from_flags(array: np.ndarray, classes: Sequence[str] | None) -> Labels:
+    if array.ndim != 2 or not ((array == 1) | (array == 0) | (array == -1)).all():
+        raise InvalidInputError(
+            f"a label matrix must have a row per item and a 0/1 column per class, but this one "
+            f"has shape {array.shape} and values such as {np.unique(array)[-4:].tolist()}"
+        )
+    names = tuple(map(str, range(array.shape[1]) if classes is None else classes))
+    if len(set(names)) != array.shape[1] or len(names) != array.shape[1]:
+        raise InvalidInputError(
+            f"labels have {array.shape[1]} columns, but {len(set(names))} distinct class names"
+        )
+    return Labels(array == 1, names)
+
+
+def _from_names(labels: Sequence[Any]) -> Labels:
+    rows, values = [], []
+    for row, entry in enumerate(labels):
+        for value in entry if isinstance(entry, list | tuple | set | np.ndarray) else (entry,):
+            rows.append(row)
+            values.append(value)
+    names = {value: _name(value) for value in set(values)}
+    found = set(names.values()) - {""}
+    if found != {"-1", "1"}:
+        found.discard("-1")
+    classes = tuple(sorted(found, key=lambda name: (int(name) if name.isdecimal() else -1, name)))
+    column = {name: position for position, name in enumerate(classes)}
+    matrix = np.zeros((len(labels), len(classes) + 1), bool)
+    matrix[rows, [column.get(names[value], -1) for value in values]] = True
+    return Labels(np.ascontiguousarray(matrix[:, :-1]), classes)
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        return (value.decode() if isinstance(value, bytes) else value).strip()
+    if value is None or value != value:
+        return ""
+    if isinstance(value, int | np.integer | np.bool_) or (
+        isinstance(value, float | np.floating) and value.is_integer()
+    ):
+        return str(int(value))
+    raise InvalidInputError(f"a label must be a name or a whole number, not {value!r}")
+
+
+def distinct_rows(flags: Flags) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first row of each distinct pattern of `flags`, and each row's pattern."""
+    packed = np.ascontiguousarray(np.packbits(np.pad(flags, ((0, 0), (0, 1))), axis=1))
+    keys = packed.view(f"V{packed.shape[1]}").ravel()
+    _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
+    return first, pattern

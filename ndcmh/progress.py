@@ -1,0 +1,25 @@
+"""How long jobs say how far they are. Nothing is shown unless a caller listens."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Advance = Callable[[int], None]
+Listener = Callable[[str, int], Advance]
+
+_listener: ContextVar[Listener] = ContextVar("listener", default=lambda name, total: lambda n: None)
+
+
+def stage(name: str, total: int) -> Advance:
+    """Announce a stage of `total` steps. Any thread may call the result with the steps it took."""
+    return _listener.get()(name, total)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Hand the stages announced in this context to `listener`."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
