@@ -19,7 +19,7 @@ from ndcmh.hashing import learning, solver
 from ndcmh.hashing.correlation import shared_bits
 from ndcmh.hashing.function import FeatureMap, HashFunction
 from ndcmh.hashing.model import HashModel
-from ndcmh.hashing.model_file import TRAINING, ModelFile
+from ndcmh.hashing.model_file import TRAINING, ModelFile, digest
 from ndcmh.hashing.solver import TradeOffs
 from ndcmh.hashing.svm import fit_machine
 from ndcmh.hashing.tuning import KernelSettings, Tuned, is_signal, tune
@@ -114,7 +114,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             functions = {name: replace(f, detail=details[name]) for name, f in functions.items()}
             codes = np.hstack([codes, sum(details[name](mapped[name]) for name in mapped)])
         self.classes_, self.codes_ = known.classes, np.packbits(codes > 0, axis=1)
-        self._assemble(functions, ModelFile.of({}, functions).version, parent="")
+        self._assemble(functions, digest(ModelFile.of({}, functions).text.encode()), parent="")
         return self
 
     def _checked(

@@ -29,7 +29,7 @@ class HashModel:
     Attributes:
         n_bits: The bits trained on labels. `detail_bits` follow them, making `code_bits`.
         code_space: Shared by the models whose codes can be compared: a fit and its descendants.
-        version: A digest of the contents. `parent` is the version that this one was made from.
+        version: The code space, "-" and a digest. `parent` is the version that this one was made from.
     """
 
     def __init__(self, file: ModelFile, name: str = "the model") -> None:

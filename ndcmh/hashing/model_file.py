@@ -1,14 +1,15 @@
 """The model file: safetensors arrays and a JSON header. Nothing in it is ever executed.
 
 The header describes each *part* (a modality, or what only training needs) and holds the digest of
-every array. The model's version is the digest of the header, so a file may leave whole parts out
-and still prove which version it is.
+every array. A model's version is its code space and the digest of its header, so a file may leave
+whole parts out and still prove which version it is.
 """
 
 import hashlib
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,10 +23,10 @@ TRAINING = ""  # the part that fog nodes do without; no modality can have this n
 
 
 def digest(data: bytes | np.ndarray) -> str:
-    """Return 16 hexadecimal digits that identify `data`, and an array's shape and type."""
+    """Return 12 hexadecimal digits that identify `data`, and an array's shape and type."""
     if isinstance(data, np.ndarray):
         data = f"{data.dtype.str}{data.shape}".encode() + hashlib.sha256(data.ravel()).digest()
-    return hashlib.sha256(data).hexdigest()[:16]
+    return hashlib.sha256(data).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,13 @@ class ModelFile:
         """Return the file's contents."""
         return safetensors.numpy.save(dict(self.arrays), {"ndcmh": f"{self.version} {self.text}"})
 
-    @property
+    @cached_property
     def header(self) -> Any:
         return json.loads(self.text)
 
     @property
     def version(self) -> str:
-        return digest(self.text.encode())
+        return f"{self.header['code_space']}-{digest(self.text.encode())}"
 
     @property
     def parts(self) -> list[str]:

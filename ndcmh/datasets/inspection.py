@@ -1,0 +1,66 @@
+"""What was understood of a data set, and what is wrong with it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ndcmh import progress
+from ndcmh.datasets.dataset import SIDES, Dataset, Files
+from ndcmh.errors import InvalidInputError
+from ndcmh.features.audio import open_sound
+from ndcmh.features.image import open_image
+from ndcmh.media import view_medium
+from ndcmh.threads import thread_count, thread_map
+
+
+def inspect(data: Dataset, *, decode: bool = True) -> dict[str, Any]:
+    """Return a JSON-ready summary. Files are decoded to find the broken ones, unless not `decode`."""
+    labels = data.items.labels
+    per_item = labels.sum(axis=1)
+    notes = list(data.notes)
+    spellings = Counter(name.casefold() for name in data.classes)
+    if alike := [name for name in data.classes if spellings[name.casefold()] > 1]:
+        notes.append(f"classes that differ only in case are kept apart: {', '.join(alike[:10])}")
+    return {
+        "layout": data.layout,
+        "items": len(data.items),
+        "views": {name: _describe(view, decode) for name, view in data.items.views.items()},
+        "classes": dict(zip(data.classes, labels.sum(axis=0).tolist(), strict=True)),
+        "multi_label": bool((per_item > 1).any()),
+        "unlabelled": int((per_item == 0).sum()),
+        "split": dict(zip(SIDES, np.bincount(data.sides, minlength=3).tolist(), strict=True)),
+        "split_source": data.split_source,
+        "notes": notes,
+    }
+
+
+def _describe(view: Any, decode: bool) -> dict[str, Any]:
+    if isinstance(view, list):
+        captions = sum(text.count("\n") + 1 for text in view if text)
+        return {"kind": "text", "shape": [len(view)], "captions": captions, "empty": view.count("")}
+    if not isinstance(view, Files):
+        kind = "sparse vectors" if sparse.issparse(view) else "vectors"
+        return {"kind": kind, "shape": list(view.shape)}
+    medium, advance = view_medium(view), progress.stage("Checking files", len(view))
+
+    def problem(path: str) -> str:
+        advance(1)
+        if not Path(path).exists():
+            return "missing"
+        try:
+            if decode:
+                open_sound(path) if medium == "audio" else open_image(path, 8)
+        except InvalidInputError as error:
+            return str(error)
+        return ""
+
+    found = dict(zip(view.paths, thread_map(problem, view.paths, thread_count()), strict=True))
+    return {
+        "kind": f"{medium} files",
+        "shape": [len(view)],
+        "missing": [path for path, reason in found.items() if reason == "missing"],
+        "unreadable": {path: why for path, why in found.items() if why not in ("", "missing")},
+    }

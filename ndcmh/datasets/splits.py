@@ -1,0 +1,52 @@
+"""Dividing items into training rows and queries."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ndcmh.arrays import Flags, Ints
+from ndcmh.datasets.dataset import QUERY, SIDES, TRAIN
+from ndcmh.errors import InvalidInputError
+from ndcmh.tables import parse_json, read_text
+
+QUERY_SHARE = 0.2
+
+
+def stratified_sides(
+    labels: Flags, seed: int, groups: Sequence[str] | None = None, share: float = QUERY_SHARE
+) -> Ints:
+    """Make `share` of each class queries, keeping groups whole; row order matters only without them.
+
+    An item with several labels counts for the rarest. Every class keeps a training item.
+    """
+    first = group = np.arange(len(labels))
+    if groups is not None:
+        number = {name: position for position, name in enumerate(sorted(set(groups)))}
+        group = np.array([number[name] for name in groups])
+        first = np.unique(group, return_index=True)[1]
+    by_rarity = np.argsort(labels.sum(axis=0), kind="stable")
+    strata = np.column_stack([labels[first][:, by_rarity], np.ones(len(first), bool)]).argmax(
+        axis=1
+    )
+    order = np.random.default_rng(seed).permutation(len(first))
+    order = order[np.argsort(strata[order], kind="stable")]
+    # Counting on across the classes gives the share overall too, however small each class is.
+    is_query = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
+    counts = np.bincount(strata[order], ~is_query)
+    is_query &= counts[strata[order]] > 0
+    sides = np.empty(len(order), np.int8)
+    sides[order] = np.where(is_query, QUERY, TRAIN)
+    return sides[group]
+
+
+def saved_sides(path: Path, names: Sequence[str]) -> Ints:
+    """Return the sides that `Dataset.save_split` wrote for the items called `names`."""
+    saved = parse_json(read_text(path), path)
+    try:
+        side_of = {name: SIDES.index(side) for side, members in saved.items() for name in members}
+    except (AttributeError, TypeError, ValueError):
+        raise InvalidInputError(f"{path} is not a split that --save-split wrote") from None
+    if missing := next((name for name in names if name not in side_of), None):
+        raise InvalidInputError(f"{path} does not place the item {missing!r}; save the split anew")
+    return np.array([side_of[name] for name in names], np.int8)

@@ -1,0 +1,111 @@
+"""The named arrays in a MATLAB, HDF5 or NumPy file. Nothing is ever unpickled."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.io
+from scipy import sparse
+
+from ndcmh.errors import InvalidInputError
+
+SUFFIXES = (".mat", ".h5", ".hdf5", ".hdf", ".npz", ".npy")
+
+Named = Iterator[tuple[str, Any]]
+
+
+def read_variables(path: Path) -> dict[str, Any]:
+    """Return a file's vectors and matrices. Cells are named X{1}, and members group/name."""
+    try:
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                return dict(_from_hdf5("", file))
+        if path.suffix.lower() in (".npy", ".npz"):
+            return dict(_from_numpy(path))
+        contents = scipy.io.loadmat(path, spmatrix=False)
+        named = (_from_matlab(name, value) for name, value in contents.items() if name[:2] != "__")
+        return {name: value for each in named for name, value in each}
+    except InvalidInputError:
+        raise
+    except Exception as error:  # each library fails in its own way on a damaged file
+        raise InvalidInputError(
+            f"{path} is damaged, or not a {path.suffix} file: {error}"
+        ) from None
+
+
+def _from_numpy(path: Path) -> Named:
+    name = path.stem
+    try:
+        contents = np.load(path, allow_pickle=False)
+        if isinstance(contents, np.ndarray):
+            yield name, contents
+            return
+        with contents:
+            if {"format", "shape", "data"} <= set(contents):
+                yield name, _checked(sparse.load_npz(path))
+                return
+            for name in contents:
+                yield name, contents[name]
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise InvalidInputError(
+            f"{path}: {name!r} is pickled or not an array, and unpickling could run code; "
+            "save plain numeric or string arrays"
+        ) from None
+
+
+def _checked(matrix: Any) -> Any:
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()  # SciPy's loops trust the indices
+    return sparse.csr_array(matrix)
+
+
+def _from_matlab(name: str, value: Any) -> Named:
+    if sparse.issparse(value):
+        yield name, _checked(value)
+    elif value.dtype.names:
+        for member in value.dtype.names if value.size == 1 else ():
+            yield from _from_matlab(f"{name}/{member}", value[member].item())
+    elif value.dtype == object:
+        yield from _from_cell(name, [dict(_from_matlab("", cell)) for cell in value.ravel("F")])
+    else:
+        yield name, value
+
+
+def _from_cell(name: str, cells: list[dict[str, Any]]) -> Named:
+    """Yield a cell array of strings as one vector, and any other cell by cell."""
+    values = [cell.get("") for cell in cells]
+    if all(v is not None and v.dtype.kind == "U" and v.size <= 1 for v in values):
+        yield name, np.array(["".join(value.ravel()) for value in values])  # type: ignore[union-attr]
+    else:
+        for number, cell in enumerate(cells, 1):
+            yield from ((f"{name}{{{number}}}{inner}", value) for inner, value in cell.items())
+
+
+def _from_hdf5(name: str, node: Any) -> Named:
+    matlab_class = node.attrs.get("MATLAB_class")
+    if isinstance(node, h5py.Group):
+        if "MATLAB_sparse" in node.attrs:
+            columns = node["jc"][()].astype(np.int64)
+            values, rows = (
+                node[key][()] if key in node else np.empty(0, int) for key in ("data", "ir")
+            )
+            shape = (int(node.attrs["MATLAB_sparse"]), len(columns) - 1)
+            yield name, _checked(sparse.csc_array((values, rows.astype(np.int64), columns), shape))
+            return
+        for member in node:
+            if member[0] != "#" and isinstance(node.get(member, getlink=True), h5py.HardLink):
+                yield from _from_hdf5(f"{name}/{member}".lstrip("/"), node[member])
+    elif not isinstance(node, h5py.Dataset) or node.ndim > 2 or "MATLAB_empty" in node.attrs:
+        return
+    elif matlab_class == b"cell":
+        yield from _from_cell(name, [dict(_from_hdf5("", node.file[r])) for r in node[()].ravel()])
+    elif matlab_class == b"char":
+        yield name, np.array(["".join(map(chr, row)) for row in node[()].T])
+    elif h5py.check_string_dtype(node.dtype):
+        yield name, np.array(node.asstr("utf-8")[()], str)
+    else:
+        yield name, np.asarray(node[()]).T if matlab_class else np.asarray(node[()])
