@@ -1,8 +1,8 @@
 """What a search returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -37,6 +37,7 @@ class Results:
     distances: Distances
     keys: Sequence[str] | None = None
     payloads: Sequence[Payload] | None = None
+    missing_shards: tuple[int, ...] = ()  # not searched; only if partial results were allowed
 
     @classmethod
     def empty(cls, n_queries: int) -> Self:
@@ -53,11 +54,12 @@ class Results:
         distances: Distances,
         keys: Sequence[str] | None = None,
         payloads: Sequence[Payload] | None = None,
+        missing_shards: tuple[int, ...] = (),
     ) -> Self:
         """Build results from each query's number of hits."""
         offsets = np.zeros(len(counts) + 1, np.int64)
         np.add.accumulate(counts, out=offsets[1:], dtype=np.int64)
-        return cls(offsets, ids, distances, keys, payloads)
+        return cls(offsets, ids, distances, keys, payloads, missing_shards)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -72,6 +74,7 @@ class Results:
             np.concatenate([part.distances for part in parts]),
             list(chain(*keys)) if keys else None,
             list(chain(*payloads)) if payloads else None,
+            tuple(sorted({shard for part in parts for shard in part.missing_shards})),
         )
 
     @property
@@ -102,4 +105,9 @@ class Results:
             self.distances[rows],
             None if self.keys is None else self.keys[rows],
             None if self.payloads is None else self.payloads[rows],
+            self.missing_shards,
         )
+
+    def split(self, sizes: Iterable[int]) -> "list[Results]":
+        """Return the results of consecutive batches of these numbers of queries."""
+        return [self.part(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

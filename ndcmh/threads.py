@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from ndcmh.codes import check_count
 
-A, R = TypeVar("A"), TypeVar("R")
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 def thread_count(n_threads: int | None = None) -> int:

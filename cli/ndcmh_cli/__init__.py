@@ -1,0 +1,1 @@
+"""The `ndcmh` command. Modules here import heavy libraries only inside their commands."""

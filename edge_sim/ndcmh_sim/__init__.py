@@ -1,0 +1,1 @@
+"""What a network carries and costs: a simulator, and live replay of the same traffic."""

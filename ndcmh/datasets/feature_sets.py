@@ -57,7 +57,7 @@ def _gather(path: Path) -> tuple[dict[str, Any], Path]:
         files = feature_files(path)
     else:
         variables, own = read_variables(path), meaning(path.stem)
-        if len(variables) != 1 and own.side is None or not own.role and own.side is None:
+        if (len(variables) != 1 and own.side is None) or (not own.role and own.side is None):
             return variables, path
         kin = ((file, meaning(file.stem)) for file in feature_files(path.parent))
         files = [f for f, m in kin if m.rest == own.rest and bool(m.role) == bool(own.role)]

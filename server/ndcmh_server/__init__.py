@@ -1,0 +1,1 @@
+"""The cloud: a durable store of codes, shards that search them, and the gRPC gateway."""

@@ -1,0 +1,41 @@
+"""The list of commands, and the one place where an error becomes a message."""
+
+import os
+import signal
+import sys
+import warnings
+
+import typer
+
+from ndcmh.errors import NdcmhError
+from ndcmh_cli import data, demo, evaluate, output, simulate, train
+from ndcmh_cli.options import flattened
+
+app = typer.Typer(
+    help="Cross-modal retrieval with short binary codes on a Cloud-Fog-Edge network.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (demo, data, train, evaluate, simulate):
+    for name, command in module.COMMANDS.items():
+        app.command(name)(flattened(command))
+
+
+@app.callback()
+def _before_any_command() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")
+
+
+def main() -> None:
+    """Run the command line."""
+    try:
+        app(prog_name="ndcmh")
+    except (NdcmhError, OSError, UnicodeError) as error:
+        is_file = isinstance(error, OSError) and error.filename
+        reason = f"{error.filename}: {error.strerror}" if is_file else error  # type: ignore[union-attr]
+        output.note(f"error: {reason}")
+        sys.exit(1)

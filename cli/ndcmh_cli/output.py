@@ -1,0 +1,84 @@
+"""Tables, JSON and progress bars. Results go to standard output, and all else to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ndcmh import progress
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(value: object) -> str:
+    """Return `value` as text in which nothing can steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def say(text: object = "") -> None:
+    """Print a line of the result."""
+    print(printable(text), flush=True)
+
+
+def note(text: object) -> None:
+    """Print a line that is not part of the result."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    """Print the result as JSON."""
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. Cells are never markup, and columns of numbers are aligned right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, name in enumerate(columns):
+        is_number = all(re.match(r"[-+.]?\d|-?$", row[position]) for row in cells)
+        table.add_column(Text(name), justify="right" if is_number else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*map(Text, row))
+    if title:
+        say(f"\n{title}")
+    Console(width=None if sys.stdout.isatty() else 400).print(table)
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """Show a bar for each stage that the library announces; without a terminal, a line."""
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeElapsedColumn,
+    )
+
+    title = TextColumn("{task.description}", markup=False)
+    columns = (title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    is_live, seen = sys.stderr.isatty(), set()
+    bars = Progress(
+        *columns, console=Console(stderr=True), redirect_stdout=False, disable=not is_live
+    )
+
+    def begin(name: str, total: int) -> progress.Advance:
+        if not is_live and name not in seen:
+            note(f"{name}...")
+        seen.add(name)
+        for done in bars.tasks:
+            if done.finished and done.description == printable(name):
+                bars.remove_task(done.id)
+        task = bars.add_task(printable(name), total=total)
+        return lambda steps: bars.advance(task, steps)
+
+    with bars, progress.listening(begin):
+        yield

@@ -1,0 +1,1 @@
+"""Clients of the cloud and of the fog. Each operation is written once, as a coroutine."""

@@ -1,0 +1,107 @@
+"""The blocking clients: the asyncio clients' own methods, over channels that never suspend."""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from ndcmh.client.channels import BlockingChannel
+from ndcmh.client.cloud import AsyncClient
+from ndcmh.client.edge import AsyncEdgeClient
+from ndcmh.client.transport import BaseClient
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _run(steps: Any) -> Any:
+    try:
+        steps.send(None)
+    except StopIteration as finished:
+        return finished.value
+    raise TypeError("a blocking client cannot wait on asyncio; use the asyncio client")
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate[Any, P], R]:
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return _run(method(self._inner, *args, **kwargs))  # type: ignore[no-any-return]
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Any, P], AsyncGenerator[R, None]],
+) -> Callable[Concatenate[Any, P], Generator[R, None, None]]:
+    @wraps(method)
+    def iterate(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Generator[R, None, None]:
+        values = method(self._inner, *args, **kwargs)
+        try:
+            while True:
+                yield _run(anext(values))
+        except StopAsyncIteration:
+            return
+        finally:
+            _run(values.aclose())
+
+    return iterate
+
+
+def _constructor(
+    kind: Callable[P, BaseClient],
+) -> Callable[Concatenate[Any, P], None]:
+    inner: Any = type(kind.__name__, (kind,), {"CHANNEL": BlockingChannel})  # type: ignore[arg-type]
+
+    @wraps(BaseClient.__init__)
+    def construct(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        self._inner = inner(*args, **kwargs)
+
+    return construct
+
+
+class _Closing:
+    close = _blocking(BaseClient.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Client(_Closing):
+    """The cloud's blocking client, which threads may share. See AsyncClient for the details."""
+
+    __init__ = _constructor(AsyncClient)
+    search = _blocking(AsyncClient.search)
+    search_stream = _iterating(AsyncClient.search_stream)
+    upsert = _blocking(AsyncClient.upsert)
+    put = _blocking(AsyncClient.put)
+    delete = _blocking(AsyncClient.delete)
+    get = _blocking(AsyncClient.get)
+    count = _blocking(AsyncClient.count)
+    export = _iterating(AsyncClient.export)
+    create_collection = _blocking(AsyncClient.create_collection)
+    update_collection = _blocking(AsyncClient.update_collection)
+    drop_collection = _blocking(AsyncClient.drop_collection)
+    describe_collection = _blocking(AsyncClient.describe_collection)
+    set_alias = _blocking(AsyncClient.set_alias)
+    catalog = _blocking(AsyncClient.catalog)
+    list_collections = _blocking(AsyncClient.list_collections)
+    list_models = _blocking(AsyncClient.list_models)
+    watch = _iterating(AsyncClient.watch)
+    publish_model = _blocking(AsyncClient.publish_model)
+    fetch_model = _blocking(AsyncClient.fetch_model)
+    fetch_model_file = _blocking(AsyncClient.fetch_model_file)
+    drop_model = _blocking(AsyncClient.drop_model)
+    backup = _blocking(AsyncClient.backup)
+
+
+class EdgeClient(_Closing):
+    """A fog node's blocking client, which threads may share. See AsyncEdgeClient for the details."""
+
+    __init__ = _constructor(AsyncEdgeClient)
+    search = _blocking(AsyncEdgeClient.search)
+    index = _blocking(AsyncEdgeClient.index)
+    describe = _blocking(AsyncEdgeClient.describe)

@@ -1,0 +1,168 @@
+"""One connection to one server, over gRPC's asyncio API or its blocking one.
+
+Both kinds have the same coroutines. The blocking kind's never suspend, which lets
+`blocking.Client` run the very code of `AsyncClient` without an event loop.
+"""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import grpc
+
+from ndcmh.errors import DeadlineExceededError, UnavailableError
+
+Metadata = tuple[tuple[str, str], ...]
+
+OPTIONS = (
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.keepalive_time_ms", 10_000),  # notices a server that froze or vanished
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new client inherits an old one's backoff
+    ("grpc.enable_retries", 0),  # `Transport` knows what is safe to retry
+)
+
+
+class Stream(Protocol):
+    """An open call on which messages flow both ways."""
+
+    async def send(self, data: bytes) -> None: ...
+    async def finish(self) -> None: ...
+    async def receive(self, timeout_s: float | None) -> bytes | None: ...
+    def cancel(self) -> None: ...
+
+
+def _late(timeout_s: float | None) -> DeadlineExceededError:
+    return DeadlineExceededError(f"no answer came within {timeout_s:g} s")
+
+
+class AsyncChannel:
+    """A connection for use on one event loop."""
+
+    KEEPS_STREAMS = True  # a round trip on an open stream costs a third of a call
+    API: Any = grpc.aio
+
+    def __init__(self, address: str, tls: grpc.ChannelCredentials | None, direct: bool) -> None:
+        self.address, self._tls, self._channel = address, tls, None
+        self._options = (*OPTIONS, ("grpc.enable_http_proxy", int(not direct)))
+        self._callables: dict[tuple[str, str], Any] = {}
+
+    def _callable(self, shape: str, path: str) -> Any:
+        if self._channel is None:  # only now, so that it belongs to the running loop
+            if self._tls is None:
+                self._channel = self.API.insecure_channel(self.address, self._options)
+            else:
+                self._channel = self.API.secure_channel(self.address, self._tls, self._options)
+        if (shape, path) not in self._callables:
+            self._callables[shape, path] = getattr(self._channel, shape)(path)
+        return self._callables[shape, path]
+
+    async def call(
+        self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
+    ) -> bytes:
+        """Send one request, whole or in fragments, and return the one reply."""
+        return await self._start(path, parts, metadata, timeout_s)  # type: ignore[no-any-return]
+
+    def _start(
+        self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
+    ) -> Any:
+        # On the wire, a stream of one message is a unary call, and that is cheaper to make.
+        shape, request = (
+            ("unary_unary", parts[0]) if len(parts) == 1 else ("stream_unary", iter(parts))
+        )
+        return self._callable(shape, path)(request, timeout=timeout_s, metadata=metadata)
+
+    def open(self, path: str, metadata: Metadata) -> Stream:
+        return _AsyncStream(self._callable("stream_stream", path)(metadata=metadata))
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        channel, self._channel, self._callables = self._channel, None, {}
+        if channel is not None and (closing := channel.close()) is not None:
+            await closing
+
+
+class _AsyncStream:
+    def __init__(self, call: Any) -> None:
+        self._call = call
+
+    async def send(self, data: bytes) -> None:
+        try:
+            await self._call.write(data)
+        except (asyncio.InvalidStateError, grpc.RpcError):
+            return  # the call has ended, and `receive` will say why
+
+    async def finish(self) -> None:
+        await self._call.done_writing()
+
+    async def receive(self, timeout_s: float | None) -> bytes | None:
+        try:
+            async with asyncio.timeout(timeout_s):
+                data = await self._call.read()
+        except TimeoutError:
+            raise _late(timeout_s) from None
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():
+                raise
+            raise UnavailableError("the connection was closed") from None
+        return None if data is grpc.aio.EOF else data
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+
+class BlockingChannel(AsyncChannel):
+    """A connection that any number of threads may share."""
+
+    KEEPS_STREAMS = False  # each would need a thread
+    API = grpc
+
+    async def call(
+        self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
+    ) -> bytes:
+        return self._start(path, parts, metadata, timeout_s)  # type: ignore[no-any-return]
+
+    def open(self, path: str, metadata: Metadata) -> Stream:
+        return _BlockingStream(self._callable("stream_stream", path), metadata)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class _BlockingStream:
+    def __init__(self, start: Any, metadata: Metadata) -> None:
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._call = start(iter(self._outbox.get, None), metadata=metadata)
+
+    async def send(self, data: bytes) -> None:
+        self._outbox.put(data)
+
+    async def finish(self) -> None:
+        self._outbox.put(None)
+
+    async def receive(self, timeout_s: float | None) -> bytes | None:
+        # gRPC has deadlines for whole calls only.
+        alarm = threading.Timer(timeout_s or threading.TIMEOUT_MAX, self._call.cancel)
+        alarm.daemon, start = True, time.monotonic()
+        alarm.start()
+        try:
+            return next(self._call, None)
+        except grpc.RpcError:
+            if timeout_s and time.monotonic() - start >= timeout_s:
+                raise _late(timeout_s) from None
+            raise
+        finally:
+            alarm.cancel()
+
+    def cancel(self) -> None:
+        self._call.cancel()
+        self._outbox.put(None)  # ends gRPC's thread that waits on it

@@ -1,0 +1,349 @@
+"""AsyncClient: the cloud's operations."""
+
+import os
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ndcmh import limits
+from ndcmh.arrays import Bytes, Ids
+from ndcmh.client.transport import BaseClient, raise_error
+from ndcmh.codes import as_codes, as_ids, as_weights, check_width, key_ids
+from ndcmh.errors import InvalidInputError, NdcmhError
+from ndcmh.files import replacing
+from ndcmh.items import Items, ItemTags, Payload, check_rows
+from ndcmh.query import Queries, Scope, Where, as_filter
+from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
+from ndcmh.results import Results
+from ndcmh.rpc import wire
+from ndcmh.rpc.fragments import WIRE_BYTES
+from ndcmh.v1 import cloud_pb2 as pb
+
+if TYPE_CHECKING:
+    from ndcmh.hashing.model import HashModel
+
+Names = ArrayLike | Sequence[str]  # items' ids, or their keys
+Codes = ArrayLike | Queries
+
+
+def new_request_id() -> str:
+    return secrets.token_urlsafe(12)
+
+
+def version_of(model: Any) -> str:
+    """Return the version of an NDCMH or a HashModel; a string is one already."""
+    return (
+        model or ""
+        if model is None or isinstance(model, str)
+        else getattr(model, "model_", model).version
+    )
+
+
+def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
+    """Return the ids that `names` are or stand for, and the keys if they are strings."""
+    listed: Any = (
+        names.tolist() if isinstance(names, np.ndarray) and names.dtype.kind in "UO" else names
+    )
+    if not isinstance(listed, list | tuple) or not any(
+        isinstance(name, str) for name in listed[:1]
+    ):
+        return as_ids(listed), None
+    if not all(isinstance(name, str) and name for name in listed):
+        raise InvalidInputError("keys must all be strings, and not empty")
+    return key_ids(listed), list(listed)
+
+
+def reply_is_small(n_queries: int, options: SearchOptions) -> bool:
+    """Return whether the reply to a search is sure to fit in one message."""
+    hit_bytes = 14 + options.with_keys * (limits.KEY_BYTES.most + 8)
+    most = n_queries * (options.scope.k or WIRE_BYTES) * hit_bytes
+    return not options.with_payloads and most < WIRE_BYTES // 2
+
+
+def _rows_of_bytes(codes: ArrayLike) -> Bytes:
+    """Return codes as uint8, packed or not: only the server knows the collection's width."""
+    array = np.asarray(codes)
+    if array.dtype.kind in "iu" and array.dtype != np.uint8 and array.size and array.min() >= 0:
+        array = array.astype(np.uint8) if array.max() <= 255 else array
+    packed = as_codes(array)
+    return packed if array.dtype == np.uint8 else np.unpackbits(packed, 1, array.shape[-1])
+
+
+class AsyncClient(BaseClient):
+    """The cloud's client for asyncio. `Client` has the same methods, blocking.
+
+    Failures raise the subclasses of NdcmhError. Wherever a collection is named, an alias will do.
+    A `model` is an NDCMH, a HashModel or a version; a collection that is bound to a model needs to
+    be told which model made the codes.
+    """
+
+    SERVICE = pb.DESCRIPTOR.services_by_name["Cloud"]
+
+    async def search(
+        self,
+        collection: str,
+        modality: str,
+        codes: Codes,
+        k: int | None = None,
+        *,
+        radius: int | None = None,
+        weights: ArrayLike | None = None,
+        where: Where = None,
+        model: Any = None,
+        with_keys: bool = False,
+        with_payloads: bool = False,
+        allow_partial: bool = False,
+    ) -> Results:
+        """Search the table of `modality`, as `HammingIndex.search` does its own."""
+        options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
+        request = _search_request(collection, modality, codes, weights, model, options)
+        n_queries = len(request.codes) // request.code_bytes
+        is_small = reply_is_small(n_queries, options) and request.ByteSize() <= WIRE_BYTES
+        reply = await self._transport.search(request, is_small=is_small)
+        return wire.read_hits(reply.hits, options)
+
+    async def search_stream(
+        self,
+        collection: str,
+        modality: str,
+        batches: Iterable[Codes] | AsyncIterable[Codes],
+        k: int | None = None,
+        *,
+        radius: int | None = None,
+        where: Where = None,
+        model: Any = None,
+        with_keys: bool = False,
+        with_payloads: bool = False,
+        allow_partial: bool = False,
+        return_errors: bool = False,
+    ) -> AsyncGenerator[Any, None]:
+        """Yield the Results of each batch in order, reading a few batches ahead.
+
+        With `return_errors`, a batch that fails yields its error, and the rest go on.
+        """
+        options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
+
+        def request_of(codes: Codes) -> pb.SearchRequest:
+            return _search_request(collection, modality, codes, None, model, options)
+
+        async with aclosing(self._transport.converse(batches, request_of)) as replies:
+            async for reply in replies:
+                try:
+                    if isinstance(reply, NdcmhError):
+                        raise reply
+                    outcome: Any = wire.read_hits(raise_error(reply).hits, options)
+                except NdcmhError as error:
+                    if not return_errors:
+                        raise
+                    outcome = error
+                yield outcome
+
+    async def upsert(
+        self,
+        collection: str,
+        modality: str,
+        ids: Names,
+        codes: ArrayLike,
+        *,
+        tags: ItemTags | None = None,
+        payloads: Sequence[Payload | None] | None = None,
+        model: Any = None,
+        request_id: str | None = None,
+    ) -> Receipt:
+        """Add or replace items, atomically and durably. `ids` are integers, or string keys."""
+        numbers, keys = ids_and_keys(ids)
+        limits.BATCH_ITEMS.check(len(numbers))
+        items = Items.of(numbers, _rows_of_bytes(codes), tags, None)
+        if payloads is not None:
+            check_rows("payloads", len(payloads), len(items))
+        records = Records(items, keys, payloads and [p or Payload() for p in payloads])
+        return await self.put(collection, modality, records, model=model, request_id=request_id)
+
+    async def put(
+        self,
+        collection: str,
+        modality: str,
+        records: Records,
+        *,
+        model: Any = None,
+        request_id: str | None = None,
+    ) -> Receipt:
+        """Upsert Records, such as `get` and `export` return."""
+        items, version = wire.items_message(records), version_of(model)
+        request = pb.UpsertRequest(
+            collection=collection, modality=modality, items=items, model=version
+        )
+        return await self._write("Upsert", request, request_id)
+
+    async def delete(
+        self, collection: str, modality: str | None, ids: Names, *, request_id: str | None = None
+    ) -> Receipt:
+        """Remove items by id or key, from one table or, if `modality` is None, from all."""
+        data = ids_and_keys(ids)[0].tobytes()
+        request = pb.DeleteRequest(collection=collection, modality=modality, ids=data)
+        return await self._write("Delete", request, request_id)
+
+    async def get(
+        self, collection: str, modality: str, ids: Names, *, with_payloads: bool = False
+    ) -> Records:
+        """Return those of the items that are present, in id order."""
+        numbers = ids_and_keys(ids)[0]
+        limits.GET_ITEMS.check(len(numbers))
+        request = pb.GetRequest(collection=collection, modality=modality, ids=numbers.tobytes())
+        request.with_payloads = with_payloads
+        return _records(await self._transport.call("Get", request), with_payloads)
+
+    async def count(self, collection: str, modality: str, where: Where = None) -> int:
+        """Return the number of items whose tags match `where`."""
+        tags = wire.filter_message(as_filter(where))
+        request = pb.CountRequest(collection=collection, modality=modality, filter=tags)
+        return int((await self._transport.call("Count", request)).count)
+
+    async def export(
+        self, collection: str, modality: str, *, with_payloads: bool = False
+    ) -> AsyncGenerator[Records, None]:
+        """Yield a table as it was at one moment, in pages, in id order."""
+        request = pb.ExportRequest(
+            collection=collection, modality=modality, with_payloads=with_payloads
+        )
+        async with aclosing(self._transport.download("Export", request)) as replies:
+            async for reply in replies:
+                yield _records(reply, with_payloads)
+
+    async def create_collection(
+        self,
+        name: str,
+        n_bits: int | None = None,
+        *,
+        model: Any = None,
+        modalities: Sequence[str] = (),
+    ) -> Receipt:
+        """Create a collection of `n_bits`-bit codes, or one bound to `model`, publishing that."""
+        if model is not None and not isinstance(model, str):
+            await self.publish_model(model)
+        width = None if n_bits is None else check_width(n_bits)
+        request = pb.CreateCollectionRequest(name=name, n_bits=width, model=version_of(model))
+        request.modalities.extend([modalities] if isinstance(modalities, str) else modalities)
+        return await self._write("CreateCollection", request)
+
+    async def update_collection(
+        self, collection: str, *, model: Any = None, read_only: bool | None = None
+    ) -> Receipt:
+        """Switch the fog to another published version of the model, or freeze or thaw writes."""
+        version = version_of(model) or None
+        request = pb.UpdateCollectionRequest(
+            collection=collection, model=version, read_only=read_only
+        )
+        return await self._write("UpdateCollection", request)
+
+    async def drop_collection(self, name: str) -> Receipt:
+        """Remove a collection and all its items."""
+        return await self._write("DropCollection", pb.DropRequest(name=name))
+
+    async def describe_collection(self, collection: str) -> CollectionInfo:
+        """Return a collection's width, model, aliases and counts."""
+        request = pb.DescribeCollectionRequest(collection=collection)
+        return wire.read_collection(await self._transport.call("DescribeCollection", request))
+
+    async def set_alias(
+        self, alias: str, collection: str | None, *, force: bool = False
+    ) -> Receipt:
+        """Point an alias at a collection, or remove it. A move that hides items needs `force`."""
+        request = pb.SetAliasRequest(alias=alias, collection=collection, force=force)
+        return await self._write("SetAlias", request)
+
+    async def catalog(self) -> Listing:
+        """Return all collections, with their aliases, and all models."""
+        return wire.read_catalog(await self._transport.call("List", pb.ListRequest()))
+
+    async def list_collections(self) -> list[CollectionInfo]:
+        """Return all collections, by name."""
+        return (await self.catalog()).collections
+
+    async def list_models(self) -> list[ModelInfo]:
+        """Return all published models, oldest first."""
+        return (await self.catalog()).models
+
+    async def watch(self) -> AsyncGenerator[Listing, None]:
+        """Yield the catalog now, and whenever a collection, alias or model changes."""
+        async with aclosing(
+            self._transport.download("Watch", pb.ListRequest(), patient=True)
+        ) as replies:
+            async for reply in replies:
+                yield wire.read_catalog(reply)
+
+    async def publish_model(self, model: Any, collection: str | None = None) -> Receipt:
+        """Publish a model or a model file. `collection` is created, or switched, to use it."""
+        data = (
+            Path(model).read_bytes() if isinstance(model, str | os.PathLike) else model.to_bytes()
+        )
+        return await self._write(
+            "PublishModel", pb.PublishModelRequest(file=data, collection=collection)
+        )
+
+    async def fetch_model_file(self, name: str, modalities: Sequence[str] = ()) -> bytes:
+        """Return the file of a version, or of a collection's model; only `modalities` if given."""
+        request = pb.FetchModelRequest(name=name, modalities=modalities)
+        return bytes((await self._transport.call("FetchModel", request)).data)
+
+    async def fetch_model(self, name: str, modalities: Sequence[str] = ()) -> "HashModel":
+        """Return what `fetch_model_file` does, ready to encode."""
+        from ndcmh.hashing.model import HashModel  # SciPy and Pillow, which most callers never need
+
+        return HashModel.from_bytes(await self.fetch_model_file(name, modalities))
+
+    async def drop_model(self, model: Any) -> Receipt:
+        """Remove a published model that no collection uses."""
+        return await self._write("DropModel", pb.DropRequest(name=version_of(model)))
+
+    async def backup(self, path: str | os.PathLike[str]) -> None:
+        """Write a consistent copy of the whole store to a local file, while it goes on serving."""
+        pieces = self._transport.download("Backup", pb.BackupRequest(), patient=True)
+        with replacing(path) as temporary:
+            temporary.touch(0o600)
+            with temporary.open("wb") as file:
+                async with aclosing(pieces):
+                    async for piece in pieces:
+                        file.write(piece.data)
+
+    async def _write(self, method: str, request: Any, request_id: str | None = None) -> Receipt:
+        request.request_id = request_id or new_request_id()
+        return wire.read_receipt(await self._transport.call(method, request))
+
+
+def _search_request(
+    collection: str,
+    modality: str,
+    codes: Codes,
+    weights: ArrayLike | None,
+    model: Any,
+    options: SearchOptions,
+) -> pb.SearchRequest:
+    if isinstance(codes, Queries):
+        codes, weights = codes.codes, codes.weights if weights is None else weights
+    rows = _rows_of_bytes(codes)
+    limits.QUERIES.check(len(rows))
+    if weights is not None:
+        is_unpacked = np.shape(weights)[-1:] == rows.shape[1:]
+        weights = as_weights(weights, rows[:, ::8] if is_unpacked else rows)
+    return pb.SearchRequest(
+        collection=collection,
+        modality=modality,
+        codes=rows.tobytes(),
+        code_bytes=rows.shape[1],
+        weights=wire.pack_weights(weights),
+        model=version_of(model),
+        options=wire.options_message(options),
+    )
+
+
+def _records(reply: pb.ItemsReply, with_payloads: bool) -> Records:
+    read = wire.read_items(reply.items, 8 * reply.items.code_bytes)
+    return Records(
+        read.items, read.keys or [""] * len(read), (read.payloads or []) if with_payloads else None
+    )

@@ -1,0 +1,85 @@
+"""What the services take and give, besides search results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ndcmh.arrays import Bytes, Ids
+from ndcmh.items import Items, Payload
+from ndcmh.query import Scope
+
+
+class SearchOptions(NamedTuple):
+    """Which hits a search of the cloud returns, and what comes with them."""
+
+    scope: Scope = Scope()
+    with_keys: bool = False
+    with_payloads: bool = False
+    allow_partial: bool = False
+
+
+@dataclass(frozen=True)
+class Records:
+    """Items with what the cloud keeps beside their codes. A missing key is ""."""
+
+    items: Items
+    keys: Sequence[str] | None = None
+    payloads: Sequence[Payload] | None = None
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def ids(self) -> Ids:
+        return self.items.ids
+
+    @property
+    def codes(self) -> Bytes:
+        return self.items.codes
+
+    @property
+    def tags(self) -> list[list[str]]:
+        return self.items.tags
+
+
+class Receipt(NamedTuple):
+    """A durable write. `changed` counts the ids that an upsert added, or that a delete found."""
+
+    sequence: int
+    epoch: str
+    changed: int = 0
+
+
+@dataclass(frozen=True)
+class CollectionInfo:
+    """A collection. `model` is the version that fog nodes use, or "" if it is not bound to one."""
+
+    name: str
+    n_bits: int
+    model: str = ""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    aliases: Sequence[str] = ()
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A published model."""
+
+    version: str
+    parent: str
+    code_bits: int
+    modalities: Sequence[str]
+    size_bytes: int
+
+
+class Listing(NamedTuple):
+    """Everything in the cloud's catalog. Models are in order of publication."""
+
+    collections: list[CollectionInfo]
+    models: list[ModelInfo]
+
+
+def code_space_of(version: str) -> str:
+    """Return the code space that a model's version starts with."""
+    return version.partition("-")[0]

@@ -1,0 +1,244 @@
+"""Carrying one call of any shape to a method that takes a request and returns a reply."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from inspect import isasyncgenfunction
+from typing import Any
+
+import grpc
+from google.protobuf.message_factory import GetMessageClass
+
+from ndcmh import limits
+from ndcmh.errors import (
+    InvalidInputError,
+    LimitExceededError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
+from ndcmh.rpc import fragments
+from ndcmh.rpc.metrics import Metrics
+from ndcmh.rpc.security import Guard
+from ndcmh.rpc.status import error_message, status_of
+
+log = logging.getLogger(__name__)
+
+MOST_REQUESTS = 2048
+MOST_HELD_BYTES = 1024 * limits.MIB
+STREAM_REQUESTS = 16
+STREAM_BYTES = 16 * limits.MIB
+
+
+class Load:
+    """What a server is holding for its callers."""
+
+    def __init__(self) -> None:
+        self.calls = self.requests = self.held_bytes = 0
+        self.is_draining = False
+
+
+class Call:
+    """One request in progress: who sent it, and the memory held for it."""
+
+    __slots__ = ("_load", "held_bytes", "token")
+
+    def __init__(self, load: Load, token: str | None) -> None:
+        self._load, self.token, self.held_bytes = load, token, 0
+
+    def hold(self, n_bytes: int) -> None:
+        """Count memory against the server's budget until the reply is sent, or refuse."""
+        if self._load.held_bytes + n_bytes > MOST_HELD_BYTES:
+            raise ResourceExhaustedError(
+                f"overloaded: requests in progress hold {MOST_HELD_BYTES:,} bytes; try again later"
+            )
+        self.held_bytes += n_bytes
+        self._load.held_bytes += n_bytes
+
+    def release(self) -> None:
+        """Give back what was held."""
+        self._load.held_bytes -= self.held_bytes
+        self.held_bytes = 0
+
+
+class Endpoint:
+    """One method of a service, behind the checks, limits and measurements that all share."""
+
+    def __init__(
+        self,
+        method: Any,
+        answer: Callable[[Any, Call], Any],
+        writes: bool,
+        guard: Guard,
+        load: Load,
+        metrics: Metrics,
+    ) -> None:
+        self.method, self.answer, self.writes = method, answer, writes
+        self.guard, self.load, self.record = guard, load, metrics.recorder(method.name)
+        self.request_kind = GetMessageClass(method.input_type)
+        self.reply_kind = GetMessageClass(method.output_type)
+
+    def handler(self) -> Any:
+        """Return the gRPC handler. Messages reach it as bytes, so that bad ones get a status."""
+        shapes: dict[tuple[bool, bool], tuple[Any, Any]] = {
+            (False, False): (grpc.unary_unary_rpc_method_handler, self._single),
+            (True, False): (grpc.stream_unary_rpc_method_handler, self._single),
+            (False, True): (grpc.unary_stream_rpc_method_handler, self._download),
+            (True, True): (grpc.stream_stream_rpc_method_handler, self._conversation),
+        }
+        wrap, serve = shapes[self.method.client_streaming, self.method.server_streaming]
+
+        async def handle(incoming: Any, context: Any) -> Any:
+            self.load.calls += 1
+            try:
+                limits.STREAMS.check(self.load.calls)
+                token = _token(context)
+                self.guard.check(token, writes=self.writes)
+                return await serve(incoming, context, token)
+            except (grpc.aio.BaseError, asyncio.InvalidStateError):
+                return None  # the caller has gone
+            except Exception as error:
+                code, text = status_of(error)
+                self._failed(code, text, context)
+                context.set_code(code)
+                context.set_details(text)
+                return None if self.method.server_streaming else b""
+            finally:
+                self.load.calls -= 1
+
+        return wrap(handle)
+
+    def _failed(self, code: grpc.StatusCode, text: str, context: Any) -> None:
+        self.record(code, None)
+        is_notable = code.name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "DATA_LOSS")
+        level = logging.WARNING if is_notable else logging.DEBUG
+        if log.isEnabledFor(level):
+            log.log(level, "%s from %s: %s %r", self.method.name, context.peer(), code.name, text)
+
+    async def _reply(self, request: Any, call: Call) -> bytes:
+        load, start = self.load, time.perf_counter()
+        if load.is_draining:
+            raise UnavailableError("the server is shutting down")
+        if load.requests >= MOST_REQUESTS:
+            raise ResourceExhaustedError(
+                f"overloaded: {MOST_REQUESTS:,} requests are in progress; try again later"
+            )
+        load.requests += 1
+        try:
+            data: bytes = (await self.answer(request, call)).SerializeToString()
+        finally:
+            load.requests -= 1
+        limits.MESSAGE_BYTES.check(len(data))
+        self.record(grpc.StatusCode.OK, time.perf_counter() - start)
+        return data
+
+    async def _read(self, context: Any, call: Call) -> Any:
+        """Return the stream's next whole request, or None at its end."""
+        joiner = fragments.Joiner(self.request_kind)
+        while (data := await context.read()) is not grpc.aio.EOF:
+            call.hold(2 * len(data))
+            if (request := joiner.add(data or b"")) is not None:
+                return request
+        if joiner.is_midway:
+            raise InvalidInputError("the stream ended before the last fragment of its request")
+        return None
+
+    async def _write(self, context: Any, data: bytes) -> None:
+        for part in fragments.split(self.reply_kind, data):
+            await context.write(part)
+
+    async def _single(self, incoming: Any, context: Any, token: str | None) -> bytes:
+        call = Call(self.load, token)
+        try:
+            if self.method.client_streaming:
+                request = await self._read(context, call)
+                if request is None or await context.read() is not grpc.aio.EOF:
+                    raise InvalidInputError(f"{self.method.name} takes exactly one request a call")
+            else:
+                call.hold(2 * len(incoming))
+                request = fragments.parse(self.request_kind, incoming)
+            data = await self._reply(request, call)
+        finally:
+            call.release()
+        if len(data) > fragments.WIRE_BYTES:
+            raise LimitExceededError(
+                f"bytes in a unary reply: {len(data):,} is past the limit of "
+                f"{fragments.WIRE_BYTES:,}; ask for less, or use SearchStream"
+            )
+        return data
+
+    async def _download(self, incoming: bytes, context: Any, token: str | None) -> None:
+        call, request = Call(self.load, token), fragments.parse(self.request_kind, incoming)
+        try:
+            if not isasyncgenfunction(self.answer):
+                return await self._write(context, await self._reply(request, call))
+            replies: AsyncIterator[Any]
+            async with aclosing(self.answer(request, call)) as replies:
+                async for reply in replies:
+                    await self._write(context, reply.SerializeToString())
+                    call.release()
+            return self.record(grpc.StatusCode.OK, None)
+        finally:
+            call.release()
+
+    async def _conversation(self, _: Any, context: Any, token: str | None) -> None:
+        """Answer requests side by side, reply in order, and read no further ahead than is safe."""
+        turns: deque[tuple[asyncio.Task[None], Call]] = deque()
+
+        async def take_turn(request: Any, call: Call, before: asyncio.Task[None] | None) -> None:
+            try:
+                try:
+                    if isinstance(request, Exception):
+                        raise request
+                    data = await self._reply(request, call)
+                except Exception as error:
+                    self._failed(*status_of(error), context)
+                    data = self.reply_kind(error=error_message(error)).SerializeToString()
+                if before is not None:
+                    await before
+                await self._write(context, data)
+            finally:
+                call.release()
+
+        call = Call(self.load, token)
+        try:
+            while (request := await self._next_request(context, call)) is not None:
+                task = asyncio.create_task(
+                    take_turn(request, call, turns[-1][0] if turns else None)
+                )
+                turns.append((task, call))
+                call = Call(self.load, token)
+                if len(turns) > 1:
+                    await asyncio.sleep(0)  # let it say how much it will hold
+                while turns and (
+                    turns[0][0].done()
+                    or len(turns) >= STREAM_REQUESTS
+                    or sum(held.held_bytes for _, held in turns) > STREAM_BYTES
+                ):
+                    await turns[0][0]
+                    turns.popleft()
+            if turns:
+                await turns[-1][0]
+        finally:
+            call.release()
+            for task, held in turns:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # seen: the caller has gone
+                held.release()
+
+    async def _next_request(self, context: Any, call: Call) -> Any:
+        """Like `_read`, but a whole message that does not parse is returned as its error."""
+        try:
+            return await self._read(context, call)
+        except fragments.GarbledError as error:
+            return error
+
+
+def _token(context: Any) -> str | None:
+    for name, value in context.invocation_metadata() or ():
+        if name == "authorization":
+            scheme, _, token = value.partition(" ")
+            return str(token.strip()) if scheme.lower() == "bearer" else None
+    return None

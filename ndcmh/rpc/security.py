@@ -1,0 +1,178 @@
+"""TLS and tokens, for both ends of a call."""
+
+import hmac
+import ipaddress
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import grpc
+
+from ndcmh.errors import InvalidInputError, PermissionDeniedError, UnauthenticatedError
+
+FilePath = str | os.PathLike[str] | None
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Return the host and port of HOST:PORT."""
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65_535:
+        raise InvalidInputError(
+            f"an address is HOST:PORT, such as 127.0.0.1:50051, not {address!r}"
+        )
+    return host, int(port)
+
+
+def is_loopback(address: str) -> bool:
+    """Return whether only this machine can be at the other end of HOST:PORT."""
+    host = split_address(address)[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def read_token(file: FilePath, variable: str) -> str | None:
+    """Return the token in `file`, or else in the environment variable, if there is one."""
+    if file is None and variable not in os.environ:
+        return None
+    text = os.environ[variable] if file is None else Path(file).read_text("utf-8-sig", "replace")
+    return _checked(text.strip(), str(file or variable))
+
+
+def _checked(token: str, source: str) -> str:
+    if not token or not token.isascii() or not token.isprintable():
+        raise InvalidInputError(f"the token in {source} must be one line of ASCII, and not empty")
+    return token
+
+
+def _pem(file: FilePath) -> bytes | None:
+    if file is None:
+        return None
+    data = Path(file).read_bytes()
+    if b"-----BEGIN" not in data:
+        raise InvalidInputError(f"{file} is not a certificate or key in PEM form")
+    return data
+
+
+def _check_pair(certificate: bytes | None, key: bytes | None) -> None:
+    if (certificate is None) != (key is None):
+        raise InvalidInputError("a TLS certificate and its key must be given together")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """What a client trusts and presents. Certificates and keys are PEM contents.
+
+    TLS is used if `tls` is set (trusting the system's authorities) or any certificate is given.
+    A token is not sent in the clear beyond loopback, unless `allow_insecure` is set.
+    """
+
+    token: str | None = field(default=None, repr=False)
+    tls: bool = False
+    ca: bytes | None = field(default=None, repr=False)
+    certificate: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+    allow_insecure: bool = False
+
+    def __post_init__(self) -> None:
+        _check_pair(self.certificate, self.key)
+        if self.token is not None:
+            _checked(self.token, "Credentials")
+
+    @classmethod
+    def load(
+        cls,
+        token_file: FilePath = None,
+        *,
+        tls: bool = False,
+        ca: FilePath = None,
+        certificate: FilePath = None,
+        key: FilePath = None,
+        allow_insecure: bool = False,
+    ) -> Self:
+        """Read credentials from files. Without `token_file`, NDCMH_TOKEN holds the token, if any."""
+        token = read_token(token_file, "NDCMH_TOKEN")
+        return cls(token, tls, _pem(ca), _pem(certificate), _pem(key), allow_insecure)
+
+    def for_channel(self, address: str) -> grpc.ChannelCredentials | None:
+        """Return the TLS settings for a channel to `address`, or None for plain TCP."""
+        is_local = is_loopback(address)
+        if self.tls or self.ca or self.certificate:
+            return grpc.ssl_channel_credentials(self.ca, self.key, self.certificate)
+        if self.token and not is_local and not self.allow_insecure:
+            raise InvalidInputError(
+                f"the token would travel to {address} in the clear; use TLS, or allow it with --insecure"
+            )
+        return None
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What a server presents and demands. With `client_ca`, callers need a certificate from it.
+
+    With either token set, every call needs one; the write token allows reading too.
+    """
+
+    read_token: str | None = field(default=None, repr=False)
+    write_token: str | None = field(default=None, repr=False)
+    certificate: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+    client_ca: bytes | None = field(default=None, repr=False)
+    allow_insecure: bool = False
+
+    def __post_init__(self) -> None:
+        _check_pair(self.certificate, self.key)
+        if self.client_ca and not self.certificate:
+            raise InvalidInputError("client certificates need TLS; give --tls-cert and --tls-key")
+        if self.read_token and self.read_token == self.write_token:
+            raise InvalidInputError("the read and write tokens must differ")
+
+    @classmethod
+    def load(
+        cls,
+        read_token_file: FilePath = None,
+        write_token_file: FilePath = None,
+        *,
+        certificate: FilePath = None,
+        key: FilePath = None,
+        client_ca: FilePath = None,
+        allow_insecure: bool = False,
+    ) -> Self:
+        """Read from files. Tokens may instead be in NDCMH_READ_TOKEN and NDCMH_WRITE_TOKEN."""
+        read = read_token(read_token_file, "NDCMH_READ_TOKEN")
+        write = read_token(write_token_file, "NDCMH_WRITE_TOKEN")
+        return cls(read, write, _pem(certificate), _pem(key), _pem(client_ca), allow_insecure)
+
+    @property
+    def identifies_callers(self) -> bool:
+        return bool(self.read_token or self.write_token or self.client_ca)
+
+    def for_port(self, address: str) -> grpc.ServerCredentials | None:
+        """Return the TLS settings for listening on `address`, or None for plain TCP."""
+        is_safe = is_loopback(address) or (self.certificate and self.identifies_callers)
+        if not is_safe and not self.allow_insecure:
+            raise InvalidInputError(
+                f"listening on {address}, beyond loopback, needs TLS (--tls-cert, --tls-key) and "
+                "a token or --client-ca; on a network that you trust, --insecure overrides this"
+            )
+        if self.key is None or self.certificate is None:
+            return None
+        pairs = [(self.key, self.certificate)]
+        return grpc.ssl_server_credentials(pairs, self.client_ca, self.client_ca is not None)
+
+    def check(self, token: str | None, *, writes: bool) -> None:
+        """Raise unless the holder of `token` may make a call that reads, or that `writes`."""
+
+        def matches(known: str | None) -> bool:
+            return bool(known and token and hmac.compare_digest(known.encode(), token.encode()))
+
+        if not (self.read_token or self.write_token) or matches(self.write_token):
+            return
+        if not matches(self.read_token):
+            raise UnauthenticatedError(
+                "the token is not known" if token else "this server needs a token; set NDCMH_TOKEN"
+            )
+        if writes:
+            raise PermissionDeniedError("this call needs the write token, not the read token")

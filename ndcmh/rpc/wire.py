@@ -1,0 +1,231 @@
+"""Between protobuf messages and the library's own types. Whatever is read is checked."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ndcmh import limits
+from ndcmh.arrays import Bytes, Ids
+from ndcmh.codes import as_codes, code_bytes, key_ids
+from ndcmh.errors import InvalidInputError
+from ndcmh.items import Items, Payload, check_rows
+from ndcmh.query import Queries, Scope, TagFilter
+from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
+from ndcmh.results import Results
+from ndcmh.v1 import cloud_pb2, types_pb2
+
+
+def read_array(data: bytes, dtype: str, name: str) -> Any:
+    """Return a packed field as a read-only vector."""
+    try:
+        return np.frombuffer(data, dtype)
+    except ValueError:
+        size = np.dtype(dtype).itemsize
+        raise InvalidInputError(f"{name} has {len(data)} bytes, not a multiple of {size}") from None
+
+
+def read_ids(data: bytes) -> Ids:
+    return np.asarray(read_array(data, "<u8", "ids"))
+
+
+def check_name(name: str, what: str) -> str:
+    """Return a name or tag that is within the limit and not empty."""
+    if not name:
+        raise InvalidInputError(f"the {what} must not be empty")
+    limits.NAME_BYTES.check(len(name.encode()))
+    return name
+
+
+def read_codes(data: bytes, width: int, n_bits: int) -> Bytes:
+    """Return the packed codes of a table of `n_bits`, sent as rows of `width` bytes."""
+    width = width or code_bytes(n_bits)
+    if len(data) % width:
+        raise InvalidInputError(f"codes have {len(data)} bytes, not a multiple of {width}")
+    return as_codes(np.frombuffer(data, np.uint8).reshape(-1, width), n_bits)
+
+
+def pack_weights(weights: Bytes | None) -> bytes:
+    return b"" if weights is None else (weights[:, ::2] << 4 | weights[:, 1::2]).tobytes()
+
+
+def read_queries(codes: Bytes, weights: bytes) -> Queries:
+    """Return checked `codes` with their packed weights, if they have any."""
+    if not weights:
+        return Queries(codes)
+    if len(weights) != 4 * codes.size:
+        raise InvalidInputError(
+            f"weights have {len(weights)} bytes, but these codes need {4 * codes.size}: "
+            "half a byte for each bit, padding included"
+        )
+    pairs = np.frombuffer(weights, np.uint8).astype("<u2")
+    unpacked = (pairs >> 4 | (pairs & 15) << 8).view(np.uint8)
+    return Queries(codes, unpacked.reshape(len(codes), -1))
+
+
+def filter_message(where: TagFilter | None) -> types_pb2.TagFilter | None:
+    return None if where is None else types_pb2.TagFilter(**asdict(where))
+
+
+def read_filter(message: types_pb2.TagFilter) -> TagFilter | None:
+    n_tags = len(message.all_of) + len(message.any_of) + len(message.none_of)
+    limits.FILTER_TAGS.check(n_tags)
+    return TagFilter(message.all_of, message.any_of, message.none_of) if n_tags else None
+
+
+def options_message(options: SearchOptions) -> types_pb2.SearchOptions:
+    k, radius, where = options.scope
+    limits.K.check(k or 0)
+    return types_pb2.SearchOptions(
+        k=k,
+        radius=None if radius is None else min(radius, 2**32 - 1),
+        filter=filter_message(where),
+        with_keys=bool(options.with_keys),
+        with_payloads=bool(options.with_payloads),
+        allow_partial=bool(options.allow_partial),
+    )
+
+
+def read_options(message: types_pb2.SearchOptions) -> SearchOptions:
+    limits.K.check(message.k)
+    scope = Scope.of(
+        message.k if message.HasField("k") else None,
+        message.radius if message.HasField("radius") else None,
+        read_filter(message.filter) if message.HasField("filter") else None,
+    )
+    return SearchOptions(scope, message.with_keys, message.with_payloads, message.allow_partial)
+
+
+def payload_message(payload: Payload | None) -> types_pb2.Payload:
+    if payload is None:
+        return types_pb2.Payload()
+    try:
+        metadata = json.dumps(dict(payload.metadata), allow_nan=False) if payload.metadata else ""
+        return types_pb2.Payload(data=payload.data, uri=payload.uri, metadata_json=metadata)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InvalidInputError(
+            f"a payload must be a Payload of bytes, a URI and JSON metadata: {error}"
+        ) from None
+
+
+def read_payload(message: types_pb2.Payload) -> Payload:
+    data, uri, text = message.data, message.uri, message.metadata_json
+    limits.PAYLOAD_BYTES.check(len(data))
+    limits.METADATA_BYTES.check(len(uri) + len(text))
+    if not text:
+        return Payload(data, uri)
+    try:
+        metadata = json.loads(text)
+        json.dumps([[[[[[[[metadata]]]]]]]], allow_nan=False)  # it must fit in a reply too
+    except (ValueError, RecursionError):
+        metadata = None
+    if not isinstance(metadata, dict):
+        raise InvalidInputError(f"metadata must be a JSON object, not {text[:80]!r}")
+    return Payload(data, uri, metadata)
+
+
+def hits_message(results: Results) -> types_pb2.Hits:
+    return types_pb2.Hits(
+        counts=results.counts.astype("<u4").tobytes(),
+        ids=results.ids.tobytes(),
+        distances=results.distances.tobytes(),
+        keys=results.keys,
+        payloads=None if results.payloads is None else map(payload_message, results.payloads),
+        missing_shards=results.missing_shards,
+    )
+
+
+def read_hits(message: types_pb2.Hits, options: SearchOptions) -> Results:
+    return Results.from_counts(
+        np.frombuffer(message.counts, "<u4"),
+        np.frombuffer(message.ids, "<u8"),
+        np.frombuffer(message.distances, "<u2"),
+        message.keys[:] if options.with_keys else None,
+        list(map(read_payload, message.payloads)) if options.with_payloads else None,
+        tuple(message.missing_shards) if options.allow_partial else (),
+    )
+
+
+def items_message(records: Records) -> cloud_pb2.Items:
+    items, keys = records.items, records.keys
+    return cloud_pb2.Items(
+        ids=items.ids.tobytes(),
+        codes=items.codes.tobytes(),
+        code_bytes=items.codes.shape[1],
+        keys=keys if keys and any(keys) else None,
+        payloads=None if records.payloads is None else map(payload_message, records.payloads),
+        tags=[
+            cloud_pb2.TaggedRows(tag=tag, rows=rows.astype("<u4").tobytes())
+            for tag, rows in items.postings.items()
+        ],
+    )
+
+
+def read_items(message: cloud_pb2.Items, n_bits: int) -> Records:
+    codes = read_codes(message.codes, message.code_bytes, n_bits)
+    limits.BATCH_ITEMS.check(len(codes))
+    keys = message.keys[:] or None
+    ids = _ids(read_ids(message.ids), keys)
+    check_rows("codes", len(codes), len(ids))
+    if message.payloads:
+        check_rows("payloads", len(message.payloads), len(ids))
+    postings = {}
+    for tagged in message.tags:
+        rows = read_array(tagged.rows, "<u4", "the rows of a tag")
+        if check_name(tagged.tag, "tag") in postings or rows.max(initial=0) >= max(1, len(ids)):
+            raise InvalidInputError(
+                f"the tag {tagged.tag!r} is repeated, or has a row past the last"
+            )
+        if len(rows) and len(ids):
+            postings[tagged.tag] = np.flatnonzero(np.bincount(rows)) if len(rows) > 1 else rows
+    payloads = list(map(read_payload, message.payloads)) or None
+    return Records(Items(ids, codes, postings), keys, payloads)
+
+
+def _ids(ids: Ids, keys: Sequence[str] | None) -> Ids:
+    if keys is None:
+        return ids
+    limits.KEY_BYTES.check(max(map(len, map(str.encode, keys))))
+    hashed, has_key = key_ids(keys), np.fromiter(map(bool, keys), bool)
+    if not len(ids) and has_key.all():
+        return hashed
+    check_rows("keys", len(keys), len(ids))
+    if (ids != hashed)[has_key].any():
+        raise InvalidInputError("an item that has a key must have that key's id")
+    return ids
+
+
+def receipt_message(receipt: Receipt) -> types_pb2.Receipt:
+    return types_pb2.Receipt(**receipt._asdict())
+
+
+def read_receipt(message: types_pb2.Receipt) -> Receipt:
+    return Receipt(message.sequence, message.epoch, message.changed)
+
+
+def collection_message(info: CollectionInfo) -> cloud_pb2.Collection:
+    return cloud_pb2.Collection(**asdict(info))
+
+
+def read_collection(message: cloud_pb2.Collection) -> CollectionInfo:
+    counts, aliases = dict(sorted(message.counts.items())), tuple(message.aliases)
+    return CollectionInfo(
+        message.name, message.n_bits, message.model, counts, aliases, message.read_only
+    )
+
+
+def catalog_message(listing: Listing) -> cloud_pb2.Catalog:
+    return cloud_pb2.Catalog(
+        collections=map(collection_message, listing.collections),
+        models=[cloud_pb2.Model(**asdict(model)) for model in listing.models],
+    )
+
+
+def read_catalog(message: cloud_pb2.Catalog) -> Listing:
+    models = [
+        ModelInfo(m.version, m.parent, m.code_bits, tuple(m.modalities), m.size_bytes)
+        for m in message.models
+    ]
+    return Listing(list(map(read_collection, message.collections)), models)

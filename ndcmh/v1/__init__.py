@@ -1,0 +1,1 @@
+"""Generated from proto/ndcmh/v1 by `make stubs`."""

@@ -1,0 +1,273 @@
+from ndcmh.v1 import types_pb2 as _types_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class SearchRequest(_message.Message):
+    __slots__ = ("collection", "modality", "codes", "code_bytes", "weights", "model", "options", "fragment")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    CODE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    codes: bytes
+    code_bytes: int
+    weights: bytes
+    model: str
+    options: _types_pb2.SearchOptions
+    fragment: _types_pb2.Fragment
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., weights: _Optional[bytes] = ..., model: _Optional[str] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class SearchReply(_message.Message):
+    __slots__ = ("hits", "error", "fragment")
+    HITS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    hits: _types_pb2.Hits
+    error: _types_pb2.Error
+    fragment: _types_pb2.Fragment
+    def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class Items(_message.Message):
+    __slots__ = ("ids", "codes", "code_bytes", "keys", "payloads", "tags")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    CODE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    ids: bytes
+    codes: bytes
+    code_bytes: int
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    payloads: _containers.RepeatedCompositeFieldContainer[_types_pb2.Payload]
+    tags: _containers.RepeatedCompositeFieldContainer[TaggedRows]
+    def __init__(self, ids: _Optional[bytes] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[_types_pb2.Payload, _Mapping]]] = ..., tags: _Optional[_Iterable[_Union[TaggedRows, _Mapping]]] = ...) -> None: ...
+
+class TaggedRows(_message.Message):
+    __slots__ = ("tag", "rows")
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    tag: str
+    rows: bytes
+    def __init__(self, tag: _Optional[str] = ..., rows: _Optional[bytes] = ...) -> None: ...
+
+class UpsertRequest(_message.Message):
+    __slots__ = ("collection", "modality", "items", "model", "request_id", "fragment")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    items: Items
+    model: str
+    request_id: str
+    fragment: _types_pb2.Fragment
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class DeleteRequest(_message.Message):
+    __slots__ = ("collection", "modality", "ids", "request_id", "fragment")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    ids: bytes
+    request_id: str
+    fragment: _types_pb2.Fragment
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class GetRequest(_message.Message):
+    __slots__ = ("collection", "modality", "ids", "with_payloads")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    WITH_PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    ids: bytes
+    with_payloads: bool
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., with_payloads: _Optional[bool] = ...) -> None: ...
+
+class ExportRequest(_message.Message):
+    __slots__ = ("collection", "modality", "with_payloads")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    WITH_PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    with_payloads: bool
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., with_payloads: _Optional[bool] = ...) -> None: ...
+
+class ItemsReply(_message.Message):
+    __slots__ = ("items", "fragment")
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    items: Items
+    fragment: _types_pb2.Fragment
+    def __init__(self, items: _Optional[_Union[Items, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class CountRequest(_message.Message):
+    __slots__ = ("collection", "modality", "filter")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    filter: _types_pb2.TagFilter
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., filter: _Optional[_Union[_types_pb2.TagFilter, _Mapping]] = ...) -> None: ...
+
+class CountReply(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class CreateCollectionRequest(_message.Message):
+    __slots__ = ("name", "n_bits", "model", "modalities", "request_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    N_BITS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    MODALITIES_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    n_bits: int
+    model: str
+    modalities: _containers.RepeatedScalarFieldContainer[str]
+    request_id: str
+    def __init__(self, name: _Optional[str] = ..., n_bits: _Optional[int] = ..., model: _Optional[str] = ..., modalities: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class UpdateCollectionRequest(_message.Message):
+    __slots__ = ("collection", "model", "read_only", "request_id")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    model: str
+    read_only: bool
+    request_id: str
+    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., read_only: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class DropRequest(_message.Message):
+    __slots__ = ("name", "request_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    request_id: str
+    def __init__(self, name: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class DescribeCollectionRequest(_message.Message):
+    __slots__ = ("collection",)
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    def __init__(self, collection: _Optional[str] = ...) -> None: ...
+
+class SetAliasRequest(_message.Message):
+    __slots__ = ("alias", "collection", "force", "request_id")
+    ALIAS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    alias: str
+    collection: str
+    force: bool
+    request_id: str
+    def __init__(self, alias: _Optional[str] = ..., collection: _Optional[str] = ..., force: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class Collection(_message.Message):
+    __slots__ = ("name", "n_bits", "model", "counts", "aliases", "read_only")
+    class CountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    N_BITS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    ALIASES_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    n_bits: int
+    model: str
+    counts: _containers.ScalarMap[str, int]
+    aliases: _containers.RepeatedScalarFieldContainer[str]
+    read_only: bool
+    def __init__(self, name: _Optional[str] = ..., n_bits: _Optional[int] = ..., model: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., aliases: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ...) -> None: ...
+
+class Model(_message.Message):
+    __slots__ = ("version", "parent", "code_bits", "modalities", "size_bytes")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    CODE_BITS_FIELD_NUMBER: _ClassVar[int]
+    MODALITIES_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    parent: str
+    code_bits: int
+    modalities: _containers.RepeatedScalarFieldContainer[str]
+    size_bytes: int
+    def __init__(self, version: _Optional[str] = ..., parent: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Iterable[str]] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class ListRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Catalog(_message.Message):
+    __slots__ = ("collections", "models", "fragment")
+    COLLECTIONS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collections: _containers.RepeatedCompositeFieldContainer[Collection]
+    models: _containers.RepeatedCompositeFieldContainer[Model]
+    fragment: _types_pb2.Fragment
+    def __init__(self, collections: _Optional[_Iterable[_Union[Collection, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class PublishModelRequest(_message.Message):
+    __slots__ = ("file", "collection", "request_id", "fragment")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    file: bytes
+    collection: str
+    request_id: str
+    fragment: _types_pb2.Fragment
+    def __init__(self, file: _Optional[bytes] = ..., collection: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class FetchModelRequest(_message.Message):
+    __slots__ = ("name", "modalities")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MODALITIES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    modalities: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., modalities: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BackupRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class FileReply(_message.Message):
+    __slots__ = ("data", "fragment")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    fragment: _types_pb2.Fragment
+    def __init__(self, data: _Optional[bytes] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...

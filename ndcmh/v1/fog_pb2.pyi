@@ -1,0 +1,133 @@
+from ndcmh.v1 import types_pb2 as _types_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class RawItem(_message.Message):
+    __slots__ = ("text", "file", "vector", "code")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    file: bytes
+    vector: bytes
+    code: bytes
+    def __init__(self, text: _Optional[str] = ..., file: _Optional[bytes] = ..., vector: _Optional[bytes] = ..., code: _Optional[bytes] = ...) -> None: ...
+
+class FogSearchRequest(_message.Message):
+    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "fragment")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    target: str
+    items: _containers.RepeatedCompositeFieldContainer[RawItem]
+    options: _types_pb2.SearchOptions
+    plain: bool
+    model: str
+    fragment: _types_pb2.Fragment
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class FogSearchReply(_message.Message):
+    __slots__ = ("hits", "item_errors", "error", "fragment")
+    class ItemErrorsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: _types_pb2.Error
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[_types_pb2.Error, _Mapping]] = ...) -> None: ...
+    HITS_FIELD_NUMBER: _ClassVar[int]
+    ITEM_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    hits: _types_pb2.Hits
+    item_errors: _containers.MessageMap[int, _types_pb2.Error]
+    error: _types_pb2.Error
+    fragment: _types_pb2.Fragment
+    def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., item_errors: _Optional[_Mapping[int, _types_pb2.Error]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class IndexItem(_message.Message):
+    __slots__ = ("key", "id", "raw", "tags", "payload")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    id: int
+    raw: RawItem
+    tags: _containers.RepeatedScalarFieldContainer[str]
+    payload: _types_pb2.Payload
+    def __init__(self, key: _Optional[str] = ..., id: _Optional[int] = ..., raw: _Optional[_Union[RawItem, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ...) -> None: ...
+
+class IndexRequest(_message.Message):
+    __slots__ = ("collection", "modality", "items", "store_items", "model", "request_id", "fragment")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    STORE_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    items: _containers.RepeatedCompositeFieldContainer[IndexItem]
+    store_items: bool
+    model: str
+    request_id: str
+    fragment: _types_pb2.Fragment
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., items: _Optional[_Iterable[_Union[IndexItem, _Mapping]]] = ..., store_items: _Optional[bool] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class IndexReply(_message.Message):
+    __slots__ = ("receipt", "item_errors")
+    class ItemErrorsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: _types_pb2.Error
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[_types_pb2.Error, _Mapping]] = ...) -> None: ...
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    ITEM_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    receipt: _types_pb2.Receipt
+    item_errors: _containers.MessageMap[int, _types_pb2.Error]
+    def __init__(self, receipt: _Optional[_Union[_types_pb2.Receipt, _Mapping]] = ..., item_errors: _Optional[_Mapping[int, _types_pb2.Error]] = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ("collection",)
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    def __init__(self, collection: _Optional[str] = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("collection", "model", "code_bits", "modalities", "targets")
+    class ModalitiesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CODE_BITS_FIELD_NUMBER: _ClassVar[int]
+    MODALITIES_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    model: str
+    code_bits: int
+    modalities: _containers.ScalarMap[str, str]
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...

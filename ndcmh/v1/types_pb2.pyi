@@ -1,0 +1,85 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Fragment(_message.Message):
+    __slots__ = ("data", "last")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    last: bool
+    def __init__(self, data: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("code", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class TagFilter(_message.Message):
+    __slots__ = ("all_of", "any_of", "none_of")
+    ALL_OF_FIELD_NUMBER: _ClassVar[int]
+    ANY_OF_FIELD_NUMBER: _ClassVar[int]
+    NONE_OF_FIELD_NUMBER: _ClassVar[int]
+    all_of: _containers.RepeatedScalarFieldContainer[str]
+    any_of: _containers.RepeatedScalarFieldContainer[str]
+    none_of: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, all_of: _Optional[_Iterable[str]] = ..., any_of: _Optional[_Iterable[str]] = ..., none_of: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Payload(_message.Message):
+    __slots__ = ("data", "uri", "metadata_json")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    URI_FIELD_NUMBER: _ClassVar[int]
+    METADATA_JSON_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    uri: str
+    metadata_json: str
+    def __init__(self, data: _Optional[bytes] = ..., uri: _Optional[str] = ..., metadata_json: _Optional[str] = ...) -> None: ...
+
+class SearchOptions(_message.Message):
+    __slots__ = ("k", "radius", "filter", "with_keys", "with_payloads", "allow_partial")
+    K_FIELD_NUMBER: _ClassVar[int]
+    RADIUS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    WITH_KEYS_FIELD_NUMBER: _ClassVar[int]
+    WITH_PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    k: int
+    radius: int
+    filter: TagFilter
+    with_keys: bool
+    with_payloads: bool
+    allow_partial: bool
+    def __init__(self, k: _Optional[int] = ..., radius: _Optional[int] = ..., filter: _Optional[_Union[TagFilter, _Mapping]] = ..., with_keys: _Optional[bool] = ..., with_payloads: _Optional[bool] = ..., allow_partial: _Optional[bool] = ...) -> None: ...
+
+class Hits(_message.Message):
+    __slots__ = ("counts", "ids", "distances", "keys", "payloads", "missing_shards")
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    DISTANCES_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    counts: bytes
+    ids: bytes
+    distances: bytes
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    payloads: _containers.RepeatedCompositeFieldContainer[Payload]
+    missing_shards: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("sequence", "epoch", "changed")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    epoch: str
+    changed: int
+    def __init__(self, sequence: _Optional[int] = ..., epoch: _Optional[str] = ..., changed: _Optional[int] = ...) -> None: ...

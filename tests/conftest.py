@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets, which is not part of the project."""
+    if not os.environ.get("NDCMH_DATA"):
+        pytest.skip("set NDCMH_DATA to the folder of public data sets")
+    return Path(os.environ["NDCMH_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def drawn_manifest(tmp_path_factory):
+    """A generated set of 240 captioned pictures in 12 classes."""
+    from ndcmh.datasets.drawn import draw_dataset
+
+    return draw_dataset(tmp_path_factory.mktemp("drawn"), per_class=20)
+
+
+@pytest.fixture(scope="session")
+def drawn(drawn_manifest):
+    from ndcmh import load_dataset
+
+    return load_dataset(drawn_manifest)
+
+
+@pytest.fixture(scope="session")
+def drawn_model(drawn):
+    """An NDCMH on the generated pictures, set up as `ndcmh train` does."""
+    from ndcmh import NDCMH
+
+    return NDCMH(32, detail_bits=32, random_state=0).fit(drawn.train.views, drawn.train.labels)
