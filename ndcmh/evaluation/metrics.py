@@ -20,6 +20,7 @@ from ndcmh.threads import thread_count, thread_map
 CURVE_POINTS = 40
 CELLS = 2_000_000  # distances held at a time by one thread
 LEVELS = 65_535
+AP_FORM = "MAP@{k} divides each query's sum of precisions by its hits in the top {k}"
 
 
 class Ranking(NamedTuple):
@@ -49,6 +50,10 @@ def rank_codes(queries: ArrayLike | Queries, items: ArrayLike) -> Ranking:
 def rank_vectors(queries: ArrayLike, items: ArrayLike) -> Ranking:
     """Rank real-valued embeddings by cosine, resolved to 16 bits."""
     asked, held = (unit_rows(dense(as_matrix(rows, "embeddings"))) for rows in (queries, items))
+    if asked.shape[1] != held.shape[1]:
+        raise InvalidInputError(
+            f"queries have {asked.shape[1]} dimensions, but database items {held.shape[1]}"
+        )
 
     def distances(rows: slice) -> Distances:
         return np.asarray(((1 - asked[rows] @ held.T) * (LEVELS / 2)).clip(0, LEVELS), np.uint16)
@@ -116,11 +121,18 @@ def score(ranking: Ranking, query_labels: Any, item_labels: Any, k: int = 50) ->
 def score_pairs(
     ranking: Ranking, query_pairs: ArrayLike, item_pairs: ArrayLike, k: int = 10
 ) -> PairScores:
-    """Score a ranking by its first item with the query's pair number; several may have it."""
+    """Score a ranking by its first item with the query's pair number.
+
+    Several items may have that number, and an item may have a row of several numbers.
+    """
     asked, held = np.asarray(query_pairs), np.asarray(item_pairs)
     _check_rows(ranking, len(asked), len(held))
-    k = check_count("k", k)
-    rows = _measure(ranking, lambda p: (asked[p, None] == held).astype(np.uint16), k, np.array([1]))
+    k, columns = check_count("k", k), held.reshape(len(held), -1).T
+
+    def is_pair(part: slice) -> Distances:
+        return np.asarray(sum(asked[part, None] == column for column in columns), np.uint16, "C")
+
+    rows = _measure(ranking, is_pair, k, np.array([1]))
     means = rows.mean(axis=0)[[ties.RECIPROCAL_RANK, ties.FIRST_IN_K, ties.FIRST_IN_FIFTH]]
     return PairScores(k, *means.tolist())
 

@@ -1,0 +1,1 @@
+"""The methods that NDCMH is compared with. `catalogue.BASELINES` lists them."""

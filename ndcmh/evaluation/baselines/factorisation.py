@@ -1,0 +1,106 @@
+"""Baselines that factorise all views into one latent matrix V, and take its signs.
+
+Rows are items, and symbols are those of `ndcmh.hashing.solver`. Settings are the authors' own.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from scipy import linalg, sparse
+
+from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.datasets.dataset import Subset
+from ndcmh.evaluation.baselines.inputs import Inputs
+from ndcmh.evaluation.method import Trained, by_sign
+from ndcmh.hashing.graph import Laplacian, neighbour_graph
+from ndcmh.hashing.solver import Problem, TradeOffs, solve_latent, solve_ridge
+from ndcmh.matrices import Centred, dense, unit_rows, values
+
+ITERATIONS = 50
+PROJECTION, RIDGE, N_NEIGHBOURS = 100.0, 0.01, 5  # CMFH and SMFH
+LABEL_GRAPH, PULL, SMALL_RIDGE = 0.1, 0.02, 1e-4  # SMFCMH; the first two are per training item
+
+
+def cmfh(train: Subset, n_bits: int, seed: int) -> Trained:
+    """Collective matrix factorisation hashing (Ding, Guo and Zhou, CVPR 2014)."""
+    rng, no_labels = np.random.default_rng(seed), np.zeros((len(train), 0), bool)
+    return _collective(Inputs(train.views, rng), [], no_labels, n_bits, rng)
+
+
+def smfh(train: Subset, n_bits: int, seed: int) -> Trained:
+    """CMFH plus a graph of neighbours and labels (Tang, Wang and Shao, IEEE TIP 2016)."""
+    rng = np.random.default_rng(seed)
+    inputs = Inputs(train.views, rng)
+    graphs = [neighbour_graph(view, N_NEIGHBOURS, rng) for view in inputs.train.values()]
+    return _collective(inputs, graphs, train.labels, n_bits, rng)
+
+
+def _collective(
+    inputs: Inputs, graphs: list[Matrix], labels: Flags, n_bits: int, rng: np.random.Generator
+) -> Trained:
+    """Minimise sum_t (alpha |X_t - V U_t|^2 + mu |V - X_t P_t|^2) + tr(V'LV) + a ridge.
+
+    For V, that is NDCMH's Sylvester equation with the mean of X_t P_t in the place of the codes.
+    """
+    views, laplacian = inputs.train, Laplacian(graphs, labels)
+    weights = TradeOffs(1.0, 1 / laplacian.scale, PROJECTION * len(views), 0.0, RIDGE)
+    centred, unused = [Centred(view) for view in views.values()], np.zeros(len(labels), bool)
+    problem = Problem(centred, np.zeros((0, 0)), unused, laplacian, weights)
+    regress = _regressions(views, RIDGE / PROJECTION)
+    latent = rng.random((len(labels), n_bits))
+    planes = {name: rng.random((view.shape[1], n_bits)) for name, view in views.items()}
+    for _ in range(ITERATIONS):
+        bases = [solve_ridge(latent, latent.T @ x, problem.alpha, RIDGE) for x in views.values()]
+        projected = np.mean([views[name] @ planes[name] for name in views], axis=0)
+        latent = solve_latent(problem, bases, projected, latent)
+        planes = regress(latent)
+    return by_sign(lambda name, rows: inputs(name, rows) @ planes[name], latent - latent.mean(0))
+
+
+def _regressions(
+    views: Mapping[str, Floats], ridge: float
+) -> Callable[[Floats], dict[str, Floats]]:
+    """Return the function from V to each view's ridge regression P, factorising each view once."""
+    inverses = {
+        name: linalg.pinvh(view.T @ view + ridge * np.eye(view.shape[1]))
+        for name, view in views.items()
+    }
+    return lambda latent: {name: inverses[name] @ (x.T @ latent) for name, x in views.items()}
+
+
+def smfcmh(train: Subset, n_bits: int, seed: int) -> Trained:
+    """Non-negative collective factorisation with a label graph (Liu et al., IJCAI 2016).
+
+    The updates are multiplicative. The authors sample the graph; here it is whole, and cheap.
+    """
+    rng, n = np.random.default_rng(seed), len(train)
+    unit = {name: unit_rows(view) for name, view in train.views.items()}
+    inputs, graph = Inputs(unit, rng), Laplacian([], train.labels)
+    regress, views = _regressions(inputs.train, SMALL_RIDGE), [*map(_non_negative, unit.values())]
+    latent = unit_rows(rng.random((n_bits, n))).T
+    bases = [rng.random((n_bits, view.shape[1])) for view in views]
+    for _ in range(ITERATIONS):
+        gram = latent.T @ latent
+        bases = [u * (latent.T @ x) / (gram @ u + 1e-12) for x, u in zip(views, bases, strict=True)]
+        fitted = [inputs.train[name] @ plane for name, plane in regress(latent).items()]
+        degrees = graph.scale * graph.degrees * latent
+        up = np.mean([x @ u.T for x, u in zip(views, bases, strict=True)], axis=0)
+        up += n * LABEL_GRAPH * (degrees - graph @ latent).clip(0)
+        up += n * PULL * (np.array(fitted) + latent.mean(axis=0)).sum(axis=0).clip(0)
+        down = latent @ np.mean([u @ u.T for u in bases], axis=0)
+        down += n * (LABEL_GRAPH * degrees + PULL * len(views) * latent)
+        latent = latent * up / (down + 1e-12)
+        lengths = np.linalg.norm(latent, axis=0) + 1e-12
+        latent, bases = latent / lengths, [u * lengths[:, None] for u in bases]
+    planes = regress(latent)
+    return by_sign(
+        lambda name, rows: inputs(name, unit_rows(rows)) @ planes[name], latent - latent.mean(0)
+    )
+
+
+def _non_negative(view: Matrix) -> Matrix:
+    """Give negative values columns of their own, since the factors cannot hold them."""
+    if values(view).min(initial=0) >= 0:
+        return view
+    parts = [(abs(view) + view) / 2, (abs(view) - view) / 2]
+    return sparse.hstack(parts, "csr") if sparse.issparse(view) else dense(np.hstack(parts))

@@ -1,0 +1,71 @@
+"""Baselines that classify each view, and compare the predictions."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.datasets.dataset import Subset
+from ndcmh.evaluation.baselines.subspace import correlation_matching
+from ndcmh.evaluation.method import PLAIN, REAL, WEIGHTED, Encode, Trained
+from ndcmh.hashing.function import FeatureMap
+from ndcmh.hashing.svm import fit_machine
+from ndcmh.hashing.tuning import KernelSettings, tune
+
+LOGISTIC_C = 10.0  # for features at a mean squared distance of 1
+
+
+def semantic_matching(train: Subset, n_bits: int, seed: int) -> Trained:
+    """Correlate the class posteriors of logistic regressions (Rasiwasia et al., ACM MM 2010)."""
+    return _posteriors(train.views, train.labels, lambda modality, features: features)
+
+
+def semantic_correlation_matching(train: Subset, n_bits: int, seed: int) -> Trained:
+    """Semantic matching on the canonical variates (Rasiwasia et al., ACM MM 2010)."""
+    return _posteriors(train.views, train.labels, correlation_matching(train, n_bits, seed).encode)
+
+
+def _posteriors(views: Mapping[str, Matrix], labels: Flags, prepare: Encode) -> Trained:
+    # An item with several labels is an example of each, at a share of its weight.
+    rows, classes = np.nonzero(labels)
+    shares, models = 1 / labels.sum(axis=1)[rows], {}
+    for name, view in views.items():
+        prepared = prepare(name, view)
+        scale = FeatureMap.fit("plain", prepared)
+        regression = LogisticRegression(C=LOGISTIC_C, max_iter=1000)
+        models[name] = scale, regression.fit(scale(prepared)[rows], classes, shares)
+
+    def embed(modality: str, features: Matrix) -> Floats:
+        scale, regression = models[modality]
+        posteriors = regression.predict_proba(scale(prepare(modality, features)))
+        return np.asarray(posteriors - 1 / posteriors.shape[1])
+
+    return Trained(embed, {REAL: embed})
+
+
+def label_as_code(train: Subset, n_bits: int, seed: int) -> Trained:
+    """Store each item's predicted labels. The classifiers are SVMs, tuned as NDCMH's are.
+
+    A training item's learned code is its true labels. A plain query is its own predicted labels,
+    and a weighted one ranks the stored labels by how sure it is of each.
+    """
+    rng, known = np.random.default_rng(seed), np.flatnonzero(train.labels.any(axis=1))
+    targets, models = np.where(train.labels[known], 1.0, -1.0), {}
+    is_multi_label = train.labels.sum(axis=1).max() > 1
+    for name, view in train.views.items():
+        tuned = tune(view[known], targets, KernelSettings(), rng)
+        scale = FeatureMap.fit(tuned.feature_map, view)
+        models[name] = scale, fit_machine(scale(view[known]), targets, tuned.gamma, tuned.c, rng)
+
+    def sureness(modality: str, features: Matrix) -> Floats:
+        scale, machine = models[modality]
+        return np.asarray(expit(2 * machine.margins(scale(features))))
+
+    def predict(modality: str, features: Matrix) -> Flags:
+        sure = sureness(modality, features)
+        best = sure.argmax(axis=1)[:, None] == np.arange(sure.shape[1])
+        return np.asarray(best | ((sure > 0.5) & is_multi_label))
+
+    return Trained(predict, {PLAIN: predict, WEIGHTED: sureness}, train.labels)

@@ -1,0 +1,86 @@
+"""Latent semantic sparse hashing (Zhou, Ding and Guo, SIGIR 2014), with the authors' settings.
+
+The first view X has sparse codes S, and each other view T is factorised into the latent V:
+
+    |X - SB|^2 + rho |S|_1 + mu sum_T |T - VA|^2 + lambda |V - SR|^2
+
+No row of B, A or R is longer than 1. Rows are items.
+"""
+
+import numpy as np
+
+from ndcmh.arrays import Floats, Matrix
+from ndcmh.datasets.dataset import Subset
+from ndcmh.evaluation.baselines.inputs import Inputs
+from ndcmh.evaluation.method import Trained, by_sign
+from ndcmh.matrices import blocks, unit_rows
+
+ATOMS, COMPONENTS = 512, 64
+RHO, MU, LAMBDA = 0.2, 0.5, 1.0  # rho is a share of the penalty that would leave a row all zero
+ITERATIONS, WARM_STEPS, COLD_STEPS = 20, 8, 40
+
+
+def lssh(train: Subset, n_bits: int, seed: int) -> Trained:
+    """Train LSSH. The first view takes the part of the image."""
+    rng, (first, *others) = np.random.default_rng(seed), train.views
+    coded = Inputs({first: train.views[first]}, rng, COMPONENTS)
+    rest = Inputs({name: train.views[name] for name in others}, rng)
+
+    def prepare(name: str, features: Matrix) -> Floats:
+        inputs = coded if name == first else rest
+        return np.asarray(unit_rows(inputs(name, features)), np.float32)
+
+    def random_rows(*shape: int) -> Floats:
+        return np.asarray(unit_rows(rng.standard_normal(shape, np.float32)))
+
+    image = prepare(first, train.views[first])
+    texts = {name: prepare(name, train.views[name]) for name in others}
+    atoms, link = random_rows(ATOMS, image.shape[1]), random_rows(ATOMS, n_bits)
+    bases = {name: random_rows(n_bits, text.shape[1]) for name, text in texts.items()}
+    codes = lasso(image, atoms)
+    for _ in range(ITERATIONS):
+        latent = _latent(texts, bases, codes @ link)
+        bases = {name: short_basis(latent, texts[name], bases[name]) for name in others}
+        both = np.hstack([image, LAMBDA**0.5 * latent]), np.hstack([atoms, LAMBDA**0.5 * link])
+        codes = lasso(*both, codes, WARM_STEPS)
+        atoms, link = short_basis(codes, image, atoms), short_basis(codes, latent, link)
+
+    def margins(name: str, features: Matrix) -> Floats:
+        rows = prepare(name, features)
+        if name != first:
+            return _latent({name: rows}, bases, 0.0)
+        return np.vstack([lasso(rows[part], atoms) @ link for part in blocks(len(rows), ATOMS)])
+
+    return by_sign(margins, _latent(texts, bases, margins(first, train.views[first])))
+
+
+def _latent(texts: dict[str, Floats], bases: dict[str, Floats], linked: Floats | float) -> Floats:
+    """Return the V that minimises mu sum |T - VA|^2 + lambda |V - linked|^2."""
+    gram = MU * np.sum([bases[name] @ bases[name].T for name in texts], axis=0)
+    pull = MU * np.sum([text @ bases[name].T for name, text in texts.items()], axis=0)
+    inverse = np.linalg.inv(gram + LAMBDA * np.eye(len(gram)))
+    return np.asarray((pull + LAMBDA * linked) @ inverse, np.float32)
+
+
+def lasso(
+    rows: Floats, atoms: Floats, start: Floats | None = None, steps: int = COLD_STEPS
+) -> Floats:
+    """Return the sparse codes of `rows`, by accelerated proximal gradient steps on all at once."""
+    reach = atoms.T / (np.linalg.eigvalsh(atoms.T @ atoms)[-1] or 1)
+    threshold = RHO * np.abs(rows @ reach).max(axis=1, keepdims=True)
+    codes = ahead = np.zeros((len(rows), len(atoms)), rows.dtype) if start is None else start
+    for step in range(steps):
+        before, codes = codes, (rows - ahead @ atoms) @ reach
+        codes += ahead
+        codes -= codes.clip(-threshold, threshold)
+        ahead = codes + step / (step + 3) * (codes - before)
+    return codes
+
+
+def short_basis(codes: Floats, targets: Floats, start: Floats) -> Floats:
+    """Lower |targets - codes @ basis|^2 one row of the basis at a time, keeping each within 1."""
+    gram, moment, basis = codes.T @ codes, codes.T @ targets, start.copy()
+    for row in np.flatnonzero(np.diag(gram) > 1e-12):
+        moved = basis[row] + (moment[row] - gram[row] @ basis) / gram[row, row]
+        basis[row] = moved / max(1.0, float(moved @ moved) ** 0.5)
+    return basis

@@ -1,0 +1,74 @@
+"""Scoring codes or embeddings that were made elsewhere and saved to files."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ndcmh.datasets.variables import read_variables
+from ndcmh.errors import InvalidInputError
+from ndcmh.evaluation.metrics import Scores, rank_codes, rank_vectors, score
+from ndcmh.matrices import dense
+from ndcmh.query import Queries
+
+
+def score_files(
+    queries: str,
+    database: str,
+    query_labels: str,
+    database_labels: str,
+    *,
+    weights: str | None = None,
+    cosine: bool = False,
+    k: int = 50,
+) -> Scores:
+    """Score saved arrays. Each is named as FILE, or as FILE:VARIABLE if the file has several.
+
+    Codes have a bit per column as 0/1 or -1/+1, or are packed uint8. With `cosine` they are
+    real-valued embeddings. Items may lie in rows or in columns, as their labels tell.
+    """
+    if cosine and weights:
+        raise InvalidInputError("weights belong to the bits of codes, so they exclude cosine")
+    asked, asked_labels = _items(queries, query_labels)
+    held, held_labels = _items(database, database_labels)
+    if cosine:
+        return score(rank_vectors(asked, held), asked_labels, held_labels, k)
+    per_bit = _items(weights, query_labels)[0] if weights else None
+    is_packed = all(a.dtype == np.uint8 for a in (asked, held)) and max(asked.max(), held.max()) > 1
+    if not is_packed:
+        asked, held = _bits(asked, queries), _bits(held, database)
+    return score(rank_codes(Queries.of(asked, per_bit, None), held), asked_labels, held_labels, k)
+
+
+def _array(source: str) -> Any:
+    file, _, name = (source, "", "") if Path(source).exists() else source.rpartition(":")
+    if not Path(file).is_file():
+        raise InvalidInputError(f"{file or source} is not a file")
+    variables = read_variables(Path(file))
+    if name not in variables and (name or len(variables) != 1):
+        raise InvalidInputError(f"name one of {[*variables]}, as in {file}:VARIABLE")
+    array = dense(variables[name or next(iter(variables))])
+    if not array.size or array.ndim not in (1, 2):
+        raise InvalidInputError(f"{source} has the shape {array.shape}, not a row per item")
+    return array
+
+
+def _items(source: str, label_source: str) -> tuple[Any, Any]:
+    """Return an array and its labels with a row per item, which is the size that they share."""
+    rows, labels = np.atleast_2d(_array(source)), _array(label_source)
+    for n in rows.shape:
+        if n in labels.shape:
+            return rows if len(rows) == n else rows.T, labels if len(labels) == n else labels.T
+    raise InvalidInputError(
+        f"{source} {rows.shape} and {label_source} {labels.shape} differ in their number of items"
+    )
+
+
+def _bits(array: Any, source: str) -> Any:
+    found = np.unique(array)
+    if not ({*found[:3].tolist()} <= {0, 1} or {*found[:3].tolist()} <= {-1, 1}):
+        raise InvalidInputError(
+            f"{source} holds values such as {found[:4].tolist()}, not only 0/1 or only -1/+1; "
+            "threshold them into bits, or rank real values with --cosine"
+        )
+    return array == 1

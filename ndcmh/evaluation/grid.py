@@ -1,0 +1,110 @@
+"""Trying trade-offs on a validation split of the training rows: search, sensitivity and ablation."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from ndcmh import progress
+from ndcmh.datasets.dataset import QUERY, TRAIN, Subset
+from ndcmh.datasets.splits import stratified_sides
+from ndcmh.errors import InvalidInputError, TrainingError
+from ndcmh.evaluation.method import WEIGHTED, as_trained
+from ndcmh.evaluation.protocols import NEVER_SEEN, measure
+from ndcmh.evaluation.split import Split
+from ndcmh.features.views import count_rows
+from ndcmh.hashing.estimator import NDCMH
+from ndcmh.hashing.solver import TradeOffs
+from ndcmh.hashing.tuning import KernelSettings
+from ndcmh.labels import as_labels
+
+GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # the paper's, for each of the four below
+SEARCHED = ("classification", "quantisation", "graph", "ridge")
+ABLATED = ("factorisation", "graph", "quantisation", "classification")
+VALIDATION_SHARE, MOST_ROWS, HALVINGS = 0.25, 4000, 6
+LEAST_GAIN = 0.003  # of MAP; less is the noise of the validation rows
+
+
+class Validation:
+    """Scores trade-offs by weighted never-seen MAP on a quarter of the training rows.
+
+    Features are extracted and kernels are chosen once, so a trial costs only codes and SVMs.
+    """
+
+    def __init__(self, estimator: NDCMH, views: Mapping[str, Any], labels: Any, seed: int) -> None:
+        flags, n_rows = as_labels([] if labels is None else labels).matrix, count_rows(views)
+        if len(flags) != n_rows or not flags.any():
+            raise InvalidInputError(f"trying trade-offs needs labels for the {n_rows} items")
+        indexable = {name: _indexable(view) for name, view in views.items()}
+        items = Subset(indexable, flags, [""] * n_rows)
+        items = items.take(np.sort(np.random.default_rng(seed).permutation(n_rows)[:MOST_ROWS]))
+        sides = stratified_sides(items.labels, seed, share=VALIDATION_SHARE)
+        train, query = (items.take(np.flatnonzero(sides == side)) for side in (TRAIN, QUERY))
+        self.split = Split.of(train, query, chosen=estimator.features)
+        self.start: TradeOffs = estimator.trade_offs
+        self.model = clone(estimator).set_params(features=None, random_state=seed, detail_bits=0)
+        kernels = self._fit(TradeOffs()).kernels_
+        self.model.set_params(kernel={name: KernelSettings(*k[:3]) for name, k in kernels.items()})
+        self.map = cache(self._map)
+
+    def _fit(self, trade_offs: TradeOffs) -> NDCMH:
+        model: NDCMH = self.model.set_params(trade_offs=trade_offs)
+        with progress.listening(lambda name, total: lambda steps: None), warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # the real fit gives its own
+            return model.fit(self.split.train.views, self.split.train.labels)
+
+    def _map(self, trade_offs: TradeOffs) -> float | None:
+        """Return the mean over all directions, or None if training refuses the codes."""
+        try:
+            trained = as_trained(self._fit(trade_offs))
+        except TrainingError:
+            return None
+        trained = replace(trained, ask={WEIGHTED: trained.ask[WEIGHTED]}, encode_jointly=None)
+        tasks = measure(trained, self.split, [NEVER_SEEN], halvings=HALVINGS)
+        return float(np.mean([found.figures["map"] for _, found in tasks]))
+
+    def _tried(self, stage: str, trials: list[TradeOffs]) -> list[float | None]:
+        advance, found = progress.stage(stage, len(trials)), []
+        for trial in trials:
+            found.append(self.map(trial))
+            advance(1)
+        return found
+
+    def sweep(self, name: str, around: TradeOffs) -> list[float | None]:
+        """Return the MAP at each value of GRID for one trade-off."""
+        return self._tried(f"Varying {name}", [around._replace(**{name: v}) for v in GRID])
+
+    def ablation(self, whole: TradeOffs) -> dict[str, float | None]:
+        """Return the MAP with all terms of the objective, and without each."""
+        trials = {"all terms": whole} | {f"no {n}": whole._replace(**{n: 0.0}) for n in ABLATED}
+        return dict(zip(trials, self._tried("Leaving out terms", [*trials.values()]), strict=True))
+
+    def search(self) -> TradeOffs:
+        """Sweep one trade-off at a time, and move only for a clear gain."""
+        best = self.start
+        for name in SEARCHED:
+            found = [value or 0.0 for value in self.sweep(name, best)]
+            if max(found) > (self.map(best) or 0.0) + LEAST_GAIN:
+                best = best._replace(**{name: GRID[int(np.argmax(found))]})
+        return best
+
+
+def _indexable(view: Any) -> Any:
+    if hasattr(view, "tocsr"):
+        return view.tocsr()
+    return np.asarray(view) if hasattr(view, "shape") else list(view)
+
+
+def search_grid(
+    estimator: NDCMH, views: Mapping[str, Any], labels: Any, seed: int = 0
+) -> TradeOffs:
+    """Return the best trade-offs on the paper's grid, judged on part of these training rows.
+
+    `views` and `labels` are as `NDCMH.fit` takes them. The estimator gives the other settings and
+    the starting point, and is left as it is. The search takes about 21 small fits.
+    """
+    return Validation(estimator, views, labels, seed).search()

@@ -1,0 +1,143 @@
+"""What the queries search. The same model scores very differently from one protocol to the next."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict
+from functools import cache
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndcmh.arrays import Flags, Ints
+from ndcmh.datasets.dataset import Subset
+from ndcmh.errors import InvalidInputError
+from ndcmh.evaluation.method import Trained
+from ndcmh.evaluation.metrics import Ranking, rank_codes, rank_vectors, score, score_pairs
+from ndcmh.evaluation.split import Split
+from ndcmh.labels import distinct_rows
+
+LEARNED, RE_ENCODED, NEVER_SEEN, PAIRED = "learned", "re-encoded", "never-seen", "paired"
+PROTOCOLS = {
+    LEARNED: "The database is the training items, with the codes that training learned for them.",
+    RE_ENCODED: "The database is the training items, encoded from their features alone.",
+    NEVER_SEEN: "The database is items that training never saw, as in a live service.",
+    PAIRED: "Each query looks for its own pair among the query items; an identical caption counts.",
+}
+PAIR_K = 10
+
+
+class Task(NamedTuple):
+    """One search. It is `joint` if stored codes come from all of an item's views, not `target`."""
+
+    protocol: str
+    joint: bool
+    kind: str
+    query: str
+    target: str
+
+
+class Measured(NamedTuple):
+    """The figures of one task, by name, and its (recall, precision) curve."""
+
+    figures: dict[str, float]
+    curve: list[tuple[float, float]]
+
+
+def measure(
+    trained: Trained,
+    split: Split,
+    protocols: Collection[str] = tuple(PROTOCOLS),
+    k: int = 50,
+    halvings: int = 20,
+) -> Iterator[tuple[Task, Measured]]:
+    """Measure every task that the method has, between each two modalities.
+
+    Without a database of its own, never-seen has half of the query items search the other half.
+    The `halvings` are the same for every method and seed.
+    """
+    parts = {"train": split.train, "held_out": split.held_out, "database": split.database}
+
+    @cache
+    def stored(part: str, modality: str | None) -> Any:
+        items: Any = parts[part]
+        if modality is None:
+            return trained.encode_jointly and trained.encode_jointly(items.views)
+        return trained.encode(modality, items.views[modality])
+
+    @cache
+    def asked(kind: str, modality: str) -> Any:
+        return trained.ask[kind](modality, split.queries.views[modality])
+
+    unseen = "database" if split.database else "held_out"
+    searched = {LEARNED: "train", RE_ENCODED: "train", NEVER_SEEN: unseen, PAIRED: "held_out"}
+    for task in _tasks(trained, split.train, protocols):
+        part, queries = searched[task.protocol], asked(task.kind, task.query)
+        if task.protocol == LEARNED:
+            items = trained.learned
+        else:
+            items = stored(part, None if task.joint else task.target)
+        if task.protocol == PAIRED:
+            yield task, _paired(queries, items, split.captions)
+        elif part == "held_out":
+            yield task, _halved(queries, items, split.queries.labels, k, halvings)
+        else:
+            labels = (parts[part] or split.train).labels
+            yield task, _searched(queries, items, split.queries.labels, labels, k)
+
+
+def _tasks(trained: Trained, train: Subset, protocols: Collection[str]) -> Iterator[Task]:
+    for protocol in protocols:
+        if protocol == LEARNED and trained.learned is None:
+            continue
+        can_join = trained.encode_jointly and protocol in (RE_ENCODED, NEVER_SEEN)
+        for joint in (False, True) if can_join else (False,):
+            for kind in trained.ask:
+                for query, target in permutations(train.views, 2):
+                    yield Task(protocol, joint, kind, query, target)
+
+
+def _is_real(rows: Any) -> bool:
+    return isinstance(rows, np.ndarray) and rows.dtype.kind == "f"
+
+
+def _rank(queries: Any, items: Any) -> Ranking:
+    return rank_vectors(queries, items) if _is_real(queries) else rank_codes(queries, items)
+
+
+def _distinct(items: Any) -> dict[str, float]:
+    if _is_real(items):
+        return {}
+    bits = items if items.dtype == bool else np.unpackbits(items, axis=1)
+    return {"distinct_codes": len(distinct_rows(bits)[0])}
+
+
+def _searched(queries: Any, items: Any, query_labels: Flags, labels: Flags, k: int) -> Measured:
+    figures = vars(score(_rank(queries, items), query_labels, labels, k)).copy()
+    curve, _ = figures.pop("curve"), figures.pop("k")
+    return Measured(figures | {"n_items": len(items)} | _distinct(items), curve)
+
+
+def _halved(queries: Any, items: Any, labels: Flags, k: int, halvings: int) -> Measured:
+    found = []
+    for seed in range(halvings):
+        asking, held = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
+        if (labels[asking].any(axis=0) & labels[held].any(axis=0)).any():
+            found.append(_searched(queries[asking], items[held], labels[asking], labels[held], k))
+    if not found:
+        raise InvalidInputError(
+            f"too few of the {len(labels)} query items share a label for half of them to search "
+            "the other half; give more queries, or leave out the never-seen protocol"
+        )
+    return mean_of(found)
+
+
+def _paired(queries: Any, items: Any, captions: Ints) -> Measured:
+    figures = asdict(score_pairs(_rank(queries, items), captions[:, 0], captions, PAIR_K))
+    del figures["k"]
+    return Measured(figures | {"n_items": len(items)} | _distinct(items), [])
+
+
+def mean_of(runs: Sequence[Measured]) -> Measured:
+    """Average runs of one task over databases of one size."""
+    figures = {name: float(np.mean([r.figures[name] for r in runs])) for name in runs[0].figures}
+    return Measured(figures, [(x, y) for x, y in np.mean([r.curve for r in runs], axis=0).tolist()])

@@ -1,0 +1,132 @@
+"""The features that every method of an evaluation shares, extracted once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from ndcmh.arrays import Ints, Matrix
+from ndcmh.datasets.dataset import Dataset, Subset, join_rows
+from ndcmh.errors import InvalidInputError
+from ndcmh.features.extractor import Extractor
+from ndcmh.features.views import count_rows, extract, fit_extractor
+from ndcmh.hashing.correlation import principal_axes
+from ndcmh.matrices import Centred
+from ndcmh.media import view_medium
+
+TEXT_VIEWS = ("text", "tags")
+
+
+@dataclass(frozen=True)
+class Split:
+    """Feature vectors for each part of an evaluation.
+
+    Attributes:
+        queries: The query items as they ask. A text is its first caption.
+        held_out: The same items as they are stored. A text is all its captions.
+        database: Further items that training does not see, if there are any.
+        captions: (queries, most captions) numbers, equal where captions are. Without texts, each
+            item has a number of its own.
+    """
+
+    train: Subset
+    queries: Subset
+    held_out: Subset
+    database: Subset | None
+    captions: Ints
+
+    @classmethod
+    def of(
+        cls,
+        train: Subset,
+        query: Subset,
+        database: Subset | None = None,
+        chosen: Mapping[str, Extractor] | None = None,
+    ) -> Self:
+        """Extract all features, with extractors that are fitted to the training items alone."""
+        count_rows(train.views)
+        if min(len(train), len(query)) < 2:
+            raise InvalidInputError(
+                f"the split has {len(train)} training items and {len(query)} queries; "
+                "an evaluation needs at least 2 of each"
+            )
+        extractors, matrices = {}, {}
+        for name, view in train.views.items():
+            extractors[name], matrices[name] = fit_extractor(name, view, (chosen or {}).get(name))
+
+        def features(views: Mapping[str, Any]) -> dict[str, Matrix]:
+            return {name: extract(name, view, extractors[name]) for name, view in views.items()}
+
+        texts = {name: view for name, view in query.views.items() if view_medium(view) == "text"}
+        first = {name: [text.partition("\n")[0] for text in view] for name, view in texts.items()}
+        held_out = replace(query, views=features(query.views))
+        return cls(
+            replace(train, views=matrices),
+            replace(query, views=held_out.views | features(first)),
+            held_out,
+            replace(database, views=features(database.views)) if database else None,
+            _caption_numbers(next(iter(texts.values()), [""] * len(query))),
+        )
+
+    @classmethod
+    def of_dataset(cls, data: Dataset, sample: int | None = None, seed: int = 0) -> Self:
+        """Follow the data's split, or train on a `sample` of the non-queries and search the rest."""
+        train = data.train
+        rest = None if data.database is train else _without(data.database, train)
+        if sample is not None:
+            pool = _joined(train, rest) if rest else train
+            order = np.random.default_rng(seed).permutation(len(pool))
+            train, rest = (pool.take(np.sort(rows)) for rows in np.split(order, [sample]))
+        return cls.of(train, data.query, rest)
+
+    def with_text_reduced(self, width: int, seed: int = 0) -> Self:
+        """Return this split with wider text features cut to their first principal components."""
+        rng, axes = np.random.default_rng(seed), {}
+        for name, view in self.train.views.items():
+            if name in TEXT_VIEWS and view.shape[1] > width:
+                centred = Centred(view)
+                axes[name] = centred.mean, principal_axes(centred, width, rng)[0]
+
+        def reduced(part: Subset) -> Subset:
+            views = {name: part.views[name] @ to - mean @ to for name, (mean, to) in axes.items()}
+            return replace(part, views=part.views | views)
+
+        parts = map(reduced, (self.train, self.queries, self.held_out))
+        database = reduced(self.database) if self.database else None
+        return type(self)(next(parts), next(parts), next(parts), database, self.captions)
+
+
+def _caption_numbers(texts: list[str]) -> Ints:
+    numbers: dict[str | int, int] = {}
+    rows = [
+        [numbers.setdefault(caption or row, len(numbers)) for caption in text.split("\n")]
+        for row, text in enumerate(texts)
+    ]
+    most = max(map(len, rows))
+    return np.array([row + row[:1] * (most - len(row)) for row in rows])
+
+
+def _joined(first: Subset, second: Subset) -> Subset:
+    views = {name: join_rows([view, second.views[name]]) for name, view in first.views.items()}
+    return Subset(views, np.concatenate([first.labels, second.labels]), first.keys + second.keys)
+
+
+def _without(database: Subset, train: Subset) -> Subset:
+    """Drop the copies of training items, which a published database often includes."""
+    seen = set(_fingerprints(train))
+    return database.take(np.flatnonzero([mark not in seen for mark in _fingerprints(database)]))
+
+
+def _fingerprints(items: Subset) -> list[tuple[Any, ...]]:
+    def marks(view: Any) -> list[Any]:
+        if not hasattr(view, "shape"):
+            return list(view)
+        if sparse.issparse(view):
+            parts = (np.split(part, view.indptr[1:-1]) for part in (view.indices, view.data))
+            view = map(np.concatenate, zip(*parts, strict=True))
+        return [blake2b(row.tobytes(), digest_size=16).digest() for row in view]
+
+    return list(zip(*map(marks, items.views.values()), strict=True))
