@@ -41,6 +41,11 @@ def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
+def single(array: Any) -> Floats:
+    """Return `array` as contiguous float32."""
+    return np.ascontiguousarray(array, np.float32)
+
+
 def stack(parts: Sequence[Matrix]) -> Matrix:
     """Join the rows of `parts`. The result is sparse if any part is."""
     if any(map(sparse.issparse, parts)):

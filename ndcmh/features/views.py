@@ -54,7 +54,9 @@ def extract(name: str, items: Any, extractor: Extractor | None, *, checked: bool
     if not hasattr(items, "__len__") or isinstance(items, str | bytes):
         items = list(items) if hasattr(items, "__next__") else [items]
     medium = view_medium(items)
-    if extractor is not None and (medium != "vector" or (not hasattr(items, "shape") and not items)):
+    if extractor is not None and (
+        medium != "vector" or (not hasattr(items, "shape") and not items)
+    ):
         return extractor.matrix(extractor.read_all(items, checked=checked))
     if medium != "vector":
         raise InvalidInputError(

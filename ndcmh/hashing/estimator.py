@@ -99,7 +99,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             tuned = self.kernels_[name] = self._tune(name, matrix, codes, rng)
             feature_map = FeatureMap.fit(tuned.feature_map, matrix)
             mapped[name] = feature_map(matrix)
-            machine = fit_machine(mapped[name], codes, tuned.gamma, tuned.c, rng)
+            machine = fit_machine(mapped[name], codes, tuned.gamma, tuned.c, rng, tuned.loss)
             sample = machine.margins(mapped[name][:: 1 + len(codes) // 500]) > 0
             if (sample == sample[0]).all():
                 raise TrainingError(

@@ -19,7 +19,7 @@ from ndcmh.arrays import Flags, Floats
 from ndcmh.hashing.graph import Laplacian
 from ndcmh.matrices import Centred
 
-CONVERGED = 1e-4  # the relative fall in the objective below which iteration stops
+CONVERGED = 1e-3  # iteration stops once the objective falls by less than this share
 MOST_SWEEPS = 10
 
 
