@@ -25,6 +25,9 @@ def as_matrix(rows: Any, name: str) -> Matrix:
             f"{name} must be a numeric matrix with one row per item, "
             f"not {matrix.dtype} {matrix.shape}"
         )
+    if sparse.issparse(matrix) and not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
     if not np.isfinite(values(matrix)).all():
         row = np.flatnonzero(~np.isfinite(abs(matrix).sum(axis=1)))[0]
         raise InvalidInputError(f"{name} has NaN or infinity, first in row {row} (counting from 0)")
@@ -68,6 +71,20 @@ def unit_rows(matrix: Matrix) -> Matrix:
         scaled = matrix.data / np.repeat(lengths, np.diff(matrix.indptr))
         return sparse.csr_array((scaled, matrix.indices, matrix.indptr), matrix.shape)
     return matrix / lengths[:, None]
+
+
+def scale_columns(matrix: Matrix, factors: Floats) -> Matrix:
+    """Return `matrix` with each column times its factor, as float32."""
+    if sparse.issparse(matrix):
+        scaled = single(matrix.data * factors[matrix.indices])
+        return sparse.csr_array((scaled, matrix.indices, matrix.indptr), matrix.shape)
+    return single(matrix * factors)
+
+
+def widened(matrix: Matrix, n_columns: int) -> Matrix:
+    """Return a sparse `matrix` with `n_columns` of zeros appended."""
+    shape = matrix.shape[0], matrix.shape[1] + n_columns
+    return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), shape)
 
 
 def varies(matrix: Matrix) -> bool:

@@ -1,28 +1,88 @@
 """ndcmh train"""
 
 import time
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
+from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
-from ndcmh_cli.options import Access, AsJson, DataOptions, DataPath, Seed
+from ndcmh_cli.options import Access, AsJson, DataOptions, DataPath, Group, Seed, assignments
 
 if TYPE_CHECKING:
     from ndcmh.datasets.dataset import Subset
+    from ndcmh.hashing.estimator import NDCMH
     from ndcmh.hashing.model import HashModel
+    from ndcmh.hashing.updating import Update
 
 SCORED_ROWS = 5000
+DEFAULT_BITS = 32
+
+
+@dataclass(frozen=True)
+class NewModel(Group):
+    """What only a new model can choose. An update keeps its parent's."""
+
+    bits: Annotated[
+        int | None, Option(min=1, help=f"Bits trained on the labels.  [default: {DEFAULT_BITS}]")
+    ] = None
+    detail_bits: Annotated[
+        int | None,
+        Option(min=0, help=f"Bits that tell a class's items apart.  [default: {DEFAULT_BITS}]"),
+    ] = None
+    pretrained: Annotated[
+        list[str] | None,
+        Option(metavar="MODALITY=SOURCE", help="Features from a hub name or a local folder."),
+    ] = None
+    loss: Annotated[
+        Literal["squared-hinge", "hinge"] | None,
+        Option(help="The SVMs' loss; the paper's is hinge.  [default: squared-hinge]"),
+    ] = None
+    grid: Annotated[
+        bool, Option("--grid", help="Search the paper's trade-offs on some training rows.")
+    ] = False
+
+    def estimator(self, rows: "Subset", seed: int) -> "NDCMH":
+        from ndcmh.features.pretrained import pretrained
+        from ndcmh.hashing.estimator import NDCMH
+        from ndcmh.hashing.tuning import KernelSettings
+        from ndcmh.media import view_medium
+
+        sources = assignments(self.pretrained, "--pretrained")
+        if unknown := sources.keys() - rows.views.keys():
+            raise InvalidInputError(
+                f"--pretrained names {min(unknown)!r}, not one of {[*rows.views]}"
+            )
+        estimator = NDCMH(
+            self.bits or DEFAULT_BITS,
+            detail_bits=DEFAULT_BITS if self.detail_bits is None else self.detail_bits,
+            kernel=KernelSettings(loss=self.loss) if self.loss else None,
+            features={m: pretrained(view_medium(rows.views[m]), s) for m, s in sources.items()},
+            random_state=seed,
+        )
+        if self.grid:
+            from ndcmh.evaluation.grid import search_grid
+
+            estimator.trade_offs = search_grid(estimator, rows.views, rows.labels, seed)
+            output.note(f"Chosen: {estimator.trade_offs}")
+        return estimator
 
 
 def train(
     data: DataPath,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    new: NewModel,
     reading: DataOptions,
     access: Access,
-    bits: Annotated[int, Option(min=1, help="Bits trained on the labels.")] = 32,
-    detail_bits: Annotated[int, Option(min=0, help="Bits that tell a class's items apart.")] = 32,
+    update: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Teach DATA to this model; stored codes stay valid."),
+    ] = None,
+    max_mb: Annotated[
+        float | None, Option(min=0.001, max=1e6, help="The most megabytes for a fog node to fetch.")
+    ] = None,
     all_rows: Annotated[
         bool, Option("--all-rows", help="Train on the query split too, and so score nothing.")
     ] = False,
@@ -33,18 +93,30 @@ def train(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Train a model, score it on the query split, and save it."""
+    """Train a model or update one, score it on the query split, and save it."""
     from ndcmh.hashing.estimator import NDCMH
 
+    if update and new != NewModel():
+        raise InvalidInputError(
+            "--update keeps the model's settings; leave out --bits, --detail-bits, --pretrained, "
+            "--loss and --grid, or train a new model"
+        )
+    _check_target(out, data)
     dataset = reading.load(data)
     rows = dataset.items if all_rows else dataset.train
     with output.progress_bars():
         start = time.perf_counter()
-        estimator = NDCMH(bits, detail_bits=detail_bits, random_state=seed)
-        model = estimator.fit(rows.views, rows.labels, dataset.classes).model_
+        estimator = NDCMH.load(update) if update else new.estimator(rows, seed)
+        estimator.set_params(random_state=seed).partial_fit(
+            rows.views, rows.labels, dataset.classes
+        )
+        estimator.save(out)  # now, so that a budget that cannot be met loses no training
+        if max_mb:
+            estimator.shrink(int(max_mb * 1e6)).save(out)
         report = {"model": str(out), "items": len(rows), "train_s": time.perf_counter() - start}
-        model.save(out)
+        model = estimator.model_
         report |= _describe(model) | _score(model, None if all_rows else dataset.query)
+    report["update"] = _describe_update(estimator.update_) if update else None
     if not as_json:
         _print(report)
     if publish:
@@ -55,10 +127,21 @@ def train(
         output.print_json(report | {"collection": collection if publish else None})
 
 
+def _check_target(out: Path, data: Path) -> None:
+    if out.is_dir() or out.resolve() == data.resolve():
+        what = "a folder" if out.is_dir() else "the data"
+        raise InvalidInputError(f"--out {out} is {what}; name a file for the model")
+
+
 def _describe(model: "HashModel") -> dict[str, Any]:
     facts = ("version", "parent", "n_bits", "detail_bits", "code_bits")
-    sizes = {name: len(model.file.only([name]).to_bytes()) for name in model.modalities}
+    sizes = {name: model.fog_bytes(name) for name in model.modalities}
     return {name: getattr(model, name) for name in facts} | {"fog_bytes": sizes}
+
+
+def _describe_update(update: "Update") -> dict[str, Any]:
+    trials = {name: t._asdict() | {"reencode": t.reencode} for name, t in update.trials.items()}
+    return update._asdict() | {"trials": trials}
 
 
 def _score(model: "HashModel", query: "Subset | None") -> dict[str, Any]:
@@ -75,16 +158,29 @@ def _score(model: "HashModel", query: "Subset | None") -> dict[str, Any]:
 
 def _print(report: dict[str, Any]) -> None:
     output.say(
-        f"Trained on {report['items']:,} items in {report['train_s']:.1f} s: "
-        f"{report['code_bits']}-bit codes ({report['n_bits']} + {report['detail_bits']} detail bits)"
+        f"Trained on {report['items']:,} items in {report['train_s']:.1f} s: {report['code_bits']}"
+        f"-bit codes ({report['n_bits']} + {report['detail_bits']} detail bits)"
     )
     sizes = ", ".join(f"{name} {size / 1e6:.2f} MB" for name, size in report["fog_bytes"].items())
     output.say(f"Saved {report['model']}, version {report['version']}; a fog node fetches {sizes}")
+    if report["update"]:
+        _print_update(report["update"])
     if report["held_out"]:
         output.print_table(
             f"{report['held_out_items']:,} held-out items search each other, with weighted queries",
             ("Query", "Finds", "MAP", "Chance", "Own pair's MRR"),
             [list(map(_cell, scores.values())) for scores in report["held_out"]],
+        )
+
+
+def _print_update(update: dict[str, Any]) -> None:
+    classes = ", ".join(update["new_classes"]) or "none"
+    output.say(f"New classes: {classes}. New words: {update['new_words']:,}.")
+    for name, trial in update["trials"].items():
+        advice = "index such items again" if trial["reencode"] else "stored codes can stay"
+        output.say(
+            f"Of {trial['rows']} held-out new {name} items, the old model put "
+            f"{trial['before']:.0%} in their class and the new one {trial['after']:.0%}: {advice}"
         )
 
 

@@ -37,7 +37,7 @@ def _gabor_bank() -> list[tuple[np.ndarray, Floats]]:
 
 
 def gist(grey: Floats) -> Floats:
-    """Return Gabor energy as (SCALES, ORIENTATIONS, GRID, GRID), after Oliva and Torralba (2001)."""
+    """Return Gabor energy as (SCALES, ORIENTATIONS, GRID, GRID) (Oliva and Torralba, 2001)."""
     spectrum = fft.fft2((grey - grey.mean()) / (grey.std() + 0.05))
     responses = (fft.ifft2(spectrum[np.ix_(kept, kept)] * bank) for kept, bank in _gabor_bank())
     return np.stack([_pooled(np.abs(response), GRID) for response in responses])

@@ -2,7 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Self
 
 from ndcmh import progress
@@ -39,6 +40,10 @@ class Extractor(ABC):
     def check(self, reading: Any) -> None:  # noqa: B027
         """Raise InvalidInputError if `reading` gives a search nothing to go by."""
 
+    def reader(self) -> AbstractContextManager[Callable[[Any], Any]]:
+        """Return what `read_all` reads with, which unlike `read` may use a cache on disk."""
+        return nullcontext(self.read)
+
     def read_all(self, items: Iterable[Any], *, checked: bool = False) -> list[Any]:
         """Read every item. An error names the file, or else the row."""
         rows = list(enumerate(items))
@@ -47,7 +52,7 @@ class Extractor(ABC):
         def read(numbered: tuple[int, Any]) -> Any:
             row, item = numbered
             try:
-                reading = self.read(item)
+                reading = read_one(item)
                 if checked:
                     self.check(reading)
             except InvalidInputError as error:
@@ -57,4 +62,5 @@ class Extractor(ABC):
             advance(1)
             return reading
 
-        return thread_map(read, rows, 1 if self.medium == "text" else thread_count())
+        with self.reader() as read_one:
+            return thread_map(read, rows, 1 if self.medium == "text" else thread_count())

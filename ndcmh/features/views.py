@@ -8,6 +8,7 @@ from ndcmh.errors import InvalidInputError
 from ndcmh.features.audio import AudioFeatures
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.image import ImageFeatures
+from ndcmh.features.pretrained import PretrainedImage, PretrainedText
 from ndcmh.features.text import TextFeatures
 from ndcmh.matrices import as_matrix
 from ndcmh.media import view_medium
@@ -17,6 +18,7 @@ BUILT_IN: dict[str, type[Extractor]] = {
     "text": TextFeatures,
     "audio": AudioFeatures,
 }
+EXTRACTORS = (*BUILT_IN.values(), PretrainedImage, PretrainedText)  # what a model file may name
 
 
 def count_rows(views: Mapping[str, Any], least_views: int = 2) -> int:
@@ -43,6 +45,11 @@ def fit_extractor(
     medium = view_medium(view)
     if medium == "vector" and chosen is None:
         return None, as_matrix(view, f"the {name} view")
+    if chosen is not None and type(chosen) not in EXTRACTORS:
+        raise InvalidInputError(
+            f"a model file cannot hold the {name} features {chosen!r}; "
+            "use `pretrained`, or pass your own features as a matrix"
+        )
     extractor = chosen or BUILT_IN[medium]()
     readings = extractor.read_all(view)
     extractor = extractor.fitted(readings)

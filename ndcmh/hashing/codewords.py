@@ -1,10 +1,11 @@
-"""Well-separated codes for classes, from which Algorithm 1 starts."""
+"""Well-separated codes for classes, from which Algorithm 1 starts and which updates keep."""
 
 import numpy as np
 
 from ndcmh.arrays import Flags, Floats
 
 SWEEPS = 4
+DESCENTS = 64
 WORK = 2e10  # multiplications to spend at most
 
 
@@ -39,3 +40,48 @@ def label_codes(labels: Flags, n_bits: int, rng: np.random.Generator) -> Floats:
         words * rng.uniform(0.9, 1.1, words.shape)
     )
     return np.where(votes > votes.mean(axis=0), 1.0, -1.0)
+
+
+def fit_codebook(labels: Flags, codes: Floats) -> Floats:
+    """Return a row per class, such that an item's rows add up to about its learned code.
+
+    A class that no item has gets zeros.
+    """
+    shares = labels / labels.sum(axis=1, keepdims=True).clip(1)
+    gram = shares.T @ shares + 1e-6 * np.eye(labels.shape[1])
+    return np.linalg.solve(gram, shares.T @ codes).astype(np.float32)
+
+
+def with_new_classes(
+    codebook: Floats, labels: Flags, margins: Floats, rng: np.random.Generator
+) -> Floats:
+    """Give each class of `labels` that has no codeword one that is far from all the others.
+
+    If there are no others, the code space was learned from pairs alone, and a class gets the code
+    that its items' `margins` vote for.
+    """
+    codebook = np.pad(codebook, ((0, labels.shape[1] - len(codebook)), (0, 0)))
+    new = np.flatnonzero(labels.any(axis=0) & ~codebook.any(axis=1))
+    if not codebook.any():
+        codebook[new] = np.where(labels[:, new].T @ margins > 0, 1, -1)
+        return codebook
+    for column in new:
+        codebook[column] = _farthest(np.sign(codebook[codebook.any(axis=1)]), rng)
+    return codebook
+
+
+def _farthest(words: Floats, rng: np.random.Generator) -> Floats:
+    """Return a word near none of `words`: the best of several descents, a bit at a time."""
+    n_bits = words.shape[1]
+    tried = rng.choice([-1.0, 1.0], (DESCENTS, n_bits))
+
+    def crowding(similarity: Floats) -> Floats:
+        # Opposites count too: they would make every bit the same question.
+        return np.asarray(np.square(np.square(similarity + 1)).sum(axis=1))
+
+    similarity = tried @ words.T
+    for bit in list(range(n_bits)) * SWEEPS:
+        flipped = similarity - 2 * np.outer(tried[:, bit], words[:, bit])
+        better = crowding(flipped) < crowding(similarity)
+        similarity[better], tried[better, bit] = flipped[better], -tried[better, bit]
+    return np.asarray(tried[crowding(similarity).argmin()])

@@ -10,6 +10,7 @@ from ndcmh.matrices import Centred
 
 RANK = 192  # principal components kept for each view
 SHRINKAGE = 0.01  # added to each component's variance, as a share of the total
+DETAIL_SHRINKAGE = 0.3  # the same for detail bits, before dividing by the rows
 SHARPNESS = 2  # a variate counts as its correlation to this power
 ROTATION_STEPS = 30
 MOST_ROWS = 30_000
@@ -50,13 +51,15 @@ def canonical_projections(
     return projections, correlations[shared]
 
 
-def shared_bits(views: Sequence[Matrix], n_bits: int, rng: np.random.Generator) -> list[Projection]:
+def shared_bits(
+    views: Sequence[Matrix], n_bits: int, rng: np.random.Generator, shrinkage: float = SHRINKAGE
+) -> list[Projection]:
     """Return each view's map to `n_bits` margins of about unit size, whose signs tend to agree.
 
     The variates are rotated towards the corners of the cube, as in Gong and Lazebnik's iterative
     quantisation, so that few items lie near a bit's boundary.
     """
-    projections, correlations = canonical_projections(views, rng)
+    projections, correlations = canonical_projections(views, rng, shrinkage)
     emphasis = (correlations[:n_bits] / (correlations[0] or 1)) ** SHARPNESS
     sample = [view[:: -(-view.shape[0] // MOST_ROWS)] for view in views]
     variates = [p(view)[:, :n_bits] * emphasis for p, view in zip(projections, sample, strict=True)]
@@ -71,3 +74,10 @@ def shared_bits(views: Sequence[Matrix], n_bits: int, rng: np.random.Generator) 
         parts = projection.matrix[:, :n_bits] @ turn, projection.offsets[:n_bits] @ turn
         bits.append(Projection(*(part.astype(np.float32) for part in parts)))
     return bits
+
+
+def detail_projections(
+    views: Sequence[Matrix], n_bits: int, rng: np.random.Generator
+) -> list[Projection]:
+    """Return `shared_bits` that reach the faint variates, since labels cover the strong ones."""
+    return shared_bits(views, n_bits, rng, DETAIL_SHRINKAGE / min(views[0].shape[0], MOST_ROWS))

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,17 +16,21 @@ from ndcmh.codes import check_count, check_width
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, TrainingError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.views import count_rows, fit_extractor
-from ndcmh.hashing import learning, solver
-from ndcmh.hashing.correlation import shared_bits
+from ndcmh.hashing import learning, shrinking, solver, updating
+from ndcmh.hashing.codewords import fit_codebook
+from ndcmh.hashing.correlation import detail_projections
 from ndcmh.hashing.function import FeatureMap, HashFunction
 from ndcmh.hashing.model import HashModel
-from ndcmh.hashing.model_file import TRAINING, ModelFile, digest
+from ndcmh.hashing.model_file import MALFORMED, TRAINING, ModelFile, digest
+from ndcmh.hashing.record import TrainingRecord, learned_codes
 from ndcmh.hashing.solver import TradeOffs
-from ndcmh.hashing.svm import fit_machine
+from ndcmh.hashing.svm import EXACT_ROWS, fit_machine
 from ndcmh.hashing.tuning import KernelSettings, Tuned, is_signal, tune
-from ndcmh.labels import Labels, as_labels
+from ndcmh.labels import Labels, as_labels, distinct_rows
 from ndcmh.matrices import varies
 from ndcmh.query import Queries
+
+_SLACK = 256  # bytes by which a new version's header may be longer
 
 
 class NDCMH(BaseEstimator):  # type: ignore[misc]
@@ -39,7 +44,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         max_iter: The most iterations of Algorithm 1.
         kernel: SVM settings for all modalities, or for some by name. What is not given is
             chosen from the training rows.
-        features: Extractors by modality, in place of the built-in ones.
+        features: `pretrained` features by modality, in place of the built-in ones.
         random_state: The seed. The same seed and data give the same model.
 
     Attributes:
@@ -48,6 +53,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         classes_: The names of the label columns.
         objective_: Eq. 17 after each iteration.
         kernels_: The SVM settings of each modality.
+        update_: What the last `partial_fit` brought, and whether encoding again would pay.
     """
 
     def __init__(
@@ -81,8 +87,9 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             InvalidInputError: The data or a setting is malformed.
             TrainingError: The codes collapsed, or ignore the labels.
         """
-        known = self._checked(views, labels, classes)
-        if known.matrix.any() and len(np.unique(known.matrix[known.matrix.any(1)], axis=0)) < 2:
+        self._check_settings(views)
+        known = _checked_labels(views, labels, classes, least_rows=2)
+        if len(distinct_rows(known.matrix[known.matrix.any(axis=1)])[0]) == 1:
             raise InvalidInputError(
                 "every labelled item is of one class; give two or more, or no labels at all"
             )
@@ -93,54 +100,83 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             extractors[name], features[name] = fit_extractor(name, view, chosen)
             if not varies(features[name]):
                 raise InvalidInputError(f"every item of the {name} view has the same features")
-        codes = self._learn_codes(list(features.values()), known, rng)
-        self.kernels_, functions, mapped = {}, {}, {}
+        codes, objective = self._learn_codes(list(features.values()), known, rng)
+        kernels, functions, mapped, counts = {}, {}, {}, {}
         for name, matrix in features.items():
-            tuned = self.kernels_[name] = self._tune(name, matrix, codes, rng)
-            feature_map = FeatureMap.fit(tuned.feature_map, matrix)
+            kernels[name] = self._tune(name, matrix, codes, rng)
+            feature_map = FeatureMap.fit(kernels[name].feature_map, matrix)
             mapped[name] = feature_map(matrix)
-            machine = fit_machine(mapped[name], codes, tuned.gamma, tuned.c, rng, tuned.loss)
-            sample = machine.margins(mapped[name][:: 1 + len(codes) // 500]) > 0
-            if (sample == sample[0]).all():
-                raise TrainingError(
-                    f"the SVMs give every {name} item the same code with {tuned}; "
-                    "leave `kernel` unset, so that it is chosen from the training rows"
-                )
+            machine, counts[name] = _fit_svms(name, mapped[name], codes, kernels[name], rng)
             functions[name] = HashFunction(extractors[name], feature_map, machine)
         if self.detail_bits:
-            details = dict(
-                zip(mapped, shared_bits([*mapped.values()], self.detail_bits, rng), strict=True)
-            )
-            functions = {name: replace(f, detail=details[name]) for name, f in functions.items()}
-            codes = np.hstack([codes, sum(details[name](mapped[name]) for name in mapped)])
-        self.classes_, self.codes_ = known.classes, np.packbits(codes > 0, axis=1)
-        self._assemble(functions, digest(ModelFile.of({}, functions).text.encode()), parent="")
-        return self
+            details = detail_projections([*mapped.values()], self.detail_bits, rng)
+            for name, detail in zip(mapped, details, strict=True):
+                functions[name] = replace(functions[name], detail=detail)
+        record = TrainingRecord(
+            codes=learned_codes(
+                codes, [f.detail(mapped[m]) for m, f in functions.items() if f.detail]
+            ),
+            classes=list(known.classes),
+            codebook=fit_codebook(known.matrix, codes),
+            counts=counts,
+            kernels={name: tuned._asdict() for name, tuned in kernels.items()},
+            objective=objective,
+            trade_offs={name: float(value) for name, value in self.trade_offs._asdict().items()},
+            n_neighbours=int(self.n_neighbours),
+            max_iter=int(self.max_iter),
+        )
+        return self._assemble(functions, record, parent=None)
 
-    def _checked(
-        self, views: Mapping[str, Any], labels: Any, classes: Sequence[str] | None
-    ) -> Labels:
+    def partial_fit(
+        self, views: Mapping[str, Any], labels: Any = None, classes: Sequence[str] | None = None
+    ) -> Self:
+        """Learn from further items, which may bring new classes and words. Arguments are `fit`'s.
+
+        The code space stays, so stored codes remain searchable. The earlier items are not needed,
+        and the cost does not grow with their number. An untrained NDCMH is fitted instead.
+        """
+        if not hasattr(self, "model_"):
+            return self.fit(views, labels, classes)
+        known = _checked_labels(views, labels, classes, least_rows=1)
+        rng = np.random.default_rng(self.random_state)
+        functions, record, update = updating.update(self.model_, self._record, views, known, rng)
+        self.update_ = update
+        return self._assemble(functions, record, self.model_)
+
+    def shrink(self, budget_bytes: int) -> Self:
+        """Make what a fog node fetches, all modalities together, fit in `budget_bytes`.
+
+        The result is a new version in the same code space, unless the model already fits.
+        """
+        model, record = self._model, self._record
+        excess = model.fog_bytes() - check_count("the size budget", budget_bytes)
+        if excess <= 0:
+            return self
+        taken = sum(shrinking.size_bytes(name, f) for name, f in model.functions.items())
+        small = shrinking.within_budget(model.functions, record.counts, taken - excess - _SLACK)
+        functions = {m: replace(f, machine=small[m].machine) for m, f in model.functions.items()}
+        counts = {name: summary.counts for name, summary in small.items()}
+        return self._assemble(functions, replace(record, counts=counts), model)
+
+    def _check_settings(self, views: Mapping[str, Any]) -> None:
         check_width(check_width(self.n_bits) + check_count("detail_bits", self.detail_bits, 0))
         check_count("n_neighbours", self.n_neighbours, 0)
         check_count("max_iter", self.max_iter)
-        if not all(0 <= weight < np.inf for weight in self.trade_offs) or not self.trade_offs.ridge:
+        weights = self.trade_offs
+        if not isinstance(weights, TradeOffs) or not (
+            all(isinstance(w, Real) and 0 <= w < np.inf for w in weights) and weights.ridge
+        ):
             raise InvalidInputError(
-                f"trade-offs must be 0 or more, and ridge more: {self.trade_offs}"
+                f"trade_offs must be TradeOffs of 0 or more, with a ridge above 0, not {weights!r}"
             )
-        n_rows = count_rows(views)
+        count_rows(views)
         for setting in (self.kernel, self.features):
             if isinstance(setting, Mapping) and (unknown := setting.keys() - views.keys()):
                 raise InvalidInputError(f"a setting names {min(unknown)!r}, not one of {[*views]}")
-        if n_rows < 2:
-            raise InvalidInputError(f"training needs at least 2 items, but there are {n_rows}")
-        known = as_labels(np.zeros((n_rows, 0)) if labels is None else labels, classes)
-        if len(known.matrix) != n_rows:
-            raise InvalidInputError(f"there are {n_rows} items, but {len(known.matrix)} label rows")
-        return known
 
     def _learn_codes(
         self, features: Sequence[Matrix], labels: Labels, rng: np.random.Generator
-    ) -> Floats:
+    ) -> tuple[Floats, list[float]]:
         advance = progress.stage("Learning the codes", 3)
         mapped = [FeatureMap.fit("plain", matrix)(matrix) for matrix in features]
         graphs = learning.neighbour_graphs(mapped, self.n_neighbours, rng)
@@ -150,10 +186,10 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             mapped, labels.matrix, self.n_bits, self.trade_offs, graphs
         )
         advance(1)
-        solution, self.objective_ = solver.solve(problem, start, self.max_iter)
+        solution, objective = solver.solve(problem, start, self.max_iter)
         learning.check_codes(solution.codes, start, labels.matrix, rng)
         advance(1)
-        return solution.codes
+        return solution.codes, objective
 
     def _tune(self, name: str, matrix: Matrix, codes: Floats, rng: np.random.Generator) -> Tuned:
         given = self.kernel.get(name) if isinstance(self.kernel, Mapping) else self.kernel
@@ -169,20 +205,25 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         return tuned
 
     def _assemble(
-        self, functions: Mapping[str, HashFunction], code_space: str, parent: str
-    ) -> None:
-        widths = {"n_bits": int(self.n_bits), "detail_bits": int(self.detail_bits)}
-        training = {
-            "codes": self.codes_,
-            "classes": self.classes_,
-            "objective": self.objective_,
-            "kernels": self.kernels_,
-            "trade_offs": [float(weight) for weight in self.trade_offs],
-            "n_neighbours": int(self.n_neighbours),
-            "max_iter": int(self.max_iter),
-        }
-        facts = {**widths, "code_space": code_space, "parent": parent}
-        self.model_ = HashModel(ModelFile.of(facts, {**functions, TRAINING: training}))
+        self,
+        functions: Mapping[str, HashFunction],
+        record: TrainingRecord,
+        parent: HashModel | None,
+    ) -> Self:
+        if parent is None:
+            facts = {"n_bits": int(self.n_bits), "detail_bits": int(self.detail_bits), "parent": ""}
+            facts["code_space"] = digest(ModelFile.of({}, functions).text)
+        else:
+            facts = {"n_bits": parent.n_bits, "detail_bits": parent.detail_bits}
+            facts |= {"parent": parent.version, "code_space": parent.code_space}
+        return self._adopt(HashModel(ModelFile.of(facts, {**functions, TRAINING: record})), record)
+
+    def _adopt(self, model: HashModel, record: TrainingRecord) -> Self:
+        self.model_, self._record = model, record
+        self.codes_, self.objective_ = record.codes, record.objective
+        self.classes_ = tuple(record.classes)
+        self.kernels_ = {name: Tuned(**settings) for name, settings in record.kernels.items()}
+        return self
 
     @property
     def _model(self) -> HashModel:
@@ -217,15 +258,40 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         model = HashModel.load(path)
         if TRAINING not in model.file.parts:
             raise InvalidInputError(f"{path} is a fog node's copy; open it with HashModel.load")
-        training = model.file.part(TRAINING)
-        self = cls(
-            model.n_bits,
-            detail_bits=model.detail_bits,
-            trade_offs=TradeOffs(*training["trade_offs"]),
-            n_neighbours=training["n_neighbours"],
-            max_iter=training["max_iter"],
+        try:
+            record = model.file.part(TRAINING, [TrainingRecord])
+            return cls(
+                model.n_bits,
+                detail_bits=model.detail_bits,
+                trade_offs=TradeOffs(**record.trade_offs),
+                n_neighbours=record.n_neighbours,
+                max_iter=record.max_iter,
+            )._adopt(model, record)
+        except MALFORMED as error:
+            raise InvalidInputError(f"{path} is not a usable ndcmh model: {error!r}") from None
+
+
+def _checked_labels(
+    views: Mapping[str, Any], labels: Any, classes: Sequence[str] | None, least_rows: int
+) -> Labels:
+    if (n_rows := count_rows(views)) < least_rows:
+        raise InvalidInputError(f"training needs {least_rows} or more items, not {n_rows}")
+    known = as_labels(np.zeros((n_rows, 0)) if labels is None else labels, classes)
+    if len(known.matrix) != n_rows:
+        raise InvalidInputError(f"there are {n_rows} items, but {len(known.matrix)} label rows")
+    return known
+
+
+def _fit_svms(
+    name: str, mapped: Matrix, codes: Floats, tuned: Tuned, rng: np.random.Generator
+) -> shrinking.Summary:
+    machine = fit_machine(mapped, codes, tuned.gamma, tuned.c, rng, tuned.loss)
+    sample = machine.margins(mapped[rng.permutation(len(codes))[:500]]) > 0
+    if (sample == sample[0]).all():
+        raise TrainingError(
+            f"the SVMs give every {name} item the same code with {tuned}; check that its rows "
+            "and the labels line up, and leave `kernel` unset so that it is chosen from them"
         )
-        self.model_, self.codes_, self.objective_ = model, training["codes"], training["objective"]
-        self.classes_ = tuple(training["classes"])
-        self.kernels_ = {name: Tuned(*values) for name, values in training["kernels"].items()}
-        return self
+    n_vectors = len(machine.coefficients)
+    each = 1 if len(codes) <= EXACT_ROWS else len(codes) / n_vectors
+    return shrinking.Summary(machine, np.full(n_vectors, each, np.float32))

@@ -14,6 +14,8 @@ from ndcmh.matrices import (
     Centred,
     blocks,
     dense,
+    scale_columns,
+    single,
     squared_distances,
     squared_norms,
     unit_rows,
@@ -22,7 +24,7 @@ from ndcmh.matrices import (
 
 # The feature maps that training chooses among.
 MAPS = ("plain", "root", "unit", "root-unit", "standard")
-SPARSE_SHARE = 0.1  # features with fewer nonzeros than this are kept sparse
+SPARSE_SHARE = 0.1  # dense features with fewer nonzeros than this are made sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +48,10 @@ class FeatureMap:
         n, width = features.shape
         sample = cls(name, None, np.ones(width))._shaped(features[:: max(1, n // 20_000)])
         sample, scale = sample.astype(np.float64), np.ones(width)
-        if np.count_nonzero(values(sample)) < SPARSE_SHARE * sample.shape[0] * width:
+        if sparse.issparse(sample) or np.count_nonzero(sample) < SPARSE_SHARE * sample.size:
             return cls(name, None, scale / (np.sqrt(2 * _variance(sample)) or 1))
-        shift = dense(sample).mean(axis=0)
-        centred = dense(sample) - shift
+        shift = sample.mean(axis=0)
+        centred = sample - shift
         if name == "standard":
             spread = centred.std(axis=0)
             scale = np.divide(1, spread, np.zeros(width), where=spread > 1e-9 * np.abs(shift))
@@ -65,9 +67,7 @@ class FeatureMap:
     def __call__(self, features: Matrix) -> Matrix:
         """Return the mapped rows as float32."""
         if self.shift is None:
-            rows = self._shaped(sparse.csr_array(features))
-            scaled = (rows.data * self.scale[rows.indices]).astype(np.float32)
-            return sparse.csr_array((scaled, rows.indices, rows.indptr), rows.shape)
+            return scale_columns(self._shaped(sparse.csr_array(features)), self.scale)
         mapped = np.empty(features.shape, np.float32)
         for part in blocks(*features.shape):
             mapped[part] = (self._shaped(dense(features[part])) - self.shift) * self.scale
@@ -102,20 +102,22 @@ class KernelMachine:
     @cached_property
     def points(self) -> Matrix:
         """The support vectors as float32."""
-        points = self.vectors.astype(np.float32, copy=False)
-        return points if self.step is None else points * self.step
+        return self.vectors if self.step is None else scale_columns(self.vectors, self.step)
 
     @cached_property
-    def _norms(self) -> Floats:
-        return squared_norms(self.points)
+    def _operands(self) -> tuple[Matrix, Floats, Floats]:
+        # By columns, SciPy multiplies a sparse row without converting all the vectors first.
+        points = self.points.tocsc() if sparse.issparse(self.points) else self.points
+        return points, squared_norms(self.points), single(self.coefficients)
 
     def margins(self, mapped: Matrix) -> Floats:
         """Return each SVM's decision value, (n, n_bits)."""
         margins = np.empty((mapped.shape[0], len(self.intercepts)), np.float32)
-        for part in blocks(len(margins), len(self.coefficients)):
+        points, norms, coefficients = self._operands
+        for part in blocks(len(margins), len(coefficients)):
             rows = mapped if part.stop >= len(margins) and not part.start else mapped[part]
-            kernel = rbf_kernel(rows, self.points, self.gamma, self._norms)
-            margins[part] = kernel @ self.coefficients + self.intercepts
+            kernel = rbf_kernel(rows, points, self.gamma, norms)
+            margins[part] = kernel @ coefficients + self.intercepts
         return margins
 
 
@@ -143,13 +145,17 @@ class HashFunction:
     def n_features(self) -> int:
         return len(self.feature_map.scale)
 
-    def margins(self, features: Matrix) -> Floats:
-        """Return (n, code_bits) margins of checked features; a bit is set where they are > 0."""
+    def check_columns(self, features: Matrix) -> None:
+        """Raise InvalidInputError unless `features` have the width of the training rows."""
         if features.shape[1] != self.n_features:
             raise InvalidInputError(
                 f"features have {features.shape[1]} columns, but the model was trained on "
                 f"{self.n_features}; check the modality, and that rows are items"
             )
+
+    def margins(self, features: Matrix) -> Floats:
+        """Return (n, code_bits) margins of checked features; a bit is set where they are > 0."""
+        self.check_columns(features)
         with np.errstate(over="ignore", invalid="ignore"):
             mapped = self.feature_map(features)
             margins = self.machine.margins(mapped)

@@ -79,7 +79,7 @@ class Laplacian:
 
     Dividing by the mean degree makes the graph's trade-off independent of n. The label graph is
     kept as F A F': F assigns items to distinct label sets, and A says which sets share a label.
-    Past EXACT_LABEL_SETS, an edge weighs the cosine of its two label sets instead, which needs no A.
+    Past EXACT_LABEL_SETS, an edge weighs the cosine of its two label sets, which needs no A.
     """
 
     def __init__(self, graphs: Sequence[Matrix], labels: Flags) -> None:

@@ -10,17 +10,18 @@ import numpy as np
 from ndcmh.arrays import Bytes, Floats, Matrix
 from ndcmh.codes import MAX_WEIGHT, check_width
 from ndcmh.errors import InvalidInputError
-from ndcmh.features.views import BUILT_IN, count_rows, extract
+from ndcmh.features.views import EXTRACTORS, count_rows, extract
 from ndcmh.files import replacing
 from ndcmh.hashing.function import FeatureMap, HashFunction, KernelMachine, Projection
-from ndcmh.hashing.model_file import TRAINING, ModelFile
+from ndcmh.hashing.model_file import MALFORMED, TRAINING, ModelFile
 from ndcmh.media import Medium
 from ndcmh.query import Queries
 
-# What a detail bit with a margin of 1 weighs; a query's surest label bit weighs MAX_WEIGHT.
-DETAIL_WEIGHT = 3.0
+# The root mean square of a query's detail weights; its surest label bit weighs MAX_WEIGHT.
+DETAIL_WEIGHT = 4.0
 
-_CLASSES = (HashFunction, FeatureMap, KernelMachine, Projection, *BUILT_IN.values())
+# The names and fields of these classes are the file's format: they may gain fields with defaults.
+_CLASSES = (HashFunction, FeatureMap, KernelMachine, Projection, *EXTRACTORS)
 
 
 class HashModel:
@@ -29,7 +30,7 @@ class HashModel:
     Attributes:
         n_bits: The bits trained on labels. `detail_bits` follow them, making `code_bits`.
         code_space: Shared by the models whose codes can be compared: a fit and its descendants.
-        version: The code space, "-" and a digest. `parent` is the version that this one was made from.
+        version: The code space, "-" and a digest. `parent` is the version it was made from.
     """
 
     def __init__(self, file: ModelFile, name: str = "the model") -> None:
@@ -43,7 +44,9 @@ class HashModel:
             }
             for function in self.functions.values():  # also warms up what is computed once
                 function.margins(np.zeros((1, function.n_features))).reshape(self.code_bits)
-        except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+                if function.extractor is not None:
+                    function.check_columns(function.extractor.matrix([]))
+        except MALFORMED as error:
             raise InvalidInputError(f"{name} is not a usable ndcmh model: {error!r}") from None
 
     @classmethod
@@ -64,6 +67,10 @@ class HashModel:
         """Write the model's file, atomically."""
         with replacing(path) as temporary:
             temporary.write_bytes(self.to_bytes())
+
+    def fog_bytes(self, *modalities: str) -> int:
+        """Return the bytes that a fog node fetches to serve `modalities`; by default, all."""
+        return len(self.file.only(modalities or self.functions).to_bytes())
 
     def __repr__(self) -> str:
         return f"<HashModel {self.version}: {self.code_bits} bits for {', '.join(self.functions)}>"
@@ -102,7 +109,7 @@ class HashModel:
         return np.packbits(self.margins(modality, items, checked=True) > 0, axis=1)
 
     def encode_queries(self, modality: str, items: Any) -> Queries:
-        """Return codes with a weight from 0 to 15 per bit, which retrieve better than plain ones."""
+        """Return codes with a weight from 0 to 15 per bit, which find more than plain ones."""
         return self.weigh(self.margins(modality, items, checked=True))
 
     def encode_jointly(self, views: Mapping[str, Any]) -> Bytes:
@@ -117,6 +124,9 @@ class HashModel:
         sureness = np.abs(margins)
         label_bits = sureness[:, : self.n_bits]
         label_bits *= MAX_WEIGHT / np.maximum(label_bits.max(axis=1, keepdims=True), 1e-20)
-        sureness[:, self.n_bits :] *= DETAIL_WEIGHT
+        if self.detail_bits:
+            details = sureness[:, self.n_bits :]
+            lengths = np.linalg.norm(details, axis=1, keepdims=True)
+            details *= DETAIL_WEIGHT * self.detail_bits**0.5 / np.maximum(lengths, 1e-20)
         weights[:, : self.code_bits] = np.minimum(sureness + 0.5, MAX_WEIGHT)
         return Queries(np.packbits(margins > 0, axis=1), weights)

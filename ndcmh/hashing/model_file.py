@@ -20,13 +20,19 @@ from ndcmh.errors import InvalidInputError, NotFoundError
 
 FORMAT = 1
 TRAINING = ""  # the part that fog nodes do without; no modality can have this name
+# What using a header of the wrong shape can raise.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
-def digest(data: bytes | np.ndarray) -> str:
-    """Return 12 hexadecimal digits that identify `data`, and an array's shape and type."""
-    if isinstance(data, np.ndarray):
-        data = f"{data.dtype.str}{data.shape}".encode() + hashlib.sha256(data.ravel()).digest()
-    return hashlib.sha256(data).hexdigest()[:12]
+def digest(text: str) -> str:
+    """Return 12 hexadecimal digits that identify a header."""
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _checksum(array: np.ndarray) -> str:
+    """Return an array's type, shape and SHA-256, as in "<f4 3,2 9a0f..."."""
+    shape = ",".join(map(str, array.shape))
+    return f"{array.dtype.str} {shape} {hashlib.sha256(array.ravel()).hexdigest()}"
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class ModelFile:
         for number, (name, part) in enumerate(parts.items()):
             own: dict[str, np.ndarray] = {}
             described[name] = {"value": _flatten(part, str(number), own)}
-            described[name]["digests"] = {key: digest(array) for key, array in own.items()}
+            described[name]["digests"] = {key: _checksum(array) for key, array in own.items()}
             arrays |= own
         return cls(json.dumps({"format": FORMAT, **facts, "parts": described}), arrays)
 
@@ -55,26 +61,27 @@ class ModelFile:
             arrays = safetensors.numpy.load(data)
             outer = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             version, text = outer["__metadata__"]["ndcmh"].split(" ", 1)
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        except (safetensors.SafetensorError, *MALFORMED):
             raise InvalidInputError(
                 f"{name} is not an ndcmh model, or is cut short; `ndcmh train` writes one"
             ) from None
         file = cls(text, arrays)
-        try:
-            if file.version == version and file.header["format"] > FORMAT:
-                raise InvalidInputError(
-                    f"{name} has format {file.header['format']}, but this release reads up to "
-                    f"{FORMAT}; upgrade ndcmh"
-                )
-            promised = {k: v for part in file.parts for k, v in file._digests(part).items()}
-            whole = (
-                file.version == version and {k: digest(a) for k, a in arrays.items()} == promised
-            )
-        except (KeyError, TypeError, AttributeError, json.JSONDecodeError):
-            whole = False
-        if not whole:
+        if not file._is_whole(version, name):
             raise InvalidInputError(f"{name} is damaged: its contents do not match their checksums")
         return file
+
+    def _is_whole(self, version: str, name: str) -> bool:
+        try:
+            if self.header["format"] == FORMAT or self.version != version:
+                promised = {k: v for part in self.parts for k, v in self._digests(part).items()}
+                found = {key: _checksum(array) for key, array in self.arrays.items()}
+                return self.version == version and found == promised
+        except MALFORMED:
+            return False
+        raise InvalidInputError(
+            f"{name} has format {self.header['format']}, but this release reads format {FORMAT}; "
+            "upgrade ndcmh"
+        )
 
     def to_bytes(self) -> bytes:
         """Return the file's contents."""
@@ -84,9 +91,9 @@ class ModelFile:
     def header(self) -> Any:
         return json.loads(self.text)
 
-    @property
+    @cached_property
     def version(self) -> str:
-        return f"{self.header['code_space']}-{digest(self.text.encode())}"
+        return f"{self.header['code_space']}-{digest(self.text)}"
 
     @property
     def parts(self) -> list[str]:
@@ -139,6 +146,6 @@ def _rebuild(flat: Any, arrays: Mapping[str, np.ndarray], known: Mapping[str, ty
     if flat["type"] == "csr":
         stored = members["data"], members["indices"], members["indptr"]
         matrix = sparse.csr_array(stored, tuple(members["shape"]))
-        matrix.check_format()  # SciPy's loops trust the indices
+        matrix.check_format(full_check=True)  # SciPy's loops trust the indices
         return matrix
     return members if flat["type"] == "dict" else known[flat["type"]](**members)

@@ -1,12 +1,10 @@
 """Choosing a modality's kernel settings from its training rows."""
 
-from collections.abc import Callable
-from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from ndcmh.arrays import Floats, Matrix
 from ndcmh.errors import InvalidInputError
@@ -14,7 +12,7 @@ from ndcmh.hashing.function import MAPS, FeatureMap
 from ndcmh.matrices import squared_distances, values
 
 MAP_ROWS, TUNING_ROWS = 1200, 2400
-LEAST_GAIN = 2e-4
+LEAST_GAIN, LUCK = 2e-4, 4.0
 SQUARED_HINGE = "squared-hinge"
 LOSSES = (SQUARED_HINGE, "hinge")
 GAMMAS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0)
@@ -65,9 +63,10 @@ def tune(features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.
     _check(given)
     signed = values(features).min(initial=0) < 0
     maps = [name for name in MAPS if not (signed and "root" in name)]
+    maps = maps[:-1] if sparse.issparse(features) else maps  # "standard" needs dense rows
     usual = Tuned(
         given.feature_map or ("plain" if signed else "root"),
-        float(given.gamma or 2),
+        float(given.gamma or 3),
         float(given.c or 1),
         given.loss,
     )
@@ -75,13 +74,14 @@ def tune(features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.
         return usual
     best, rows = usual, rng.permutation(len(codes))
     if given.feature_map is None:
-        agreement = _judge(features[rows[:MAP_ROWS]], codes[rows[:MAP_ROWS]])
-        best = _climb(best, given, agreement)
-        best = max((best._replace(feature_map=name) for name in maps), key=agreement)
-    agreement = _judge(features[rows[:TUNING_ROWS]], codes[rows[:TUNING_ROWS]])
-    best = _climb(best, given, agreement)
-    # A best that is within the noise says nothing, and tends to be a machine that ignores its input.
-    measured = agreement(best)
+        judge = _Judge(features[rows[:MAP_ROWS]], codes[rows[:MAP_ROWS]])
+        best = judge.climb(best, given)
+        for name in maps:
+            best = judge.better(best, best._replace(feature_map=name))
+    judge = _Judge(features[rows[:TUNING_ROWS]], codes[rows[:TUNING_ROWS]])
+    best = judge.climb(best, given)
+    # A best within the noise says nothing, and tends to be a machine that ignores its input.
+    measured = judge.agreement(best)
     return (best if is_signal(measured, len(codes)) else usual)._replace(agreement=measured)
 
 
@@ -95,42 +95,44 @@ def _check(given: KernelSettings) -> None:
         raise InvalidInputError(f"the kernel's loss must be one of {LOSSES}, not {given.loss!r}")
 
 
-def _judge(features: Matrix, codes: Floats) -> Callable[[Tuned], float]:
-    @lru_cache(1)
-    def distances(feature_map: str) -> Floats:
-        mapped = FeatureMap.fit(feature_map, features)(features)
-        return squared_distances(mapped, mapped).clip(max=5)  # no subnormal numbers at any gamma
+class _Judge:
+    """Compares settings on some rows."""
 
-    @cache
-    def agreement(settings: Tuned) -> float:
-        kernel = distances(settings.feature_map) * -settings.gamma
-        return held_out_agreement(np.exp(kernel, out=kernel), codes, settings.c)
+    def __init__(self, features: Matrix, codes: Floats) -> None:
+        self.features, self.codes = features, codes
+        self.agreements: dict[Tuned, float] = {}
+        self.mapped_by, self.distances = "", np.empty(0, np.float32)
 
-    return agreement
+    def agreement(self, settings: Tuned) -> float:
+        if settings not in self.agreements:
+            if self.mapped_by != settings.feature_map:
+                mapped = FeatureMap.fit(settings.feature_map, self.features)(self.features)
+                # The ceiling keeps subnormal numbers out of the kernel, at any gamma.
+                self.distances = squared_distances(mapped, mapped).clip(max=5)
+                self.mapped_by = settings.feature_map
+            kernel = self.distances * -settings.gamma
+            np.exp(kernel, out=kernel)
+            self.agreements[settings] = held_out_agreement(kernel, self.codes, settings.c)
+        return self.agreements[settings]
 
+    def better(self, held: Tuned, tried: Tuned) -> Tuned:
+        """Return `tried` if it wins by more than luck would give on so few rows."""
+        now = self.agreement(held)
+        luck = LUCK * (1 - now**2) / len(self.codes) + LEAST_GAIN
+        return tried if self.agreement(tried) > now + luck else held
 
-def _climb(best: Tuned, given: KernelSettings, agreement: Callable[[Tuned], float]) -> Tuned:
-    """Step to a neighbouring gamma or c for as long as that gains more than LEAST_GAIN."""
-    start = None
-    while start != best:
-        start = best
-        for name, ladder in (("gamma", GAMMAS), ("c", CS)):
-            if getattr(given, name) is None:
-                place = ladder.index(getattr(best, name))
-                for rungs in (ladder[place + 1 :], ladder[:place][::-1]):
-                    best = _walk(best, name, rungs, agreement)
-                    if getattr(best, name) != ladder[place]:
-                        break
-    return best
-
-
-def _walk(best: Tuned, name: str, rungs: Any, agreement: Callable[[Tuned], float]) -> Tuned:
-    for rung in rungs:
-        tried = best._replace(**{name: rung})
-        if agreement(tried) <= agreement(best) + LEAST_GAIN:
-            break
-        best = tried
-    return best
+    def climb(self, best: Tuned, given: KernelSettings) -> Tuned:
+        """Step to a neighbouring gamma or c for as long as that is better."""
+        ladders: dict[str, Any] = {"gamma": GAMMAS, "c": CS}
+        start = None
+        while start != best:
+            start = best
+            for name, ladder in ladders.items():
+                if getattr(given, name) is None:
+                    place = ladder.index(getattr(best, name))
+                    for rung in ladder[max(0, place - 1) : place + 2][::-1]:
+                        best = self.better(best, best._replace(**{name: rung}))
+        return best
 
 
 def is_signal(agreement: float, n_rows: int) -> bool:

@@ -1,0 +1,89 @@
+"""Finding a pretrained network's files, proving that they are the pinned ones, and loading them."""
+
+import hashlib
+import threading
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ndcmh.errors import FailedPreconditionError, InvalidInputError, NotFoundError
+
+# Settings, weights and tokenisers. Pickles and code are never fetched.
+FILES = ("*config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model")
+
+_loading = threading.Lock()
+
+
+class Network(NamedTuple):
+    """A network ready to run, and its tokeniser if it reads text."""
+
+    module: Any
+    tokeniser: Any
+
+
+def locate(source: str, revision: str | None) -> tuple[Path, str | None]:
+    """Return the folder of a local or hub `source`, fetching it if need be, and its hub commit."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise FailedPreconditionError(
+            f"the features of {source} need PyTorch; run: pip install 'ndcmh[pretrained]'"
+        )
+    if revision is None and Path(source).is_dir():
+        return Path(source), None
+    from transformers.utils.hub import snapshot_download
+
+    try:
+        folder = Path(snapshot_download(source, revision=revision, allow_patterns=list(FILES)))
+    except Exception as error:  # the hub's client has many kinds, from several HTTP libraries
+        reason = str(error).strip().partition("\n")[0]
+        raise NotFoundError(
+            f"{source} is no folder, and the hub cannot give it: {reason}"
+        ) from None
+    return folder, folder.name
+
+
+def fingerprint(folder: Path) -> str:
+    """Return the SHA-256 of the files in `folder` that decide what the network computes."""
+    whole = hashlib.sha256()
+    for path in sorted({path for pattern in FILES for path in folder.glob(pattern)}):
+        with path.open("rb") as file:
+            whole.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
+
+
+def load(source: str, revision: str | None, digest: str, *, reads_text: bool) -> Network:
+    """Return the network whose files have this `digest`. A process loads each only once."""
+    with _loading:
+        return _load(source, revision, digest, reads_text)
+
+
+@lru_cache(4)
+def _load(source: str, revision: str | None, digest: str, reads_text: bool) -> Network:
+    folder, _ = locate(source, revision)
+    if fingerprint(folder) != digest:
+        raise FailedPreconditionError(
+            f"the files of {source} are not those that the model was trained with; "
+            "restore them, or train again"
+        )
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    safely = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        module, found = transformers.AutoModel.from_pretrained(
+            folder, use_safetensors=True, output_loading_info=True, **safely
+        )
+        tokeniser = reads_text and transformers.AutoTokenizer.from_pretrained(folder, **safely)
+    except Exception as error:  # each architecture's loader fails in its own way
+        raise InvalidInputError(
+            f"cannot load {source}, which needs safetensors weights and no code of its own: {error}"
+        ) from None
+    # Missing weights would be drawn at random, differently at each fog node. No pooler is used.
+    if missing := [key for key in found["missing_keys"] if "pooler" not in key]:
+        raise InvalidInputError(f"{source} lacks weights such as {min(missing)}")
+    if module.main_input_name != ("input_ids" if reads_text else "pixel_values"):
+        raise InvalidInputError(
+            f"{source} is not an encoder of {'text' if reads_text else 'images'}"
+        )
+    return Network(module.to(torch.float32).eval().requires_grad_(False), tokeniser)

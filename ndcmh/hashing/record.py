@@ -1,0 +1,30 @@
+"""What a model file keeps for training alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ndcmh.arrays import Bytes, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRecord:
+    """How a model was trained, and all that an update needs besides the hash functions."""
+
+    codes: Bytes  # of the rows last trained on, packed
+    classes: list[str]
+    codebook: Floats  # (classes, n_bits); see `codewords.fit_codebook`
+    counts: dict[str, Floats]  # by modality: the rows that each support vector stands for
+    kernels: dict[str, dict[str, Any]]  # by modality: the fields of `tuning.Tuned`
+    objective: list[float]
+    trade_offs: dict[str, float]
+    n_neighbours: int
+    max_iter: int
+
+
+def learned_codes(label_bits: Floats, details: Sequence[Floats]) -> Bytes:
+    """Pack -1/+1 `label_bits`, followed by the bits that the views' detail margins vote for."""
+    votes = [np.sum(details, axis=0)] if details else []
+    return np.packbits(np.hstack([label_bits, *votes]) > 0, axis=1)
