@@ -13,7 +13,7 @@ from ndcmh.codes import as_codes, as_ids, code_bytes
 from ndcmh.errors import InvalidInputError
 from ndcmh.query import as_tags
 
-# For each tag, the rows that have it.
+# For each tag, the rows that have it: at least one, ascending.
 Postings = Mapping[str, Ints]
 ItemTags = Sequence[str | Iterable[str]]
 
@@ -106,9 +106,23 @@ class Items:
 
 def take_postings(postings: Postings, rows: Ints, n_rows: int) -> Postings:
     """Renumber postings over `n_rows` for a batch made of the distinct `rows`."""
-    if not postings:
+    if not postings or not len(rows):
         return {}
-    new_row = np.full(n_rows, -1, np.int32 if n_rows < 2**31 else np.int64)
+    if len(rows) * 16 < n_rows and (rows[1:] > rows[:-1]).all():
+        found = ((tag, _positions_of(old, rows)) for tag, old in postings.items())
+        return {tag: kept for tag, kept in found if len(kept)}
+    new_row = np.full(n_rows, -1, np.int64)
     new_row[rows] = np.arange(len(rows))
-    moved = ((tag, new_row[old]) for tag, old in postings.items())
-    return {tag: kept for tag, new in moved if len(kept := new[new >= 0])}
+    moved = {tag: np.sort(new_row[old]) for tag, old in postings.items()}
+    return {tag: new[new >= 0] for tag, new in moved.items() if new[-1] >= 0}
+
+
+def _positions_of(tagged: Ints, rows: Ints) -> Ints:
+    """Return where in `rows` the `tagged` ones stand. Both ascend, and the shorter is looked up."""
+    first, last = np.searchsorted(tagged, rows[[0, -1]].astype(tagged.dtype))
+    near = tagged[first : last + 1]
+    if len(near) < len(rows):
+        places = np.searchsorted(rows, near).clip(max=len(rows) - 1)
+        return np.asarray(places[rows[places] == near])
+    places = np.searchsorted(near, rows.astype(near.dtype)).clip(max=len(near) - 1)
+    return np.flatnonzero(near[places] == rows)

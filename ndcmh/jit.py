@@ -21,9 +21,9 @@ def helper(function: F) -> F:
     return cast("F", numba.njit(forceinline=True, no_cpython_wrapper=True)(function))
 
 
-def array(dtype: str, ndim: int = 1) -> Any:
-    """Return the type of a contiguous input array. Read-only, so writable arrays pass too."""
-    return numba.types.Array(getattr(numba.types, dtype), ndim, "C", readonly=True)
+def array(dtype: str, ndim: int = 1, *, writable: bool = False) -> Any:
+    """Return the type of a contiguous array. A read-only type takes writable arrays too."""
+    return numba.types.Array(getattr(numba.types, dtype), ndim, "C", readonly=not writable)
 
 
 INT = numba.types.int64

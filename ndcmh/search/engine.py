@@ -1,4 +1,4 @@
-"""Runs a batch of queries over segments, on one thread or several."""
+"""Runs a batch of queries over segments, by trie or by scan, on one thread or several."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Distances, Ids
+from ndcmh.arrays import Bytes, Distances, Ids, Ints
 from ndcmh.codes import MAX_WEIGHT
 from ndcmh.query import Queries, Scope
 from ndcmh.results import Results
 from ndcmh.search import kernels
+from ndcmh.search.kernels import Columns
 from ndcmh.search.segment import Segment
 from ndcmh.search.simd import BLOCK
+from ndcmh.search.walk import walk
 from ndcmh.threads import thread_map
 
-# Bytes of codes to compare, below which waking another thread costs more than it saves.
-THREAD_WORK = 4_000_000
+# Work is counted in the code bytes that a scan compares.
+WORK_PER_S = 30e9
+THREAD_WORK = 4_000_000  # with less, waking another thread costs more than it saves
 # The queries that share a pass: their cost tables and candidates should stay in the L2 cache.
 PASS_BYTES = 400_000
 FIRST_RADIUS_K = 1024
@@ -24,20 +27,12 @@ FIRST_RADIUS_K = 1024
 _PLAIN = np.empty((0, 0), np.uint8)
 
 
-class _Span(NamedTuple):
-    """Consecutive blocks of a segment, as the kernel takes them."""
+class _Job(NamedTuple):
+    """What to find: the nearest `k` within `radius`, among each segment's allowed rows."""
 
-    planes: Bytes
-    ids: Ids
-    allowed: Ids
-
-    def share(self, part: int, n_parts: int) -> "_Span":
-        start, stop = (len(self.planes) * p // n_parts for p in (part, part + 1))
-        return _Span(
-            self.planes[start:stop],
-            self.ids[start * BLOCK : stop * BLOCK],
-            self.allowed[start * BLOCK // 64 : stop * BLOCK // 64],
-        )
+    segments: Sequence[tuple[Segment, Ids]]
+    k: int
+    radius: int
 
 
 def search(
@@ -46,20 +41,39 @@ def search(
     """Return the exact hits of checked `queries` in segments that share no live id."""
     if not segments or not len(queries):
         return Results.empty(len(queries))
-    if any(segment.planes.shape[1] != queries.codes.shape[1] for segment in segments):
-        raise ValueError("queries and segments differ in width")
-    spans = [_Span(s.planes, s.ids, s.allowed(scope.where)) for s in segments]
-    radius = kernels.NO_BOUND if scope.radius is None else min(scope.radius, kernels.NO_BOUND)
-    n_items = sum(segment.n_alive for segment in segments)
+    allowed, n_items = [], 0
+    for segment in segments:
+        if segment.planes.shape[1] != queries.codes.shape[1]:
+            raise ValueError("queries and segments differ in width")
+        allowed.append((segment, segment.allowed(scope.where)))
+        n_items += segment.n_alive
     k = min(scope.k or n_items, n_items)
     if scope.radius is None:
-        return _nearest(spans, queries, k, radius, n_threads)
-    return _within(spans, queries, min(k, FIRST_RADIUS_K), k, radius, n_threads)
+        return _nearest(_Job(allowed, k, kernels.NO_BOUND), queries, n_threads)
+    job = _Job(allowed, min(k, FIRST_RADIUS_K), min(scope.radius, kernels.NO_BOUND))
+    return _within(job, queries, k, n_threads)
+
+
+def longest_seconds(segments: Sequence[Segment], n_queries: int, scope: Scope) -> float:
+    """Return a rough upper bound on the time that `search` takes on one thread."""
+    work, hits = 0, scope.k or FIRST_RADIUS_K
+    for segment in segments:
+        work += n_queries * (segment.planes.size + 3000 * min(hits, segment.n_alive) + 30_000)
+        if scope.where is not None and scope.where not in segment.matches:
+            work += 200 * len(segment.ids)
+    return work / WORK_PER_S
+
+
+def merge(parts: Sequence[Results], k: int | None) -> Results:
+    """Return the nearest `k`, or all, of the hits that the same queries had in disjoint sets."""
+    columns = [(part.offsets, part.ids, part.distances) for part in parts]
+    return Results(*_merged(columns, k or sum(len(part.ids) for part in parts)))
 
 
 def all_distances(codes: Bytes) -> Callable[[Queries], Distances]:
     """Return a function from queries of the same width to their distances to all `codes`."""
-    planes = kernels.to_planes(codes)
+    planes = np.zeros((-(-len(codes) // BLOCK), codes.shape[1], BLOCK), np.uint8)
+    kernels.fill_planes(planes, 0, codes)
     return lambda queries: kernels.measure_all(planes, _cost_tables(queries))
 
 
@@ -69,49 +83,81 @@ def _cost_tables(queries: Queries) -> Bytes:
     )
 
 
-def _within(
-    spans: Sequence[_Span], queries: Queries, room: int, k: int, radius: int, n_threads: int
-) -> Results:
-    """Search with `room` for few hits, as most radii need, and again for queries that fill it."""
-    results = _nearest(spans, queries, room, radius, n_threads)
-    full = np.flatnonzero(results.counts == room)
-    if room == k or not len(full):
+def _merged(found: Sequence[Columns], k: int) -> Columns:
+    return reduce(lambda a, b: kernels.merge(*a, *b, k), found)
+
+
+def _within(job: _Job, queries: Queries, k: int, n_threads: int) -> Results:
+    """Search with room for few hits, as most radii need, and again for queries that fill it."""
+    results = _nearest(job, queries, n_threads)
+    full = np.flatnonzero(results.counts == job.k)
+    if job.k == k or not len(full):
         return results
-    again = _within(spans, queries[full], min(32 * room, k), k, radius, n_threads)
-    parts = [results.part(query, query + 1) for query in range(len(results))]
+    again = _within(job._replace(k=min(32 * job.k, k)), queries[full], k, n_threads)
+    parts = results.split([1] * len(results))
     for position, query in enumerate(full):
         parts[query] = again.part(position, position + 1)
     return Results.concatenate(parts)
 
 
-def _nearest(
-    spans: Sequence[_Span], queries: Queries, k: int, radius: int, n_threads: int
-) -> Results:
+def _nearest(job: _Job, queries: Queries, n_threads: int) -> Results:
+    """Divide the queries into passes, and those among the threads."""
     n_queries, n_bytes = queries.codes.shape
     farthest = 8 * n_bytes * (1 if queries.weights is None else MAX_WEIGHT)
-    work = n_queries * sum(span.planes.size for span in spans)
+    if n_queries == 1 or n_queries < n_threads:  # too few to go round, so threads share the items
+        return Results(*_one_pass(job, queries, farthest, n_threads))
+    work = n_queries * sum(segment.planes.size for segment, _ in job.segments)
     n_threads = max(1, min(n_threads, work // THREAD_WORK))
-
-    def one_pass(part: Queries, over: Sequence[_Span]) -> kernels.Columns:
-        tables = _cost_tables(part)
-        found = [
-            kernels.scan(*span, tables, min(k, len(span.ids) + 1), radius, farthest)
-            for span in over
-        ]
-        return reduce(merge, found)
-
-    def merge(a: kernels.Columns, b: kernels.Columns) -> kernels.Columns:
-        return kernels.merge(*a, *b, k)
-
-    if n_queries < n_threads:  # too few queries to go round, so the threads share the items
-        shares = [[span.share(i, n_threads) for span in spans] for i in range(n_threads)]
-        return Results(
-            *reduce(merge, thread_map(lambda s: one_pass(queries, s), shares, n_threads))
-        )
-    most = max(8, PASS_BYTES // (32 * n_bytes + 20 * k + 4 * farthest + 512))
-    n_passes = -(-n_queries // (most * n_threads)) * n_threads
-    if n_passes == 1:
-        return Results(*one_pass(queries, spans))
-    size = -(-n_queries // n_passes)
+    most = max(8, PASS_BYTES // (32 * n_bytes + 20 * job.k + 4 * farthest + 512))
+    size = -(-n_queries // (-(-n_queries // (most * n_threads)) * n_threads))
     parts = [queries[start : start + size] for start in range(0, n_queries, size)]
-    return Results.concatenate(thread_map(lambda p: Results(*one_pass(p, spans)), parts, n_threads))
+    found = thread_map(lambda part: Results(*_one_pass(job, part, farthest, 1)), parts, n_threads)
+    return Results.concatenate(found)
+
+
+def _one_pass(job: _Job, queries: Queries, farthest: int, n_threads: int) -> Columns:
+    """Search segment by segment. The hits so far set how far the next one need be searched."""
+    tables, radii = _cost_tables(queries), np.empty(len(queries), np.int64)
+    radii.fill(min(job.radius, farthest))
+    best = None
+    for segment, allowed in job.segments:
+        if best is not None:
+            kernels.tighten(radii, best[0], best[2], job.k)
+        found = _in_segment(segment, allowed, tables, job.k, radii, n_threads)
+        best = found if best is None else kernels.merge(*best, *found, job.k)
+    assert best is not None
+    return best
+
+
+def _in_segment(
+    segment: Segment, allowed: Ids, tables: Bytes, k: int, radii: Ints, n_threads: int
+) -> Columns:
+    k = min(k, len(segment.ids))
+    for trie in segment.trie[:]:
+        offsets, ids, distances, n_given_up, given_up = walk(
+            *(trie.cells, trie.rows, trie.tails, trie.credit),
+            *(segment.ids, allowed, tables, k, radii, segment.planes.size // n_threads),
+        )
+        if not n_given_up:
+            return offsets, ids, distances
+        if n_given_up < len(tables):
+            scanned = _scan(segment, allowed, tables[given_up], k, radii[given_up], n_threads)
+            spread = scanned[0][np.append(0, np.cumsum(given_up))]
+            return kernels.merge(offsets, ids, distances, spread, scanned[1], scanned[2], k)
+    return _scan(segment, allowed, tables, k, radii, n_threads)
+
+
+def _scan(
+    segment: Segment, allowed: Ids, tables: Bytes, k: int, radii: Ints, n_threads: int
+) -> Columns:
+    planes, ids = segment.planes, segment.ids
+    n_parts = min(n_threads, len(tables) * planes.size // THREAD_WORK)
+    if n_parts <= 1:
+        return kernels.scan(planes, ids, allowed, tables, k, radii)
+
+    def scan_part(part: int) -> Columns:
+        start, stop = (len(planes) * each // n_parts for each in (part, part + 1))
+        own = planes[start:stop], ids[start * BLOCK :], allowed[start * BLOCK // 64 :]
+        return kernels.scan(*own, tables, k, radii)
+
+    return _merged(thread_map(scan_part, range(n_parts), n_parts), k)

@@ -39,17 +39,23 @@ class HammingIndex:
         items = Items.of(ids, codes, tags, self.n_bits)
         with self._writing:
             self._table = self._table.upsert(items)
+            self._build_tries()
 
     def delete(self, ids: ArrayLike) -> int:
         """Remove items, and return how many of them were present."""
         checked = as_ids(ids)
         with self._writing:
-            before, self._table = self._table, self._table.delete(checked)
-            return len(before) - len(self._table)
+            before, self._table = len(self._table), self._table.delete(checked)
+            self._build_tries()
+            return before - len(self._table)
+
+    def _build_tries(self) -> None:
+        while self._table.build_trie():
+            pass
 
     def get(self, ids: ArrayLike) -> Items:
         """Return those of the items that are present, in id order."""
-        return get_items([self._table], as_ids(ids), self.n_bits)
+        return get_items(self._table, as_ids(ids), self.n_bits)
 
     def count(self, where: Where = None) -> int:
         """Return the number of items whose tags match `where`."""

@@ -23,18 +23,18 @@ Columns = tuple[Ints, Ids, Distances]  # offsets, ids and distances, as in Resul
 _COLUMNS = (array("int64"), array("uint64"), array("uint16"))
 
 
-@kernel(array("uint8", 2))
-def to_planes(codes: Bytes) -> Bytes:
-    """Lay (n, n_bytes) codes out as planes, padding the last block with zeros."""
-    n, n_bytes = codes.shape
-    shape = (-(-n // BLOCK), n_bytes, BLOCK)
-    planes = np.zeros(shape, np.uint8)
-    for block in range(len(planes)):
-        rows = codes[block * BLOCK : (block + 1) * BLOCK]
-        for byte in range(n_bytes):
+@kernel(array("uint8", 3, writable=True), INT, array("uint8", 2))
+def fill_planes(planes: Bytes, first_row: int, codes: Bytes) -> None:
+    """Write (n, n_bytes) codes into the rows of `planes` from `first_row` on."""
+    done = 0
+    while done < len(codes):
+        block, first = divmod(first_row + done, BLOCK)
+        rows = codes[done : done + BLOCK - first]
+        for byte in range(codes.shape[1]):
+            lanes = planes[block, byte, first:]
             for lane in range(len(rows)):
-                planes[block, byte, lane] = rows[lane, byte]
-    return planes
+                lanes[lane] = rows[lane, byte]
+        done += len(rows)
 
 
 @kernel(array("uint8", 3), array("int64"))
@@ -148,7 +148,7 @@ def measure_all(planes: Bytes, tables: Bytes) -> Distances:
 
 @helper
 def _prune(rows: Ints, distances: Distances, size: int, bound: int, n_ties: int) -> int:
-    """Keep, in order, the candidates below `bound` and the first `n_ties` at it. Return how many."""
+    """Keep the candidates below `bound` and the first `n_ties` at it. Return how many."""
     kept = 0
     for i in range(size):
         tie = distances[i] == bound and n_ties > 0
@@ -158,23 +158,21 @@ def _prune(rows: Ints, distances: Distances, size: int, bound: int, n_ties: int)
     return kept
 
 
-@kernel(array("uint8", 3), array("uint64"), array("uint64"), array("uint8", 3), INT, INT, INT)
-def scan(
-    planes: Bytes, ids: Ids, allowed: Ids, tables: Bytes, k: int, radius: int, farthest: int
-) -> Columns:
-    """Return each query's nearest `k` items within `radius`, ordered by distance, then row.
+@kernel(array("uint8", 3), array("uint64"), array("uint64"), array("uint8", 3), INT, array("int64"))
+def scan(planes: Bytes, ids: Ids, allowed: Ids, tables: Bytes, k: int, radii: Ints) -> Columns:
+    """Return each query's nearest `k` items within its radius, by distance, then row.
 
-    `allowed` has a bit per row. No distance exceeds `farthest`. A count per distance stands in
-    for a heap: a query's bound falls whenever `k` candidates lie below it, and since rows come in
-    order, a later tie with the bound can never win.
+    `allowed` has a bit per row. A count per distance stands in for a heap: a query's bound falls
+    whenever `k` candidates lie below it, and since rows come in order, a later tie with the bound
+    can never win.
     """
     n_queries, capacity = len(tables), 2 * k + BLOCK
     rows = np.empty((n_queries, capacity), np.int64)
     distances = np.empty((n_queries, capacity), np.uint16)
-    counts = np.zeros((n_queries, farthest + 2), np.int32)
+    counts = np.zeros((n_queries, radii.max() + 2), np.int32)
     state = np.zeros((n_queries, 3), np.int64)  # the bound, candidates below it, candidates held
     for query in range(n_queries):
-        state[query, 0] = min(radius, farthest) + 1
+        state[query, 0] = radii[query] + 1
     found = np.empty(BLOCK, np.uint16)
 
     tile = max(1, TILE_BYTES // (planes.shape[1] * BLOCK)) if n_queries > 1 else len(planes) + 1
@@ -264,3 +262,11 @@ def merge(
                 ids[to], distances[to] = ids_b[b], distances_b[b]
                 b += 1
     return offsets, ids[: offsets[-1]], distances[: offsets[-1]]
+
+
+@kernel(array("int64", writable=True), array("int64"), array("uint16"), INT)
+def tighten(radii: Ints, offsets: Ints, distances: Distances, k: int) -> None:
+    """Shrink the radius of each query that has `k` hits to the distance of its last."""
+    for query in range(len(radii)):
+        if offsets[query + 1] - offsets[query] == k:
+            radii[query] = distances[offsets[query + 1] - 1]

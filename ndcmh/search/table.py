@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ndcmh.arrays import Ids
 from ndcmh.items import Items
 from ndcmh.query import TagFilter
-from ndcmh.search.segment import Segment
+from ndcmh.search.segment import Segment, SegmentBuilder
+from ndcmh.search.trie import Trie
 
 # Each segment is at least this many times the size of the next, so a table has only a few.
 GROWTH = 6
 SMALL_SEGMENT = 1024
+LARGEST_SEGMENT = 2**31  # rows are numbered in 32 bits
+PAGE_ROWS = 1 << 17
+# A merge of more rows than this first drops the old tries, to make room for the new segment.
+ROOMY_MERGE = 1 << 23
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +31,20 @@ class Table:
 
     segments: tuple[Segment, ...] = ()
 
+    @classmethod
+    def of(cls, segments: Sequence[Segment]) -> Self:
+        """Merge the newest segments while they are near in size, and drop tombstones in bulk."""
+        runs: list[list[Segment]] = []
+        sizes: list[int] = []
+        for segment in filter(lambda segment: segment.n_alive, segments):
+            runs.append([segment])
+            sizes.append(segment.n_alive)
+            while len(runs) > 1 and sizes[-2] < max(GROWTH * sizes[-1], SMALL_SEGMENT):
+                if sizes[-2] + sizes[-1] > LARGEST_SEGMENT:
+                    break
+                runs[-2:], sizes[-2:] = [runs[-2] + runs[-1]], [sizes[-2] + sizes[-1]]
+        return cls(tuple(map(_merged, runs, sizes)))
+
     def __len__(self) -> int:
         return sum(segment.n_alive for segment in self.segments)
 
@@ -34,16 +53,12 @@ class Table:
         if not len(items):
             return self
         new = Segment.of(items)
-        return self._tidied([*(old.without(new.ids) for old in self.segments), new])
+        return self.of([*(old.without(new.ids) for old in self.segments), new])
 
     def delete(self, ids: Ids) -> Self:
         """Return the table without `ids`."""
         distinct = distinct_ids(ids)
-        return self._tidied([segment.without(distinct) for segment in self.segments])
-
-    def get(self, ids: Ids) -> list[Items]:
-        """Return, segment by segment, those of the distinct `ids` that are present."""
-        return [segment.take(segment.find(ids)) for segment in self.segments]
+        return self.of([segment.without(distinct) for segment in self.segments])
 
     def count(self, where: TagFilter | None = None) -> int:
         """Return the number of items that match `where`."""
@@ -51,33 +66,72 @@ class Table:
             return len(self)
         return sum(int(np.bitwise_count(s.allowed(where)).sum()) for s in self.segments)
 
-    @classmethod
-    def _tidied(cls, segments: Sequence[Segment]) -> Self:
-        """Merge the newest segments while they are near in size, and drop tombstones in bulk."""
-        runs: list[list[Segment]] = []
-        sizes: list[int] = []
-        for segment in filter(lambda segment: segment.n_alive, segments):
-            runs.append([segment])
-            sizes.append(segment.n_alive)
-            while len(runs) > 1 and sizes[-2] < max(GROWTH * sizes[-1], SMALL_SEGMENT):
-                runs[-2:], sizes[-2:] = [runs[-2] + runs[-1]], [sizes[-2] + sizes[-1]]
-        return cls(tuple(map(_merged, runs)))
+    def count_absent_from(self, other: "Table") -> int:
+        """Return how many of this table's ids `other` lacks."""
+        present = 0
+        for segment in self.segments:
+            for start in range(0, len(segment.ids), PAGE_ROWS):
+                ids = segment.ids[
+                    segment.live_rows(start, min(start + PAGE_ROWS, len(segment.ids)))
+                ]
+                present += sum(len(theirs.find(ids)) for theirs in other.segments)
+        return len(self) - present
+
+    def build_trie(self) -> bool:
+        """Give the first segment that wants a trie its own. Return whether there was one.
+
+        It is a separate step so that it can wait until the merged segments have been freed.
+        """
+        for segment in self.segments:
+            if not segment.trie and Trie.suits(len(segment.ids), segment.planes.shape[1]):
+                segment.trie[:] = [Trie.of(segment.planes, len(segment.ids))]
+                return True
+        return False
 
 
-def _merged(run: Sequence[Segment]) -> Segment:
-    if len(run) == 1 and 3 * run[0].n_alive > 2 * len(run[0].ids):
+class Page(NamedTuple):
+    """All the items from some id up to `stop`, in id order. After the last page, `stop` is None."""
+
+    items: Items
+    stop: int | None
+
+
+def read_page(segments: Sequence[Segment], first: int, most: int, n_bits: int) -> Page:
+    """Return the page from the id `first` on that has at most `most` rows of each segment."""
+    starts = [int(segment.ids.searchsorted(np.uint64(first))) for segment in segments]
+    beyond = (s.ids[start + most :][:1] for s, start in zip(segments, starts, strict=True))
+    stop = min((int(ids[0]) for ids in beyond if len(ids)), default=None)
+    parts = []
+    for segment, start in zip(segments, starts, strict=True):
+        end = len(segment.ids) if stop is None else int(segment.ids.searchsorted(np.uint64(stop)))
+        parts += [segment.take(segment.live_rows(start, end))] * (end > start)
+    return Page(Items.concatenate(parts or [Items.empty(n_bits)]).sorted(), stop)
+
+
+def _merged(run: Sequence[Segment], n_items: int) -> Segment:
+    if len(run) == 1 and 3 * n_items > 2 * len(run[0].ids):
         return run[0]
-    return Segment.of(Items.concatenate([segment.take(segment.live_rows()) for segment in run]))
+    if n_items > ROOMY_MERGE:
+        for segment in run:
+            segment.trie.clear()
+    n_bytes = run[0].planes.shape[1]
+    builder, first = SegmentBuilder(n_items, n_bytes), 0
+    while True:
+        items, stop = read_page(run, first, PAGE_ROWS, 8 * n_bytes)
+        builder.append(items)
+        if stop is None:
+            return builder.finish()
+        first = stop
 
 
 def distinct_ids(ids: Ids) -> Ids:
     """Return the distinct ids in order, many times sooner than `numpy.unique` does by hashing."""
     ordered = np.sort(ids)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]])
 
 
-def get_items(tables: Sequence[Table], ids: Ids, n_bits: int) -> Items:
-    """Return those of `ids` that any of the disjoint `tables` holds, once each, in id order."""
+def get_items(table: Table, ids: Ids, n_bits: int) -> Items:
+    """Return those of `ids` that `table` holds, once each, in id order."""
     distinct = distinct_ids(ids)
-    found = [items for table in tables for items in table.get(distinct)]
+    found = [segment.take(segment.find(distinct)) for segment in table.segments]
     return Items.concatenate([Items.empty(n_bits), *found]).sorted()
