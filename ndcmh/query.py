@@ -75,7 +75,7 @@ class Queries:
     ) -> Self:
         """Check a caller's codes and weights against a table of `n_bits`, if that is known."""
         if isinstance(codes, Queries):
-            codes, weights = codes.codes, codes.weights if weights is None else weights
+            weights, codes = codes.weights if weights is None else weights, codes.codes
         packed = as_codes(codes, n_bits)
         return cls(packed, None if weights is None else as_weights(weights, packed))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ndcmh.arrays import Bytes, Ids
+from ndcmh.arrays import Bytes, Ids, Ints
 from ndcmh.items import Items, Payload
 from ndcmh.query import Scope
 
@@ -40,6 +40,13 @@ class Records:
     @property
     def tags(self) -> list[list[str]]:
         return self.items.tags
+
+    def take(self, rows: Ints) -> "Records":
+        """Return the records at the distinct `rows`."""
+        keys = self.keys and [self.keys[row] for row in rows]
+        return Records(
+            self.items.take(rows), keys, self.payloads and [self.payloads[r] for r in rows]
+        )
 
 
 class Receipt(NamedTuple):

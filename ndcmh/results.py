@@ -30,7 +30,7 @@ class Hits:
 
 @dataclass(frozen=True, slots=True)
 class Results:
-    """The hits of a batch of queries; query i owns rows offsets[i]:offsets[i + 1] of each column."""
+    """The hits of a batch of queries; query i owns offsets[i]:offsets[i + 1] of each column."""
 
     offsets: Ints
     ids: Ids

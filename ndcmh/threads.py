@@ -26,7 +26,7 @@ def _pool(pid: int) -> ThreadPoolExecutor:
 
 
 def thread_map(function: Callable[[A], R], tasks: Sequence[A], n_threads: int) -> list[R]:
-    """Return `function(task)` for each task, on up to `n_threads` threads, the caller's included."""
+    """Return `function(task)` for each task, on up to `n_threads` threads, counting this one."""
     waiting = iter(enumerate(tasks))
     results: dict[int, R] = {}
 

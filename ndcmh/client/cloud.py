@@ -161,7 +161,7 @@ class AsyncClient(BaseClient):
         items = Items.of(numbers, _rows_of_bytes(codes), tags, None)
         if payloads is not None:
             check_rows("payloads", len(payloads), len(items))
-        records = Records(items, keys, payloads and [p or Payload() for p in payloads])
+        records = Records(items, keys, [p or Payload() for p in payloads] if payloads else None)
         return await self.put(collection, modality, records, model=model, request_id=request_id)
 
     async def put(
@@ -232,12 +232,22 @@ class AsyncClient(BaseClient):
         return await self._write("CreateCollection", request)
 
     async def update_collection(
-        self, collection: str, *, model: Any = None, read_only: bool | None = None
+        self,
+        collection: str,
+        *,
+        model: Any = None,
+        read_only: bool | None = None,
+        rename: str | None = None,
     ) -> Receipt:
-        """Switch the fog to another published version of the model, or freeze or thaw writes."""
-        version = version_of(model) or None
+        """Switch the fog to another published version, freeze or thaw writes, or rename.
+
+        The old name of a renamed collection becomes its alias.
+        """
         request = pb.UpdateCollectionRequest(
-            collection=collection, model=version, read_only=read_only
+            collection=collection,
+            model=version_of(model) or None,
+            read_only=read_only,
+            rename=rename,
         )
         return await self._write("UpdateCollection", request)
 
@@ -325,7 +335,7 @@ def _search_request(
     options: SearchOptions,
 ) -> pb.SearchRequest:
     if isinstance(codes, Queries):
-        codes, weights = codes.codes, codes.weights if weights is None else weights
+        weights, codes = codes.weights if weights is None else weights, codes.codes
     rows = _rows_of_bytes(codes)
     limits.QUERIES.check(len(rows))
     if weights is not None:

@@ -98,8 +98,7 @@ def _raw_messages(items: Any) -> tuple[list[pb.RawItem], dict[int, NdcmhError]]:
     elif (
         isinstance(items, str | bytes | PurePath)
         or hasattr(items, "getbands")
-        or (getattr(items, "ndim", 0) == 1
-        and items.dtype.kind in "biuf")
+        or (getattr(items, "ndim", 0) == 1 and items.dtype.kind in "biuf")
     ):
         items = [items]
     messages, errors = [], dict[int, NdcmhError]()

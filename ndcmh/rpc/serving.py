@@ -1,11 +1,14 @@
 """A gRPC server with the habits that the cloud and the fog share."""
 
 import asyncio
+import gc
 import logging
 import re
 import socket
+import sys
 import time
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection, Coroutine
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -31,6 +34,32 @@ OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.keepalive_permit_without_calls", 1),
 )
+
+
+def tune_process() -> None:
+    """Suit a process that does nothing but serve: no long waits for the GIL or the collector."""
+    sys.setswitchinterval(0.0002)
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+
+
+@asynccontextmanager
+async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run `work` until the block ends. If it fails first, that is logged at once."""
+
+    async def logged() -> None:
+        try:
+            await work
+        except Exception:
+            log.exception("background work stopped")
+
+    task = asyncio.create_task(logged())
+    try:
+        await asyncio.sleep(0)
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 class Service(Protocol):

@@ -152,16 +152,18 @@ class CreateCollectionRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., n_bits: _Optional[int] = ..., model: _Optional[str] = ..., modalities: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class UpdateCollectionRequest(_message.Message):
-    __slots__ = ("collection", "model", "read_only", "request_id")
+    __slots__ = ("collection", "model", "read_only", "rename", "request_id")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    RENAME_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     collection: str
     model: str
     read_only: bool
+    rename: str
     request_id: str
-    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., read_only: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., read_only: _Optional[bool] = ..., rename: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class DropRequest(_message.Message):
     __slots__ = ("name", "request_id")

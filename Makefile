@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto
+SERVICES := proto/ndcmh/v1/cloud.proto proto/ndcmh/v1/fog.proto
+STUBS ?= .
+
+.PHONY: venv demo test lint stubs bench
+
+venv: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: venv
+	$(BIN)/ndcmh demo $(if $(DATA),"$(DATA)")
+
+test: venv
+	$(BIN)/pytest
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	fresh=$$(mktemp -d) && $(MAKE) -s stubs STUBS=$$fresh && \
+		diff -r -x __init__.py -x __pycache__ $$fresh/ndcmh/v1 ndcmh/v1 && rm -r $$fresh
+
+stubs: venv
+	$(PROTOC) --python_out=$(STUBS) --pyi_out=$(STUBS) proto/ndcmh/v1/*.proto
+	$(PROTOC) --grpc_python_out=$(STUBS) $(SERVICES)
+
+bench: venv
+	for script in $(or $(ONLY),$(basename $(notdir $(filter-out %/harness.py,$(wildcard benchmarks/*.py))))); do \
+		$(BIN)/python benchmarks/$$script.py || exit; done

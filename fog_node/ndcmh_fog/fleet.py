@@ -1,0 +1,195 @@
+"""A fleet of fog nodes. Ray's named actors are its only record, so any process can manage it."""
+
+import secrets
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import ray
+
+from ndcmh.cluster import NAMESPACE, live_nodes
+from ndcmh.codes import check_count
+from ndcmh.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
+from ndcmh.rpc.security import split_address
+from ndcmh.rpc.serving import DRAIN_S, Listener
+from ndcmh_fog.actor import FogActor, NodeStatus
+from ndcmh_fog.node import FogSettings
+from ndcmh_fog.service import check_rights
+
+START_S = 90.0
+STATUS_S = 5.0
+
+
+@dataclass(frozen=True)
+class FleetSpec:
+    """Node i listens on the listener's port + i. Each takes `resources` on a machine with `labels`.
+
+    A `detached` fleet outlives the process that started it.
+    """
+
+    settings: FogSettings
+    listener: Listener = field(default_factory=Listener)
+    resources: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    detached: bool = False
+
+
+class Fleet:
+    """The fog nodes of one name in the Ray cluster that this process has joined."""
+
+    def __init__(self, name: str = "fog") -> None:
+        self.name = name
+        self._started: list[Any] = []  # Ray ends an attached actor when its handle goes
+
+    def _actors(self) -> dict[int, Any]:
+        actors = {}
+        for found in ray.util.list_named_actors(all_namespaces=True):
+            fleet, _, index = found["name"].rpartition("/")
+            if (found["namespace"], fleet) == (NAMESPACE, self.name):
+                with suppress(ValueError):  # it has just gone
+                    actors[int(index)] = ray.get_actor(found["name"], NAMESPACE)
+        return dict(sorted(actors.items()))
+
+    def _running(self) -> dict[int, Any]:
+        if not (actors := self._actors()):
+            raise NotFoundError(f"this cluster has no fog fleet named {self.name!r}")
+        return actors
+
+    def start(self, spec: FleetSpec, nodes: int) -> list[NodeStatus]:
+        """Start the fleet and wait until it serves. If any node cannot, none is left running."""
+        if self._actors():
+            raise AlreadyExistsError(
+                f"a fog fleet named {self.name!r} is running; scale or stop it"
+            )
+        check_rights(spec.settings, spec.listener)
+        spec.listener.guard.for_port(spec.listener.address)
+        return self._add(spec, list(range(check_count("nodes", nodes))), 0)
+
+    def scale(self, nodes: int) -> list[NodeStatus]:
+        """Add nodes like the present ones, or drain and remove the last ones."""
+        actors, wanted = self._running(), range(check_count("nodes", nodes))
+        if missing := [index for index in wanted if index not in actors]:
+            ready, _ = ray.wait([actor.spec.remote() for actor in actors.values()], timeout=START_S)
+            if not ready:
+                raise FailedPreconditionError(
+                    "no node of the fleet answers; stop it and start anew"
+                )
+            self._add(ray.get(ready[0]), missing, len(actors))
+        _remove([actor for index, actor in actors.items() if index not in wanted])
+        return self.status()
+
+    def status(self) -> list[NodeStatus]:
+        """Return each node's address and health."""
+        return _statuses(self._running(), STATUS_S)
+
+    def stop(self) -> None:
+        """Drain and remove every node."""
+        _remove(list(self._running().values()))
+
+    def _add(self, spec: FleetSpec, indexes: list[int], n_running: int) -> list[NodeStatus]:
+        _check_room(spec, n_running, len(indexes))
+        resources, actors = dict(spec.resources), {}
+        placement: dict[str, Any] = {
+            "num_cpus": resources.pop("CPU", 0),
+            "num_gpus": resources.pop("GPU", 0),
+            "resources": resources,
+            "scheduling_strategy": "SPREAD",
+            "lifetime": "detached" if spec.detached else None,
+            "namespace": NAMESPACE,
+        }
+        if spec.labels:  # a node whose machine is lost may then move to any other
+            placement |= {
+                "label_selector": dict(spec.labels),
+                "fallback_strategy": [{"label_selector": {}}],
+            }
+        try:
+            for index in indexes:
+                own = _listener_of(spec.listener, index)
+                creator = FogActor.options(name=f"{self.name}/{index}", **placement)  # type: ignore[attr-defined]
+                actors[index] = creator.remote(index, spec.settings, own, spec)
+            statuses = _statuses(actors, START_S)
+            if failed := next((status for status in statuses if status.problem), None):
+                raise FailedPreconditionError(
+                    f"fog node {failed.index} did not start: {failed.problem}"
+                )
+        except BaseException:
+            for actor in actors.values():
+                ray.kill(actor)
+            raise
+        self._started += actors.values()
+        return statuses
+
+
+def _listener_of(listener: Listener, index: int) -> Listener:
+    """Give a node fixed ports, so that it comes back at the same address after a crash."""
+
+    def shifted(address: str) -> str:
+        host, port = split_address(address)
+        if port:
+            return f"{host}:{port + index}"
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            return f"{host}:{free.getsockname()[1]}"
+
+    metrics = listener.metrics_address and shifted(listener.metrics_address)
+    return replace(listener, address=shifted(listener.address), metrics_address=metrics)
+
+
+def _check_room(spec: FleetSpec, n_running: int, n_new: int) -> None:
+    """Raise if the nodes cannot be placed; Ray would keep them waiting for ever."""
+    machines = [node for node in live_nodes() if spec.labels.items() <= node["Labels"].items()]
+    if not machines:
+        raise FailedPreconditionError(
+            f"no machine in the cluster has the labels {dict(spec.labels)}"
+        )
+    for name, amount in spec.resources.items():
+        fitting = sum(int(node["Resources"].get(name, 0) / amount + 1e-9) for node in machines)
+        free = int(ray.available_resources().get(name, 0) / amount + 1e-9)
+        if (room := max(0, min(fitting - n_running, free))) < n_new:
+            raise FailedPreconditionError(
+                f"{n_new} new fog nodes need {amount:g} of the resource {name!r} each, but the "
+                f"{'labelled ' * bool(spec.labels)}machines have room for {room}"
+            )
+
+
+def _statuses(actors: Mapping[int, Any], timeout_s: float) -> list[NodeStatus]:
+    asked, deadline = (
+        {i: actor.status.remote() for i, actor in actors.items()},
+        time.monotonic() + timeout_s,
+    )
+    statuses = []
+    for index, answer in asked.items():
+        try:
+            statuses.append(ray.get(answer, timeout=max(0.1, deadline - time.monotonic())))
+        except ray.exceptions.GetTimeoutError:
+            statuses.append(
+                NodeStatus(index, "", problem="no answer: restarting, frozen or not yet placed")
+            )
+        except ray.exceptions.RayError as error:
+            statuses.append(NodeStatus(index, "", problem=str(error).strip().splitlines()[-1]))
+    return statuses
+
+
+def _remove(actors: list[Any]) -> None:
+    try:
+        ray.wait(
+            [actor.drain.remote() for actor in actors], num_returns=len(actors), timeout=DRAIN_S + 1
+        )
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+
+
+@contextmanager
+def running_fleet(
+    settings: FogSettings, nodes: int, listener: Listener | None = None
+) -> Iterator[list[str]]:
+    """Run fog nodes on the Ray that this process has joined, and yield their addresses."""
+    fleet = Fleet(f"fog-{secrets.token_hex(4)}")
+    statuses = fleet.start(FleetSpec(settings, listener or Listener()), nodes)
+    try:
+        yield [status.address for status in statuses]
+    finally:
+        fleet.stop()

@@ -1,0 +1,120 @@
+"""Starting a local Ray that stays on loopback, or joining the user's cluster as it is."""
+
+import logging
+import os
+import signal
+import site
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ndcmh.errors import UnavailableError
+from ndcmh.rpc.security import split_address
+
+NAMESPACE = "ndcmh"
+OBJECT_STORE_BYTES = 256 << 20
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    # Despite its name, 0 selects loopback everywhere, without a probe of a public resolver.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, the working folder is uploaded
+}
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
+
+
+@contextmanager
+def quiet_settings() -> Iterator[str]:
+    """Keep any Ray that is started in this block on loopback. Yield a folder for its files.
+
+    Ray asks cloud metadata addresses which provider it is on, even with usage statistics off,
+    unless its home folder has a bootstrap file. So its processes get a home of their own.
+    """
+    parent = tempfile.gettempdir()  # the paths of Ray's sockets must be short
+    with tempfile.TemporaryDirectory(
+        "", "ray", parent if len(parent) < 25 else "/tmp", True
+    ) as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+        user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
+        with _environment({**_QUIET, **user, "HOME": home}):
+            from ray._private import ray_constants
+
+            # These two are read on import, which may have come first.
+            ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+            yield home
+
+
+@contextmanager
+def ray_session(address: str | None = None) -> Iterator[None]:
+    """Join the cluster at `address`, or else run a local Ray, all of which ends with the block."""
+    with ExitStack() as stack:
+        if address is None:
+            local = {"address": "local", "include_dashboard": False}
+            folder = stack.enter_context(quiet_settings())
+            stack.enter_context(_reaping(folder))
+            options = {**local, "_temp_dir": folder, "object_store_memory": OBJECT_STORE_BYTES}
+        else:
+            options = {"address": _reachable(address)}
+        import ray
+
+        stack.callback(ray.shutdown)
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(
+                namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False, **options
+            )
+        except (ConnectionError, RuntimeError) as error:
+            raise UnavailableError(f"cannot start or join Ray: {error}") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own exits without draining
+        yield
+
+
+def _reachable(address: str) -> str:
+    """Fail now if nothing listens at `address`; Ray itself would keep trying for minutes."""
+    if address != "auto":
+        host, port = split_address(address)
+        try:
+            socket.create_connection((host.strip("[]"), port), 5).close()
+        except OSError as error:
+            raise UnavailableError(f"no Ray cluster answers at {address}: {error}") from None
+    return address
+
+
+@contextmanager
+def _reaping(folder: str) -> Iterator[None]:
+    """End what is left of the Ray whose home is `folder`: its agents outlive a shutdown."""
+    try:
+        yield
+    finally:
+        left = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if any(f"={folder}/" in word for word in process.cmdline()):
+                    process.kill()
+                    left.append(process)
+        psutil.wait_procs(left, 5)
+
+
+def live_nodes() -> list[Any]:
+    """Return Ray's record of each node that is up."""
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"]]

@@ -1,0 +1,207 @@
+"""The catalog: collections, aliases and models, as an immutable value, and its rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+from ndcmh import limits
+from ndcmh.codes import check_width
+from ndcmh.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidInputError,
+    NotFoundError,
+)
+from ndcmh.records import ModelInfo, code_space_of
+from ndcmh.rpc.wire import check_name
+
+
+@dataclass(frozen=True)
+class Collection:
+    """`tables` gives each modality's table number. An `open` collection takes new modalities."""
+
+    name: str
+    n_bits: int
+    model: str = ""
+    tables: Mapping[str, int] = field(default_factory=dict)
+    open: bool = False
+    read_only: bool = False
+
+    def table(self, modality: str) -> int:
+        """Return a modality's table, or 0, which is always empty, if nothing was written yet."""
+        if modality not in self.tables and (self.tables or not modality):
+            raise NotFoundError(
+                f"the collection {self.name!r} has no modality {modality!r}; it has {[*self.tables]}"
+            )
+        return self.tables.get(modality, 0)
+
+    def check_model(self, model: str) -> None:
+        """Raise unless codes made by `model` can be compared with this collection's."""
+        if self.model and code_space_of(model) != code_space_of(self.model):
+            made = f"come from the model {model!r}" if model else "name no model (pass model=)"
+            raise FailedPreconditionError(
+                f"the collection {self.name!r} holds codes of the model {self.model}, but these "
+                f"{made}; encode them with that model or an update of it"
+            )
+
+    def check_writable(self) -> None:
+        if self.read_only:
+            raise FailedPreconditionError(
+                f"the collection {self.name!r} is read-only, as it is during and after a rollout; "
+                "write to its alias once that has moved, or run `ndcmh collections update --writable`"
+            )
+
+
+@dataclass(frozen=True)
+class Alias:
+    collection: str
+    moved_at: int  # a sequence number
+
+
+@dataclass(frozen=True)
+class Published:
+    number: int
+    info: ModelInfo
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Tables and models are numbered from one count, and no number is used twice."""
+
+    collections: Mapping[str, Collection] = field(default_factory=dict)
+    aliases: Mapping[str, Alias] = field(default_factory=dict)
+    models: Mapping[str, Published] = field(default_factory=dict)
+    next_number: int = 1
+
+    def to_json(self) -> Any:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        return cls(
+            {name: Collection(**each) for name, each in data["collections"].items()},
+            {name: Alias(**each) for name, each in data["aliases"].items()},
+            {v: Published(m["number"], ModelInfo(**m["info"])) for v, m in data["models"].items()},
+            data["next_number"],
+        )
+
+    @property
+    def tables(self) -> dict[int, int]:
+        """Each table's number, and its code length."""
+        return {t: each.n_bits for each in self.collections.values() for t in each.tables.values()}
+
+    @property
+    def numbers(self) -> set[int]:
+        return {*self.tables, *(model.number for model in self.models.values())}
+
+    def resolve(self, name: str) -> Collection:
+        """Return the collection of this name or alias."""
+        found = self.collections.get(
+            self.aliases[name].collection if name in self.aliases else name
+        )
+        if found is None:
+            known = [*self.aliases, *self.collections][:10]
+            raise NotFoundError(f"there is no collection or alias {name!r}; there are {known}")
+        return found
+
+    def aliases_of(self, collection: str) -> list[str]:
+        return sorted(
+            name for name, alias in self.aliases.items() if alias.collection == collection
+        )
+
+    def model(self, version: str) -> Published:
+        if version not in self.models:
+            raise NotFoundError(f"no model {version!r} is published; see `ndcmh models list`")
+        return self.models[version]
+
+    def model_for(self, name: str) -> Published:
+        """Return the model of this version, or the one that this collection or alias uses."""
+        if name in self.models or not (name in self.collections or name in self.aliases):
+            return self.model(name)
+        if not self.resolve(name).model:
+            raise NotFoundError(f"the collection {name!r} is not bound to a model")
+        return self.model(self.resolve(name).model)
+
+    def _check_free(self, name: str) -> None:
+        if check_name(name, "name") in self.collections or name in self.aliases:
+            raise AlreadyExistsError(f"a collection or alias named {name!r} exists already")
+        limits.COLLECTIONS.check(len(self.collections) + len(self.aliases) + 1)
+
+    def with_collection(self, collection: Collection, modalities: Sequence[str] = ()) -> Self:
+        """Return the catalog with `collection` in it, given a table for each new modality."""
+        new = [name for name in dict.fromkeys(modalities) if name not in collection.tables]
+        limits.MODALITIES.check(len(collection.tables) + len(new))
+        added = {check_name(name, "modality"): self.next_number + i for i, name in enumerate(new)}
+        grown = replace(collection, tables={**collection.tables, **added})
+        collections = {**self.collections, collection.name: grown}
+        return replace(self, collections=collections, next_number=self.next_number + len(new))
+
+    def created(self, name: str, n_bits: int, model: str, modalities: Sequence[str]) -> Self:
+        self._check_free(name)
+        if not model and not n_bits:
+            raise InvalidInputError("a collection needs n_bits, or a model")
+        if model:
+            info = self.model(model).info
+            if n_bits not in (0, info.code_bits):
+                raise InvalidInputError(f"{model} makes {info.code_bits}-bit codes, not {n_bits}")
+            n_bits, modalities = info.code_bits, [*info.modalities, *modalities]
+        collection = Collection(name, check_width(n_bits), model, open=not modalities)
+        return self.with_collection(collection, modalities)
+
+    def rebound(self, name: str, model: str, *, is_empty: bool) -> Self:
+        """Return the catalog with the collection using another model."""
+        collection, info = self.resolve(name), self.model(model).info
+        if is_empty and code_space_of(model) != code_space_of(collection.model):
+            collection = replace(collection, n_bits=info.code_bits, tables={}, open=False)
+        elif code_space_of(model) != code_space_of(collection.model):
+            raise FailedPreconditionError(
+                f"{name!r} holds codes of {collection.model or 'no known model'}, which cannot be "
+                f"compared with those of {model}; use another collection, or `ndcmh rollout`"
+            )
+        return self.with_collection(replace(collection, model=model), info.modalities)
+
+    def renamed(self, collection: Collection, name: str, sequence: int) -> Self:
+        """Return the catalog with the collection under `name`, and its old name an alias."""
+        self._check_free(name)
+        others = {k: v for k, v in self.collections.items() if k != collection.name}
+        moved = {
+            a: replace(self.aliases[a], collection=name) for a in self.aliases_of(collection.name)
+        }
+        return replace(
+            self,
+            collections={**others, name: replace(collection, name=name)},
+            aliases={**self.aliases, **moved, collection.name: Alias(name, sequence)},
+        )
+
+    def without_collection(self, name: str) -> Self:
+        if aliases := self.aliases_of(self.resolve(name).name):
+            raise FailedPreconditionError(
+                f"{name!r} is, or has, the alias {aliases[0]!r}; remove that first, then drop "
+                f"{self.resolve(name).name!r}"
+            )
+        return replace(self, collections={k: v for k, v in self.collections.items() if k != name})
+
+    def with_alias(self, name: str, collection: str, sequence: int) -> Self:
+        """Return the catalog with the alias at `collection`, or without it if that is ""."""
+        aliases = dict(self.aliases)
+        if not collection:
+            if aliases.pop(name, None) is None:
+                raise NotFoundError(f"there is no alias {name!r}")
+        else:
+            if name not in aliases:
+                self._check_free(name)
+            aliases[name] = Alias(self.resolve(collection).name, sequence)
+        return replace(self, aliases=aliases)
+
+    def with_model(self, info: ModelInfo) -> Self:
+        if info.version in self.models:
+            return self
+        limits.MODELS.check(len(self.models) + 1)
+        models = {**self.models, info.version: Published(self.next_number, info)}
+        return replace(self, models=models, next_number=self.next_number + 1)
+
+    def without_model(self, version: str) -> Self:
+        self.model(version)
+        if users := [each.name for each in self.collections.values() if each.model == version]:
+            raise FailedPreconditionError(f"the collection {users[0]!r} uses the model {version}")
+        return replace(self, models={k: v for k, v in self.models.items() if k != version})

@@ -1,0 +1,45 @@
+"""Starting and stopping a whole cloud."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from ndcmh import limits
+from ndcmh.codes import check_count
+from ndcmh.rpc.serving import Listener, Server, in_background
+from ndcmh_server.cloud import Cloud
+from ndcmh_server.service import CloudService
+from ndcmh_server.shards import LocalShards, Shards
+from ndcmh_server.store.store import Store
+from ndcmh_server.upkeep import Upkeep
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def serving(
+    data_dir: Path, listener: Listener | None = None, shards: int | Shards = 1
+) -> AsyncIterator[Server]:
+    """Serve the store in `data_dir` until the block ends, then drain.
+
+    `shards` is how many to keep in this process, or else a `replicas.RayShards`.
+    """
+    listener, start = listener or Listener(), time.monotonic()
+    listener.check()
+    if not isinstance(shards, Shards):
+        limits.SHARDS.check(check_count("shards", shards))
+        shards = LocalShards(shards)
+    async with AsyncExitStack() as stack:
+        store = await asyncio.to_thread(Store, Path(data_dir))
+        stack.callback(store.close)
+        stack.push_async_callback(shards.close)
+        await shards.load(store)
+        cloud = Cloud(store, shards)
+        stack.push_async_callback(cloud.settle)
+        n_items = sum(head.items for head in cloud.state.heads.values())
+        log.info("loaded %d items from %s in %.1f s", n_items, data_dir, time.monotonic() - start)
+        await stack.enter_async_context(in_background(Upkeep(cloud).run()))
+        yield await stack.enter_async_context(Server(CloudService(cloud), listener))

@@ -1,0 +1,114 @@
+"""A shard: its share of every table, at each sequence number that is still being read."""
+
+from collections.abc import Collection, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from ndcmh.arrays import Ids
+from ndcmh.errors import UnavailableError
+from ndcmh.items import Items
+from ndcmh.query import Queries, Scope, TagFilter
+from ndcmh.results import Results
+from ndcmh.search import engine
+from ndcmh.search.segment import SegmentBuilder
+from ndcmh.search.table import Page, Table, get_items, read_page
+from ndcmh.threads import thread_count
+
+Change: TypeAlias = Items | Ids  # what to upsert, or what to delete
+
+_EMPTY = Table()
+
+
+def shares(change: Change, n_shards: int) -> list[Change]:
+    """Divide a change among the shards, by a hash of each id."""
+    if n_shards == 1:
+        return [change]
+    ids = change.ids if isinstance(change, Items) else change
+    owners = (ids * np.uint64(0x9E3779B97F4A7C15) >> 32) * n_shards >> 32
+    rows = [np.flatnonzero(owners == shard) for shard in range(n_shards)]
+    return [change.take(own) for own in rows]
+
+
+def _changed(table: Table, change: Change) -> Table:
+    return table.upsert(change) if isinstance(change, Items) else table.delete(change)
+
+
+class Shard:
+    """A copy that can always be loaded again. One thread writes it, and any number read it."""
+
+    def __init__(self) -> None:
+        self._snapshots: dict[int, Mapping[int, Table]] = {}
+        self._loaded: dict[int, Table] = {}
+        self._builders: dict[int, SegmentBuilder] = {}
+
+    def load_chunk(self, table: int, items: Items, most_items: int) -> None:
+        """Take the next of a table's chunks, which together hold no more than `most_items`."""
+        if table not in self._builders:
+            self._builders[table] = SegmentBuilder(most_items, items.codes.shape[1])
+        self._builders[table].append(items)
+
+    def load_change(self, table: int, change: Change) -> None:
+        """Replay one change of a table's log, after all its chunks."""
+        self._finish_chunks()
+        self._loaded[table] = _changed(self._loaded.get(table, _EMPTY), change)
+
+    def _finish_chunks(self) -> None:
+        while self._builders:
+            table, builder = self._builders.popitem()
+            self._loaded[table] = Table.of([builder.finish()])
+
+    def finish_loading(self, sequence: int) -> dict[int, int]:
+        """Make what was loaded the snapshot at `sequence`, and return each table's count."""
+        self._finish_chunks()
+        self._snapshots, self._loaded = {sequence: self._loaded}, {}
+        while self.build_trie():
+            pass
+        return {number: len(table) for number, table in self._snapshots[sequence].items()}
+
+    def prepare(
+        self, sequence: int, changes: Mapping[int, Change], dropped: Collection[int]
+    ) -> dict[int, int]:
+        """Make the snapshot at `sequence` from the one before, and return the changed counts.
+
+        Nothing reads it until the write commits. If that fails, the next write replaces it.
+        """
+        tables = {n: table for n, table in self._tables(sequence - 1).items() if n not in dropped}
+        tables |= {n: _changed(tables.get(n, _EMPTY), change) for n, change in changes.items()}
+        self._snapshots = {**self._snapshots, sequence: tables}
+        return {number: len(tables[number]) for number in changes}
+
+    def retain(self, sequences: Collection[int], newest: int) -> None:
+        """Forget the snapshots before `newest` that are not among `sequences`."""
+        kept = self._snapshots.items()
+        self._snapshots = {n: tables for n, tables in kept if n >= newest or n in sequences}
+
+    def build_trie(self) -> bool:
+        """Give one large segment that lacks it its trie. Return whether there was one."""
+        newest = list(self._snapshots.values())[-1]
+        return any(table.build_trie() for table in newest.values())
+
+    def _tables(self, sequence: int) -> Mapping[int, Table]:
+        tables = self._snapshots.get(sequence)
+        if tables is None:
+            raise UnavailableError("a shard was reloaded during this call; try again")
+        return tables
+
+    def table(self, sequence: int, table: int) -> Table:
+        return self._tables(sequence).get(table, _EMPTY)
+
+    def search(self, sequence: int, table: int, queries: Queries, scope: Scope) -> Results:
+        return engine.search(self.table(sequence, table).segments, queries, scope, thread_count())
+
+    def get(self, sequence: int, table: int, ids: Ids, n_bits: int) -> Items:
+        return get_items(self.table(sequence, table), ids, n_bits)
+
+    def count(self, sequence: int, table: int, where: TagFilter | None) -> int:
+        return self.table(sequence, table).count(where)
+
+    def page(self, sequence: int, table: int, first: int, most: int, n_bits: int) -> Page:
+        return read_page(self.table(sequence, table).segments, first, most, n_bits)
+
+    def count_lost(self, sequence: int, source: int, target: int) -> int:
+        """Return how many ids of the table `source` the table `target` lacks."""
+        return self.table(sequence, source).count_absent_from(self.table(sequence, target))

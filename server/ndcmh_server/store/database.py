@@ -1,0 +1,130 @@
+"""The SQLite file: creating it, connecting to it, and saying what its failures mean."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import filelock
+
+from ndcmh.errors import DataLossError, FailedPreconditionError, ResourceExhaustedError
+from ndcmh.files import replacing
+
+FILE_NAME = "store.sqlite"
+FORMAT = 1
+APPLICATION_ID = 0x4E44434D  # "NDCM"
+SHELVES = ("facts", "log", "chunks", "keys", "payloads", "models", "requests")
+WAL_BYTES = 1 << 20  # what the write-ahead log shrinks to
+FULLY_CHECKED = 1_000_000  # rows, or pages, up to which SQLite's own check is quick enough
+
+# Every shelf has one shape. A row's checksum finds a changed row, and the tally a missing one.
+_SHELF = """
+CREATE TABLE {0} (
+    owner INTEGER NOT NULL, id INTEGER NOT NULL, checksum INTEGER NOT NULL, data BLOB NOT NULL,
+    UNIQUE (owner, id)
+);
+INSERT INTO tallies VALUES ('{0}', 0);
+CREATE TRIGGER {0}_added AFTER INSERT ON {0} BEGIN
+    UPDATE tallies SET total = total + {1} WHERE shelf = '{0}'; END;
+CREATE TRIGGER {0}_removed AFTER DELETE ON {0} BEGIN
+    UPDATE tallies SET total = total - {2} WHERE shelf = '{0}'; END;
+"""
+_FOLD = (
+    "(1 + {0}.owner + ({0}.id & 0x1FFFFF) + ({0}.id >> 21 & 0x1FFFFF) + ({0}.id >> 42 & 0x3FFFFF))"
+)
+
+
+def damaged(what: str) -> DataLossError:
+    return DataLossError(f"the store is damaged: {what}; restore a backup with `ndcmh restore`")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn SQLite's errors into ones that say what to do."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")):
+            raise ResourceExhaustedError(
+                f"the server's disk is full or failing, so nothing was changed ({error})"
+            ) from None
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            raise FailedPreconditionError("another program has locked the store's file") from None
+        raise damaged(str(error)) from None
+
+
+def lock_folder(folder: Path) -> filelock.BaseFileLock:
+    """Take the folder for this process alone. The system releases it if the process dies."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise FailedPreconditionError(f"another server is using {folder}") from None
+    return lock
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Return a connection whose commits reach the disk, and that any one thread may use."""
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    try:
+        connection.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF;"
+            f"PRAGMA journal_size_limit = {WAL_BYTES}; PRAGMA cell_size_check = ON;"
+        )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    """Commit the block's writes together, or none of them."""
+    with explained():
+        connection.execute("BEGIN IMMEDIATE")
+        with connection:
+            yield connection
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[sqlite3.Connection]:
+    """Yield an empty store, which appears at `path` only when complete."""
+    with replacing(path) as temporary, explained():
+        temporary.touch(0o600)
+        with closing(connect(temporary)) as connection:
+            connection.executescript(
+                "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; BEGIN;"
+                f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
+                "CREATE TABLE tallies (shelf TEXT PRIMARY KEY, total INTEGER NOT NULL) WITHOUT ROWID;"
+                + "".join(
+                    _SHELF.format(s, _FOLD.format("new"), _FOLD.format("old")) for s in SHELVES
+                )
+            )
+            yield connection
+            connection.commit()
+
+
+def verify(connection: sqlite3.Connection, path: Path) -> None:
+    """Raise unless this is a whole store of a known format. Rows are checked when they are read."""
+
+    def one(query: str) -> object:
+        return (connection.execute(query).fetchone() or [None])[0]
+
+    if one("PRAGMA application_id") != APPLICATION_ID:
+        raise damaged(f"{path} is empty, or is not an ndcmh store")
+    if (found := one("PRAGMA user_version")) != FORMAT:
+        raise FailedPreconditionError(
+            f"{path} has format {found}, but this release reads format {FORMAT}; upgrade ndcmh"
+        )
+    rows = 0
+    for shelf in SHELVES:
+        tally = f"SELECT count(*), coalesce(sum({_FOLD.format(shelf)}), 0) FROM {shelf}"
+        count, total = connection.execute(tally).fetchone()
+        rows += count
+        if total != one(f"SELECT total FROM tallies WHERE shelf = '{shelf}'"):
+            raise damaged(f"rows are missing from {shelf!r} in {path}")
+    is_small = max(rows, path.stat().st_size // 2048) <= FULLY_CHECKED
+    if is_small and (verdict := one("PRAGMA integrity_check(1)")) != "ok":
+        raise damaged(f"{path}: {' '.join(str(verdict).split())}")

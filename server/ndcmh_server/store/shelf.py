@@ -1,0 +1,91 @@
+"""Checksummed rows, each found by an owner (such as a table's number) and a 64-bit id."""
+
+import json
+import sqlite3
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ndcmh_server.store.database import damaged
+
+_SIGN = 1 << 63  # SQLite's integers are signed; less this, ids keep their order
+LAST_ID = (1 << 64) - 1
+_AMONG = "owner = ? AND id IN (SELECT value FROM json_each(?))"
+
+
+def _checksum(owner: int, number: int, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(struct.pack("<QQ", owner, number)))
+
+
+class Shelf:
+    """One owner's rows in one of `database.SHELVES`."""
+
+    def __init__(self, connection: sqlite3.Connection, name: str, owner: int = 0) -> None:
+        self._connection, self._name, self._owner = connection, name, owner
+
+    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        return self._connection.execute(statement.format(self._name), (self._owner, *values))
+
+    def _checked(self, rows: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
+        for signed, checksum, data in rows:
+            is_typed = isinstance(data, bytes) and isinstance(signed, int)
+            if not is_typed or checksum != _checksum(self._owner, signed + _SIGN, data):
+                raise damaged(f"a row of {self._name!r} does not match its checksum")
+            yield signed + _SIGN, data
+
+    def put(self, rows: Iterable[tuple[int, bytes]]) -> None:
+        """Add or replace (id, data) rows."""
+        self._connection.executemany(
+            f"INSERT INTO {self._name} VALUES (?, ?, ?, ?) ON CONFLICT (owner, id) "
+            "DO UPDATE SET checksum = excluded.checksum, data = excluded.data",
+            ((self._owner, n - _SIGN, _checksum(self._owner, n, data), data) for n, data in rows),
+        )
+
+    def get(self, ids: Iterable[int]) -> dict[int, bytes]:
+        """Return the data of those of `ids` that are present."""
+        rows = self._run(f"SELECT id, checksum, data FROM {{}} WHERE {_AMONG}", _listed(ids))
+        return dict(self._checked(rows))
+
+    def sizes(self, ids: Iterable[int]) -> dict[int, int]:
+        """Return the bytes in those of `ids` that are present, without reading them."""
+        rows = self._run(f"SELECT id, length(data) FROM {{}} WHERE {_AMONG}", _listed(ids))
+        return {signed + _SIGN: size for signed, size in rows}
+
+    def scan(self) -> Iterator[tuple[int, bytes]]:
+        """Yield every (id, data), in id order."""
+        return self._checked(
+            self._run("SELECT id, checksum, data FROM {} WHERE owner = ? ORDER BY id")
+        )
+
+    def last_up_to(self, last: int) -> bytes | None:
+        """Return the data of the greatest id that is at most `last`."""
+        query = (
+            "SELECT id, checksum, data FROM {} WHERE owner = ? AND id <= ? ORDER BY id DESC LIMIT 1"
+        )
+        return next(
+            (data for _, data in self._checked(self._run(query, last - _SIGN).fetchall())), None
+        )
+
+    def extent(self) -> tuple[int, int]:
+        """Return the number of rows, and the bytes in them."""
+        query = "SELECT count(*), coalesce(sum(length(data)), 0) FROM {} WHERE owner = ?"
+        rows, n_bytes = self._run(query).fetchone()
+        return rows, n_bytes
+
+    def is_empty(self) -> bool:
+        return not self._run("SELECT 1 FROM {} WHERE owner = ? LIMIT 1").fetchall()
+
+    def remove(self, ids: Iterable[int]) -> None:
+        if not self.is_empty():
+            self._run(f"DELETE FROM {{}} WHERE {_AMONG}", _listed(ids))
+
+    def remove_range(self, first: int = 0, last: int = LAST_ID, most: int = -1) -> int:
+        """Remove the ids from `first` to `last`, the lowest `most` of them. Return how many."""
+        chosen = "SELECT rowid FROM {0} WHERE owner = ? AND id BETWEEN ? AND ? ORDER BY id LIMIT ?"
+        statement = f"DELETE FROM {{0}} WHERE rowid IN ({chosen})"
+        return self._run(statement, first - _SIGN, last - _SIGN, most).rowcount
+
+
+def _listed(ids: Iterable[int]) -> str:
+    return json.dumps([number - _SIGN for number in ids])

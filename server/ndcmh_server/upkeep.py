@@ -1,0 +1,98 @@
+"""The cloud's background work: tries for new segments, compaction, and giving back disk space."""
+
+import asyncio
+import logging
+from contextlib import closing
+
+from ndcmh.codes import code_bytes
+from ndcmh.errors import NdcmhError
+from ndcmh_server.cloud import Cloud
+from ndcmh_server.reading import finished, read_page
+
+log = logging.getLogger(__name__)
+
+PERIOD_S = 0.25
+WASTE = 0.3  # the share of a table's live bytes that its history may take before it is compacted
+LEAST_WASTE_BYTES = 65_536
+ROW_BYTES = 256  # what a log row costs to keep and replay, beyond its data
+TRIM_BYTES = 8 << 20
+
+
+class Upkeep:
+    """Looks after the tables that were written since it last looked."""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._seen: dict[int, int] = {}
+        self._item_bytes: dict[int, float] = {}  # per table, tags included, when last compacted
+        self.compactions = 0
+
+    async def run(self) -> None:
+        await asyncio.gather(self._keep_memory(), self._keep_disk())
+
+    async def _keep_memory(self) -> None:
+        while True:
+            await asyncio.sleep(PERIOD_S)
+            await self._cloud.release_snapshots()
+            await self._cloud.shards.build_trie()
+
+    async def _keep_disk(self) -> None:
+        tidied = checkpointed = -1
+        while True:
+            await asyncio.sleep(PERIOD_S)
+            sequence = self._cloud.state.sequence
+            try:
+                if sequence != tidied:
+                    await self._compact_due_tables()
+                    while await finished(self._cloud.store.tidy):
+                        pass
+                    tidied = sequence
+                elif sequence != checkpointed:  # only once writes pause
+                    await finished(self._cloud.store.checkpoint)
+                    checkpointed = sequence
+            except NdcmhError as error:
+                log.warning("compaction is put off: %s", error)
+                await asyncio.sleep(20 * PERIOD_S)
+
+    async def _compact_due_tables(self) -> None:
+        state = self._cloud.state
+        for table, n_bits in state.catalog.tables.items():
+            n_items, written = state.heads[table]
+            if self._seen.get(table) == written:
+                continue
+            chunk_bytes, log_rows, log_bytes = await finished(self._stored_bytes, table)
+            if not log_rows and n_items:
+                self._item_bytes[table] = chunk_bytes / n_items
+            live = n_items * self._item_bytes.get(table, 8 + code_bytes(n_bits))
+            # The log counts as waste even when it is all live, since it is slower to load.
+            waste = chunk_bytes + log_bytes - live + log_bytes / 2 + log_rows * ROW_BYTES
+            if log_rows and waste > WASTE * live + LEAST_WASTE_BYTES:
+                await self.compact(table, n_bits, max(1, TRIM_BYTES * log_rows // log_bytes))
+            self._seen[table] = written
+
+    def _stored_bytes(self, table: int) -> tuple[int, int, int]:
+        with closing(self._cloud.store.reader()) as reader:
+            return reader.stored_bytes(table)
+
+    async def compact(self, table: int, n_bits: int, trim_rows: int) -> None:
+        """Rewrite a table's chunks from memory, a page at a time, then drop the log behind them.
+
+        Replaying the log over chunks that already hold some of it gives the same table. So each
+        page may come from a later state than the last, and a crash at any point is harmless.
+        """
+        cloud, n_items = self._cloud, 0
+        covered, first = cloud.state.sequence, 0
+        while True:
+            with cloud.view() as view:
+                items, stop = await read_page(cloud.shards, view.state, table, first, n_bits)
+            await finished(cloud.store.replace_chunks, table, first, stop, items)
+            n_items += len(items)
+            if stop is None:
+                break
+            first = stop
+        while await finished(cloud.store.trim_log, table, covered, min(trim_rows, 2000)):
+            pass
+        if n_items:
+            self._item_bytes[table] = (await finished(self._stored_bytes, table))[0] / n_items
+        self.compactions += 1
+        log.debug("compacted table %d: %d items", table, n_items)
