@@ -15,7 +15,7 @@ BLOCK_CELLS = 4_000_000
 def as_matrix(rows: Any, name: str) -> Matrix:
     """Return finite floating-point features with one row per item. A vector is one item."""
     try:
-        matrix = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
+        matrix: Matrix = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
     except ValueError:
         raise InvalidInputError(f"the rows of {name} differ in length") from None
     if matrix.ndim == 1:

@@ -15,7 +15,7 @@ from ndcmh import limits
 from ndcmh.arrays import Floats
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
-from ndcmh.matrices import blocks
+from ndcmh.matrices import blocks, single
 from ndcmh.media import Medium
 
 BANDS, CEPSTRA, STRETCHES = 40, 13, 6
@@ -50,7 +50,7 @@ def _mel_filters(frame: int, rate: int) -> Floats:
     position = (
         (np.log1p(fft.rfftfreq(2 * frame, 1 / rate) / 700) - low) / (high - low) * (BANDS + 1)
     )
-    return (1 - np.abs(position[:, None] - np.arange(1, BANDS + 1))).clip(0).astype(np.float32)
+    return single((1 - np.abs(position[:, None] - np.arange(1, BANDS + 1))).clip(0))
 
 
 def log_mel(samples: Floats, rate: int) -> Floats:

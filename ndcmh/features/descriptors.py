@@ -50,7 +50,7 @@ def edge_histogram(grey: Floats) -> Floats:
     cell = np.arange(SIDE) * GRID // SIDE
     bins = (direction * GRID + cell[:, None]) * GRID + cell
     strength = np.bincount(bins.ravel(), np.hypot(down, right).ravel(), EDGE_BINS * GRID**2)
-    return strength.reshape(EDGE_BINS, GRID, GRID)
+    return np.asarray(strength, np.float64).reshape(EDGE_BINS, GRID, GRID)
 
 
 def colour_histogram(hsv: Bytes) -> Floats:
@@ -89,6 +89,6 @@ def _upright(histogram: Floats) -> Floats:
 def describe(grey: Floats, hsv: Bytes) -> Floats:
     """Return all the descriptors as one vector: the square roots of histograms that sum to 1."""
     energy, edges = gist(grey), edge_histogram(grey)
-    parts = (energy, edges, colour_histogram(hsv), texture_histogram(grey))
-    parts += (_upright(energy), _upright(edges))
+    parts = [energy, edges, colour_histogram(hsv), texture_histogram(grey)]
+    parts += [_upright(energy), _upright(edges)]
     return np.concatenate([np.sqrt(p.ravel() / (p.sum() + 1e-9)) for p in parts], dtype=np.float32)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ndcmh import limits
 from ndcmh.arrays import Floats
@@ -42,7 +42,7 @@ def open_image(item: Any, side: int) -> Image.Image:
     except Image.DecompressionBombError:
         limit = limits.IMAGE_PIXELS
         raise LimitExceededError(f"{limit.what}: past the limit of {limit.most:,}") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InvalidInputError(f"not an image in one of {', '.join(FORMATS)}") from None
     except Exception as error:  # each of Pillow's decoders fails in its own way
         reason = getattr(error, "strerror", None) or error

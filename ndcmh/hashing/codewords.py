@@ -16,7 +16,7 @@ def class_codewords(n_classes: int, n_bits: int, rng: np.random.Generator) -> Fl
     That reaches the spacing of Hadamard rows, for any numbers of classes and bits.
     """
     affordable = int(WORK / (SWEEPS * n_bits * n_classes**2))
-    halving = np.resize(np.float32([1, -1]), n_classes)
+    halving = np.resize(np.array([1, -1], np.float32), n_classes)
     words = rng.permuted(np.tile(halving, (n_bits, 1)), axis=1)
     similarity = words.T @ words
     for bit in list(range(n_bits)) * SWEEPS * (affordable >= 16):

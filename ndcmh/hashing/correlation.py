@@ -11,7 +11,8 @@ from ndcmh.matrices import Centred
 RANK = 192  # principal components kept for each view
 SHRINKAGE = 0.01  # added to each component's variance, as a share of the total
 DETAIL_SHRINKAGE = 0.3  # the same for detail bits, before dividing by the rows
-SHARPNESS = 2  # a variate counts as its correlation to this power
+PAIR_SHRINKAGE = 1.0  # so large that the views' strongest themes lead, as classes would
+SAY_POWER = 4
 ROTATION_STEPS = 30
 MOST_ROWS = 30_000
 
@@ -52,15 +53,16 @@ def canonical_projections(
 
 
 def shared_bits(
-    views: Sequence[Matrix], n_bits: int, rng: np.random.Generator, shrinkage: float = SHRINKAGE
+    views: Sequence[Matrix], n_bits: int, rng: np.random.Generator, shrinkage: float, sharpness: int
 ) -> list[Projection]:
     """Return each view's map to `n_bits` margins of about unit size, whose signs tend to agree.
 
-    The variates are rotated towards the corners of the cube, as in Gong and Lazebnik's iterative
-    quantisation, so that few items lie near a bit's boundary.
+    A variate counts as its correlation to the power `sharpness`. The variates are rotated towards
+    the corners of the cube, as in Gong and Lazebnik's iterative quantisation, so that few items lie
+    near a bit's boundary.
     """
     projections, correlations = canonical_projections(views, rng, shrinkage)
-    emphasis = (correlations[:n_bits] / (correlations[0] or 1)) ** SHARPNESS
+    emphasis = (correlations[:n_bits] / (correlations[0] or 1)) ** sharpness
     sample = [view[:: -(-view.shape[0] // MOST_ROWS)] for view in views]
     variates = [p(view)[:, :n_bits] * emphasis for p, view in zip(projections, sample, strict=True)]
     common = np.mean(variates, axis=0)
@@ -80,4 +82,20 @@ def detail_projections(
     views: Sequence[Matrix], n_bits: int, rng: np.random.Generator
 ) -> list[Projection]:
     """Return `shared_bits` that reach the faint variates, since labels cover the strong ones."""
-    return shared_bits(views, n_bits, rng, DETAIL_SHRINKAGE / min(views[0].shape[0], MOST_ROWS))
+    shrinkage = DETAIL_SHRINKAGE / min(views[0].shape[0], MOST_ROWS)
+    return shared_bits(views, n_bits, rng, shrinkage, sharpness=2)
+
+
+def pair_codes(views: Sequence[Matrix], n_bits: int, rng: np.random.Generator) -> Floats:
+    """Return -1/+1 codes from pairs alone. The views vote on each bit.
+
+    The more of a view its shared part explains, the less of it is noise, and the greater its say.
+    """
+    votes = np.zeros((views[0].shape[0], n_bits))
+    projections = shared_bits(views, n_bits, rng, PAIR_SHRINKAGE, sharpness=0)
+    for view, projection in zip(views, projections, strict=True):
+        margins, centred = projection(view).astype(np.float64), Centred(view)
+        moment = centred.project(margins)
+        fit = np.linalg.lstsq(margins.T @ margins, moment, rcond=1e-8)[0]
+        votes += (np.vdot(fit, moment) / centred.squared_norm) ** SAY_POWER * margins
+    return np.where(votes > 0, 1.0, -1.0)

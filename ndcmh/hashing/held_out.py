@@ -28,6 +28,6 @@ def score_held_out(model: HashModel, views: Mapping[str, Any], labels: Flags) ->
     for query, target in permutations(views, 2):
         ranking = rank_codes(queries[query], queries[target].codes)
         by_label = score(ranking, labels, labels) if labels.any() else None
-        scores = (by_label.map, by_label.chance) if by_label else (None, None)
-        found.append(HeldOut(query, target, *scores, score_pairs(ranking, rows, rows).mrr))
+        mean_ap, chance = (by_label.map, by_label.chance) if by_label else (None, None)
+        found.append(HeldOut(query, target, mean_ap, chance, score_pairs(ranking, rows, rows).mrr))
     return found

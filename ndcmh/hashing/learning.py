@@ -8,7 +8,7 @@ from ndcmh.arrays import Flags, Floats, Matrix
 from ndcmh.errors import TrainingError
 from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.hashing.codewords import label_codes
-from ndcmh.hashing.correlation import shared_bits
+from ndcmh.hashing.correlation import pair_codes
 from ndcmh.hashing.graph import Laplacian, neighbour_graph
 from ndcmh.hashing.solver import Problem, TradeOffs
 from ndcmh.matrices import Centred
@@ -29,7 +29,7 @@ def build_problem(
 
     Every term of Eq. 17 is then of one order, whatever n, the code length or the units.
     """
-    labelled = labels.any(axis=1)
+    labelled = np.asarray(labels.any(axis=1))
     per_row = labels.sum() / labelled.sum() if labelled.any() else 1
     return Problem(
         views=[Centred(view, np.sqrt(2 * n_bits)) for view in mapped],  # see FeatureMap
@@ -58,11 +58,9 @@ def starting_codes(
 
     With no labels at all, they come from the correlation between the views.
     """
-    labelled = labels.any(axis=1)
+    labelled = np.asarray(labels.any(axis=1))
     if not labelled.any():
-        bits = shared_bits(mapped, n_bits, rng)
-        votes = np.sum([project(view) for project, view in zip(bits, mapped, strict=True)], axis=0)
-        return np.where(votes > 0, 1.0, -1.0)
+        return pair_codes(mapped, n_bits, rng)
     codes = np.zeros((len(labels), n_bits))
     codes[labelled] = label_codes(labels[labelled], n_bits, rng)
     return codes if labelled.all() else spread_codes(codes, labelled, graphs)

@@ -21,7 +21,7 @@ from ndcmh.query import Queries
 DETAIL_WEIGHT = 4.0
 
 # The names and fields of these classes are the file's format: they may gain fields with defaults.
-_CLASSES = (HashFunction, FeatureMap, KernelMachine, Projection, *EXTRACTORS)
+_CLASSES: tuple[type, ...] = (HashFunction, FeatureMap, KernelMachine, Projection, *EXTRACTORS)
 
 
 class HashModel:

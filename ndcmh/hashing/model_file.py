@@ -32,7 +32,7 @@ def digest(text: str) -> str:
 def _checksum(array: np.ndarray) -> str:
     """Return an array's type, shape and SHA-256, as in "<f4 3,2 9a0f..."."""
     shape = ",".join(map(str, array.shape))
-    return f"{array.dtype.str} {shape} {hashlib.sha256(array.ravel()).hexdigest()}"
+    return f"{array.dtype.str} {shape} {hashlib.sha256(array.ravel().data).hexdigest()}"
 
 
 @dataclass(frozen=True)

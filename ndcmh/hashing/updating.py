@@ -7,7 +7,6 @@ The sum is then pruned back to a fixed number of vectors.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +72,9 @@ def update(
     flags = labels.over(classes)
     codebook = with_new_classes(record.codebook, flags, votes, rng)
     # An unlabelled item's views teach each other: its code is the one that they vote for.
-    codes = np.where(np.where(flags.any(axis=1)[:, None], flags @ codebook, votes) > 0, 1.0, -1.0)
+    codes = np.where(
+        np.where(flags.any(axis=1, keepdims=True), flags @ codebook, votes) > 0, 1.0, -1.0
+    )
     counts, trials = {}, {}
     advance = progress.stage("Updating the hash functions", len(functions))
     for name, function in functions.items():
@@ -85,8 +86,8 @@ def update(
             machine, counts[name] = updated(old, mapped, codes, c, rng)
         functions[name] = replace(function, machine=machine)
         advance(1)
-    old_classes = set(compress(record.classes, record.codebook.any(axis=1)))
-    new = tuple(name for name in compress(classes, flags.any(axis=0)) if name not in old_classes)
+    columns = (np.flatnonzero(book.any(axis=1)) for book in (codebook, record.codebook))
+    new = tuple(classes[column] for column in np.setdiff1d(next(columns), next(columns)))
     words = sum(f.n_features - model.functions[name].n_features for name, f in functions.items())
     learned = learned_codes(codes, [details])
     record = replace(record, codes=learned, classes=classes, codebook=codebook, counts=counts)
