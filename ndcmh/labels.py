@@ -1,12 +1,14 @@
 """Labels in the forms that people give them, and the one form used inside."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Flags
+from ndcmh.arrays import Flags, Ints
 from ndcmh.errors import InvalidInputError
+
+MOST_FLAGS = 4_000_000_000
 
 
 class Labels(NamedTuple):
@@ -14,6 +16,11 @@ class Labels(NamedTuple):
 
     matrix: Flags
     classes: tuple[str, ...]
+
+    def take(self, rows: Ints) -> "Labels":
+        """Return the labels of `rows`, which may repeat."""
+        _check_size(len(rows), len(self.classes))
+        return Labels(self.matrix[rows], self.classes)
 
     def over(self, classes: Sequence[str]) -> Flags:
         """Return the matrix with the columns of `classes`, which must include all of its own."""
@@ -43,7 +50,9 @@ def as_labels(labels: Any, classes: Sequence[str] | None = None) -> Labels:
     if array.ndim == 1 or (array.ndim == 2 and array.shape[1] == 1 and classes is None):
         values, column = np.unique(array.ravel(), return_inverse=True)
         distinct = _from_names(values.tolist())
-        return Labels(distinct.matrix[column], distinct.classes)
+        return distinct.take(column)
+    if not hasattr(labels, "shape") and array.ndim == 2 and array.max(initial=0) > 1:
+        return _from_names(labels)  # lists of class numbers that happen to be equally long
     return _from_flags(array, classes)
 
 
@@ -67,15 +76,33 @@ def _from_names(labels: Sequence[Any]) -> Labels:
         for value in entry if isinstance(entry, list | tuple | set | np.ndarray) else (entry,):
             rows.append(row)
             values.append(value)
-    names = {value: _name(value) for value in set(values)}
+    try:
+        names = {value: _name(value) for value in set(values)}
+    except TypeError as error:
+        raise InvalidInputError(f"a label must be a name or a whole number: {error}") from None
     found = set(names.values()) - {""}
     if found != {"-1", "1"}:
         found.discard("-1")
-    classes = tuple(sorted(found, key=lambda name: (int(name) if name.isdecimal() else -1, name)))
+    classes = sorted_classes(found)
+    _check_size(len(labels), len(classes))
     column = {name: position for position, name in enumerate(classes)}
     matrix = np.zeros((len(labels), len(classes) + 1), bool)
     matrix[rows, [column.get(names[value], -1) for value in values]] = True
     return Labels(np.ascontiguousarray(matrix[:, :-1]), classes)
+
+
+def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """Return class names in a fixed order: words alphabetically, then numbers by value."""
+    return tuple(sorted(names, key=lambda name: (len(name) * name.isdecimal(), name)))
+
+
+def _check_size(n_items: int, n_classes: int) -> None:
+    """Refuse a matrix of flags that would not fit in memory."""
+    if n_items * n_classes > MOST_FLAGS:
+        raise InvalidInputError(
+            f"{n_classes:,} classes are too many for {n_items:,} items; check that the labels are "
+            "not ids, or go without them"
+        )
 
 
 def _name(value: Any) -> str:

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ def plain_name(name: str) -> str:
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Return a text file's contents. It is UTF-8 unless `encoding` says otherwise."""
     try:
-        text = path.read_text(encoding or "utf-8-sig")
+        text = path.read_text(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         text = "\0"
     if "\0" in text:
@@ -46,8 +46,8 @@ def parse_json(text: str, path: Path, line: int | None = None) -> Any:
         raise InvalidInputError(
             f"{path}, line {line or error.lineno}: bad JSON: {error.msg}"
         ) from None
-    except RecursionError:
-        raise InvalidInputError(f"{path}: the JSON is nested too deeply") from None
+    except (RecursionError, ValueError):
+        raise InvalidInputError(f"{path}: the JSON is too deep, or a number too long") from None
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ class Table:
     def error(self, row: int, message: str) -> InvalidInputError:
         """Return an error that names the file and where `row` stands in it."""
         return InvalidInputError(f"{self.path}, {self.unit} {self.lines[row]}: {message}")
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        """Return the table of `rows`, whose errors still name their places in the file."""
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
 
     def column(self, name: str) -> list[Any]:
         """Return the column that a user named."""
@@ -97,8 +102,9 @@ def from_records(path: Path, records: Sequence[Any], lines: Sequence[int] | None
         if not isinstance(record, dict):
             raise table.error(row, f"expected a JSON object, not {str(record)[:40]!r}")
     for key in dict.fromkeys(chain.from_iterable(records)):
-        cells = [record.get(key) for record in records]
-        cells = [cell.strip() or None if isinstance(cell, str) else cell for cell in cells]
+        found = (record.get(key) for record in records)
+        # Python writes a missing value as NaN, the one thing that differs from itself.
+        cells = [c.strip() or None if isinstance(c, str) else c if c == c else None for c in found]
         if earlier := table.columns.get(plain_name(key)):  # the same key, spelled another way
             cells = [old if new is None else new for old, new in zip(earlier, cells, strict=True)]
         table.columns[plain_name(key)] = cells

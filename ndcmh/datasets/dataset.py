@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,12 @@ from ndcmh.files import replacing
 from ndcmh.labels import Labels
 from ndcmh.matrices import stack
 
-TRAIN, QUERY, DATABASE = range(3)
+TRAIN, QUERY, DATABASE, VALIDATION = range(4)  # only a Reading has the last
 SIDES = ("train", "query", "database")
 SIDE_WORDS = {
     **dict.fromkeys(("train", "training", "tr", "restval", "trainval"), TRAIN),
     **dict.fromkeys(("test", "testing", "te", "query", "queries"), QUERY),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), QUERY),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
     **dict.fromkeys(("database", "db", "retrieval", "gallery", "dbase"), DATABASE),
 }
 
@@ -39,7 +39,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Files(Sequence[Path]):
-    """A view of image or sound files. Paths stay strings until used, since there may be millions."""
+    """A view of image or sound files. Paths stay strings until used: there may be millions."""
 
     paths: list[str]
 
@@ -104,6 +104,12 @@ class Reading:
     groups: list[str] | None = None
     notes: list[str] = field(default_factory=list)
     key_prefix: str = ""  # the part of the keys that depends on where the data lies
+
+    def note_sources(self, used: Mapping[str, list[str]], names: Iterable[str], kind: str) -> None:
+        """Record which of the file's `names` each role was read from, and which were left."""
+        self.notes.append("; ".join(f"{role} from {', '.join(own)}" for role, own in used.items()))
+        if unused := [name for name in names if not any(name in own for own in used.values())]:
+            self.notes.append(f"{kind} not used: {', '.join(unused[:20])}")
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,7 +17,7 @@ from ndcmh.threads import thread_count, thread_map
 
 
 def inspect(data: Dataset, *, decode: bool = True) -> dict[str, Any]:
-    """Return a JSON-ready summary. Files are decoded to find the broken ones, unless not `decode`."""
+    """Return a JSON-ready summary. With `decode`, files are opened to find the broken ones."""
     labels = data.items.labels
     per_item = labels.sum(axis=1)
     notes = list(data.notes)

@@ -1,4 +1,4 @@
-"""Raw sets that are not tables yet: JSON documents, class folders, and lists of paths and labels."""
+"""Raw sets that are not tables yet: JSON documents, class folders, and lists of labels."""
 
 import os
 import re
@@ -79,8 +79,8 @@ def _read_coco(path: Path, document: Any, options: Options) -> Reading:
 
 def is_label_list(path: Path, options: Options) -> bool:
     """Return whether a text file starts with a path and then numbers."""
-    first = read_text(path, options.encoding).lstrip().partition("\n")[0]
-    match = _LIST_LINE.fullmatch(first[:100_000])
+    first = read_text(path, options.encoding)[:100_000].lstrip().partition("\n")[0]
+    match = _LIST_LINE.fullmatch(first)
     return bool(match and file_medium(match[1]))
 
 
@@ -102,7 +102,7 @@ def read_label_list(path: Path, options: Options) -> Reading:
             raise table.error(
                 numbers.index(text), f"expected {width} labels of 0 or 1, as at first"
             )
-    cells = {text: str(values) for text, values in parsed.items()}
+    cells = {text: " ".join(values) for text, values in parsed.items()}
     table.columns["labels"] = [cells[text] for text in numbers]
     return from_table(table, options, "label list")
 
@@ -125,10 +125,17 @@ def read_folder(folder: Path, options: Options) -> Reading:
     return from_table(table, replace(options, root=folder), "folder per class")
 
 
+def _raise(error: OSError) -> None:
+    raise error
+
+
 def _media_files(folder: Path, encoding: str | None) -> dict[str, dict[str, Any]]:
     """Return the files and captions of each item, under its relative path less the suffix."""
     items: dict[str, dict[str, Any]] = {}
-    for parent, children, names in os.walk(folder, followlinks=True):
+    for parent, children, names in os.walk(folder, onerror=_raise, followlinks=True):
+        if Path(parent).resolve() in map(Path.resolve, Path(parent).parents):
+            children.clear()  # a link back to a folder above
+            continue
         children[:] = sorted(name for name in children if not name.startswith((".", "__MACOSX")))
         place = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
         by_lower_case = {name.lower(): name for name in names}

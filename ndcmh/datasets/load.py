@@ -3,16 +3,20 @@
 import gc
 import os
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from ndcmh.arrays import Ints
 from ndcmh.datasets import layouts, splits
 from ndcmh.datasets.dataset import (
     DATABASE,
     QUERY,
+    SIDES,
     TRAIN,
+    VALIDATION,
     Dataset,
     Options,
     Reading,
@@ -24,7 +28,7 @@ from ndcmh.datasets.manifest import read_manifest
 from ndcmh.datasets.naming import meaning
 from ndcmh.datasets.variables import SUFFIXES
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import Labels
+from ndcmh.labels import Labels, sorted_classes
 from ndcmh.media import file_medium
 from ndcmh.tables import JSON_LINES
 
@@ -80,18 +84,30 @@ def load_dataset(
     finally:
         if was_collecting:
             gc.enable()
-    sides, source = reading.sides, "given by the data"
-    if split is not None:
-        names = [key.removeprefix(reading.key_prefix) for key in reading.keys]
-        sides, source = splits.saved_sides(Path(split), names), f"read from {split}"
-    elif sides is not None and DATABASE in sides and TRAIN not in sides:
-        sides = np.where(sides == DATABASE, TRAIN, sides)
-    elif sides is None or TRAIN not in sides:
-        sides = splits.stratified_sides(reading.labels.matrix, seed, reading.groups)
-        source = f"made with seed {seed}, stratified by label"
+    if not reading.keys:
+        raise InvalidInputError(f"{path} has no items")
+    sides, source = _split(reading, Path(split) if split else None, seed)
     matrix, classes = reading.labels
     items, notes = Subset(reading.views, matrix, reading.keys), reading.notes
     return Dataset(items, classes, sides, reading.layout, source, notes, reading.key_prefix)
+
+
+def _split(reading: Reading, saved: Path | None, seed: int) -> tuple[Ints, str]:
+    """Return each item's side, and where that comes from."""
+    if saved:
+        names = [key.removeprefix(reading.key_prefix) for key in reading.keys]
+        return splits.saved_sides(saved, names), f"read from {saved}"
+    sides = reading.sides
+    if sides is None or not np.isin(sides, (TRAIN, DATABASE)).any():
+        made = splits.stratified_sides(reading.labels.matrix, seed, reading.groups)
+        return made, f"made with seed {seed}, stratified by label"
+    if TRAIN not in sides:
+        sides[sides == DATABASE] = TRAIN
+    if VALIDATION in sides:
+        side = TRAIN if QUERY in sides else QUERY
+        sides[sides == VALIDATION] = side
+        reading.notes.append(f"the validation items count as {SIDES[side]} items")
+    return sides, "given by the data"
 
 
 def _read(path: Path, options: Options) -> Reading:
@@ -124,37 +140,38 @@ def _read_directory(folder: Path, options: Options) -> Reading:
         return layouts.read_folder(folder, options)
     if len(tables) == 1:
         return _read(tables[0], options)
-    if len({meaning(path.stem)._replace(side=0) for path in tables}) > 1 or any(
-        meaning(path.stem).side is None for path in tables
-    ):
+    meanings = [meaning(path.stem) for path in tables]
+    if len({m.stem for m in meanings}) > 1 or any(m.side is None for m in meanings):
         raise InvalidInputError(
             f"{folder} holds several manifests, {[p.name for p in tables]}; name one"
         )
-    return _joined(tables, [_read(path, options) for path in tables])
+    by_side = sorted(zip([m.side or 0 for m in meanings], tables, strict=True))
+    return _joined(folder, [(side, _read(path, options)) for side, path in by_side])
 
 
-def _joined(paths: Sequence[Path], readings: Sequence[Reading]) -> Reading:
+def _joined(folder: Path, parts: Sequence[tuple[int, Reading]]) -> Reading:
     """Join files such as train.csv and test.csv, whose names give the split."""
-    first = readings[0]
+    readings, first = [reading for _, reading in parts], parts[0][1]
     if any(reading.views.keys() != first.views.keys() for reading in readings):
-        raise InvalidInputError(f"{[path.name for path in paths]} do not have the same columns")
-    classes = tuple(dict.fromkeys(name for reading in readings for name in reading.labels.classes))
-    sides = np.repeat([meaning(p.stem).side or 0 for p in paths], [len(r.keys) for r in readings])
-    keys = join_rows([reading.keys for reading in readings])
-    seen: dict[str, int] = {}
-    for key, side in zip(
-        join_rows([r.groups or r.keys for r in readings]), sides.tolist(), strict=True
-    ):
-        if (seen.setdefault(key, side) == QUERY) != (side == QUERY):
+        raise InvalidInputError(f"the manifests in {folder} do not have the same columns")
+    for (side, one), (other_side, other) in combinations(parts, 2):
+        if {side, other_side} == {TRAIN, DATABASE}:  # a database may include the training items
+            continue
+        both = {*one.keys, *(one.groups or ())} & {*other.keys, *(other.groups or ())}
+        if both:
             raise InvalidInputError(
-                f"{paths[0].parent}: {key} is among the queries and in another file"
+                f"{folder}: {min(both)} is in two parts of the split; remove it from one or, "
+                'if each file numbers its own rows, pass --ids ""'
             )
+    classes = sorted_classes({name for reading in readings for name in reading.labels.classes})
+    prefixes = {reading.key_prefix for reading in readings}
     return Reading(
         {name: join_rows([reading.views[name] for reading in readings]) for name in first.views},
         Labels(np.concatenate([reading.labels.over(classes) for reading in readings]), classes),
-        keys,
+        join_rows([reading.keys for reading in readings]),
         first.layout,
-        sides,
-        notes=first.notes,
-        key_prefix=os.path.commonprefix([reading.key_prefix for reading in readings]),
+        np.repeat([side for side, _ in parts], [len(reading.keys) for reading in readings]),
+        join_rows([reading.groups or reading.keys for reading in readings]),
+        first.notes,
+        first.key_prefix if len(prefixes) == 1 else f"{folder.resolve()}/",
     )

@@ -1,252 +1,212 @@
 """Manifests: tables with a row per item, or per caption."""
 
-import ast
-import json
 import os
-import re
-from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ndcmh.arrays import Ints
+from ndcmh.arrays import Ints, Matrix
+from ndcmh.datasets import cells
+from ndcmh.datasets.columns import Columns, is_known
 from ndcmh.datasets.dataset import SIDE_WORDS, Files, Options, Reading, take_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.labels import Labels, as_labels
-from ndcmh.matrices import as_matrix
 from ndcmh.media import file_medium
-from ndcmh.tables import Table, plain_name, read_table
+from ndcmh.tables import Table, plain_name, read_table, read_text
 
-_FILE = r"(_?(path|file|name|file_?name|file_?path))?"
-_NUMBERED = r"(_?\d+)?"
-ROLES = {
-    role: re.compile(pattern).fullmatch
-    for role, pattern in {
-        "image": rf"(image|img|photo|picture){_FILE}",
-        "audio": rf"(audio|sound|wav){_FILE}",
-        "file": r"file|path|file_?name|file_?path",
-        "text": rf"(text|txt|caption|sentence|description|comment|transcript)s?{_NUMBERED}",
-        "tags": r"tags|keywords",
-        "labels": rf"(labels?|class|classes|category|categories)(_?name)?{_NUMBERED}",
-        "ids": r"(id|key|item_id)(_\d+)?",
-        "split": r"(split|set|subset|partition)(_\d+)?",
-    }.items()
-}
-_OPTIONS = {"labels": "--labels COLUMN", "ids": "--ids COLUMN"}
+T = TypeVar("T")
+
+_ON, _OFF = {"1", "true"}, {"0", "-1", "false", ""}
 
 
 def read_manifest(path: Path, options: Options) -> Reading:
     """Read a manifest in CSV, TSV or JSON Lines."""
-    given = [*options.views.values(), options.labels or "", options.ids or ""]
-    named = {plain_name(name) for names in given for name in names.split(",")} - {""}
-
-    def is_known(name: str) -> bool:
-        return name in named or any(matches(name) for matches in ROLES.values())
-
-    return from_table(read_table(path, is_known, options.encoding), options)
+    table = read_table(path, partial(is_known, options=options), options.encoding)
+    return from_table(table, options)
 
 
 def from_table(table: Table, options: Options, layout: str = "manifest") -> Reading:
     """Interpret a table's columns. Rows with one id, or else one file, are one item."""
     if not len(table):
         raise InvalidInputError(f"{table.path} has no items")
-    chosen = _Columns(table, options)
-    root = os.path.join(os.path.abspath(options.root or table.path.parent), "")  # noqa: PTH100, PTH118
-    views = {name: _view(table, name, columns, root) for name, columns in chosen.views.items()}
-    labels = _labels(table, chosen.labels)
+    chosen = Columns(table, options)
+    root = f"{(options.root or table.path.parent).resolve()}/".replace("//", "/")
+    views = {m: _view(table, m, names, root, options) for m, names in chosen.views.items()}
     files = next((view.paths for view in views.values() if isinstance(view, Files)), None)
-    if chosen.ids:
-        keys = [_number_text(cell) for cell in _filled(table, chosen.ids[0])]
-    else:
-        keys = files or [f"{table.path.resolve()}#{row}" for row in range(len(table))]
-    sides = _sides(table, chosen.split[0], files or keys) if chosen.split else None
-    reading = Reading(views, labels, keys, layout, sides, files or (keys if chosen.ids else None))
-    reading.key_prefix = "" if chosen.ids else root if files else f"{table.path.resolve()}#"
-    if chosen.unused:
-        reading.notes.append(f"columns not used: {', '.join(chosen.unused)}")
+    ids = _each(table, _filled(table, chosen.ids[0]), cells.name) if chosen.ids else None
+    prefix = "" if ids else root if files else f"{table.path.resolve()}#"
+    keys = ids or files or [f"{prefix}{row}" for row in range(len(table))]
+    sides = _sides(table, chosen.split[0], files, ids) if chosen.split else None
+    reading = Reading(views, _labels(table, chosen.labels), keys, layout, sides, files or ids)
+    reading.key_prefix = prefix
+    if layout == "manifest":
+        reading.note_sources(chosen.by_role(), table.columns, "columns")
     if len(set(keys)) < len(keys):
         _merge_rows(reading, table)
     return reading
 
 
-class _Columns:
-    """Which columns hold what, by the options or else by their names."""
-
-    def __init__(self, table: Table, options: Options) -> None:
-        self.table, self.unused = table, list(table.columns)
-        self.views = {name: self._named(columns) for name, columns in options.views.items()}
-        self.labels, self.ids = self._named(options.labels), self._named(options.ids)
-        if options.labels is None:
-            self.labels = self._found("labels")
-        if options.ids is None:
-            self.ids = self._found("ids")
-        self.split = self._found("split")
-        if not self.views:
-            self.views = {
-                name: found for name in ("image", "audio") if (found := self._found(name))
-            }
-            if not self.views and (found := self._found("file")):
-                self.views[file_medium(str(table.columns[found[0]][0])) or "image"] = found
-            self.views |= {name: found for name in ("text", "tags") if (found := self._found(name))}
-        if not self.views:
-            raise InvalidInputError(
-                f"{table.path} has no column of images, texts or sounds among {[*table.columns]}; "
-                "name them, as in --view image=COLUMN --view text=COLUMN"
-            )
-
-    def _named(self, names: str | None) -> list[str]:
-        chosen = [plain_name(name) for name in (names or "").split(",") if name]
-        for name in chosen:
-            self.table.column(name)
-        self.unused = [name for name in self.unused if name not in chosen]
-        return chosen
-
-    def _found(self, role: str) -> list[str]:
-        found = [name for name in self.unused if ROLES[role](name)]
-        stems = {name.rstrip("_0123456789") for name in found}
-        if role != "text" and len(stems if role == "labels" else found) > 1:
-            option = _OPTIONS.get(role, f"--view {role.replace('file', 'image')}=COLUMN")
-            remedy = "rename all but one" if role == "split" else f"choose with {option}"
-            raise InvalidInputError(
-                f"{self.table.path}: any of {found} could be the {role}; {remedy}"
-            )
-        return self._named(",".join(found))
-
-
 def _filled(table: Table, column: str) -> list[Any]:
-    cells = table.columns[column]
-    if None in cells:
-        raise table.error(cells.index(None), f"the column {column!r} is empty")
-    return cells
+    found = table.columns[column]
+    if None in found:
+        raise table.error(found.index(None), f"the column {column!r} is empty")
+    return found
 
 
-def _view(table: Table, name: str, columns: list[str], root: str) -> Any:
-    cells = table.columns[columns[0]]
-    first = next((cell for cell in cells if cell), "")
-    if isinstance(first, list) and isinstance(first[0], int | float):
-        return as_matrix(_filled(table, columns[0]), f"the column {columns[0]!r} of {table.path}")
-    if name in ("image", "audio") or (name != "text" and file_medium(str(first))):
-        return Files(_paths(table, _filled(table, columns[0]), root))
-    texts = [list(map(_text, table.columns[column])) for column in columns]
-    if len(texts) == 1:
-        return texts[0]
-    return ["\n".join(filter(None, parts)) for parts in zip(*texts, strict=True)]
+def _each(table: Table, column: list[Any], read: Callable[[Any], T]) -> list[T]:
+    """Read every cell, and turn a ValueError into an error that names the row."""
+    found: list[T] = []
+    try:
+        found.extend(map(read, column))
+    except ValueError as error:
+        raise table.error(len(found), str(error)) from None
+    return found
 
 
-def _paths(table: Table, cells: list[Any], root: str) -> list[str]:
-    paths = []
-    for row, cell in enumerate(cells):
-        if not isinstance(cell, str) or "://" in cell or "\0" in cell:
-            raise table.error(row, f"{cell!r} is not the path of a local file")
-        path = cell.replace("\\", "/")
-        path = path if path[0] == "/" or path[1:3] == ":/" else root + path
-        paths.append(os.path.normpath(path) if "./" in path or "//" in path else path)
-    return paths
+def _view(table: Table, modality: str, names: list[str], root: str, options: Options) -> Any:
+    first = next((cell for cell in table.columns[names[0]] if cell is not None), "")
+    if _are_features(first, modality, names):
+        return _vectors(table, names)
+    if modality in ("image", "audio") or (modality != "text" and file_medium(str(first))):
+        if len(names) > 1:
+            raise InvalidInputError(f"the {modality} files are one column, not {names}")
+        return Files(_each(table, _filled(table, names[0]), partial(_path, root)))
+    columns = [_texts(table, table.columns[name], root, options.encoding) for name in names]
+    if len(columns) == 1:
+        return columns[0]
+    return ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
 
 
-def _listed(cell: Any) -> Any:
-    """Undo a list's being written into one cell, as JSON or as pandas does."""
-    if isinstance(cell, str) and cell[:1] + cell[-1:] == "[]":
-        parse: Callable[[str], Any]
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-                return parse(cell)
-    return cell
+def _are_features(first: Any, modality: str, names: list[str]) -> bool:
+    """Features are a list of numbers in each cell, or several columns with a number each."""
+    listed = cells.unlisted(first)
+    if isinstance(listed, list):
+        return len(listed) > 1 and all(isinstance(item, int | float) for item in listed)
+    try:
+        cells.numbers(str(first), decimal_comma=True)
+    except ValueError:
+        return False
+    return len(names) > 1 and not all(is_known(name, Options()) for name in names)
 
 
-def _text(cell: Any) -> str:
-    cell = _listed(cell)
-    if isinstance(cell, list):
-        return "\n".join(filter(None, map(_text, cell)))
-    if isinstance(cell, dict):  # a sentence of the Karpathy splits
-        return _text(cell.get("raw", cell.get("caption")))
-    return "" if cell is None else " ".join(str(cell).split())
+def _vectors(table: Table, names: list[str]) -> Matrix:
+    read, blocks = partial(cells.numbers, decimal_comma=table.delimiter == ";"), []
+    for name in names:
+        rows = _each(table, _filled(table, name), read)
+        for row, vector in enumerate(rows):
+            if len(vector) != len(rows[0]):
+                raise table.error(row, f"{name!r} has {len(vector)} numbers, not {len(rows[0])}")
+        blocks.append(np.array(rows))
+    matrix = np.hstack(blocks)
+    if not (is_finite := np.isfinite(matrix).all(axis=1)).all():
+        raise table.error(int(is_finite.argmin()), "the features have NaN or infinity")
+    return matrix
 
 
-def _number_text(cell: Any) -> str:
-    """Return a label or id as text. A spreadsheet may have turned 7 into 7.0 or 7,0."""
-    text = str(cell).strip()
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text) if text[-1:] == "0" else text
+def _path(root: str, cell: Any) -> str:
+    if not isinstance(cell, str) or "://" in cell or "\0" in cell:
+        raise ValueError(f"{str(cell)[:100]!r} is not the path of a local file")
+    path = cell.replace("\\", "/")
+    path = path if path[0] == "/" or path[1:3] == ":/" else root + path
+    return os.path.normpath(path) if "./" in path or "//" in path else path
 
 
-def _labels(table: Table, columns: list[str]) -> Labels:
-    @cache
-    def split(text: str) -> tuple[str, ...]:
-        listed = _listed(text)
-        if isinstance(listed, list):
-            return names(listed)
-        # "2,0" is a number only where commas are not what separates the fields.
-        text = _number_text(text) if table.delimiter == ";" else text
-        return tuple(_number_text(part) for part in re.split("[,;|]", text))
+def _texts(table: Table, column: list[Any], root: str, encoding: str | None) -> list[str]:
+    """Return each cell's captions, or those of the file it names if every cell names a .txt."""
+    if not all(cell is None or str(cell).lower().endswith(".txt") for cell in column):
+        return _each(table, column, cells.captions)
 
-    def names(cell: Any) -> tuple[str, ...]:
-        if isinstance(cell, list):
-            return tuple(_number_text(part) for part in cell if part is not None)
-        return () if cell is None else split(str(cell))
+    def read(cell: str | None) -> str:
+        try:
+            lines = read_text(Path(_path(root, cell)), encoding).splitlines() if cell else []
+        except OSError as error:
+            raise ValueError(f"{error.filename}: {error.strerror}") from None
+        return cells.captions(lines)
 
-    rows: list[tuple[str, ...]] = [()] * len(table)
-    for column in columns:
-        rows = list(map(tuple.__add__, rows, map(names, table.columns[column])))
-    number = {row: position for position, row in enumerate(dict.fromkeys(rows))}
-    width = max(map(len, number))
-    are_flags = all(len(row) == width and set(row) <= {"0", "1"} for row in number)
-    if are_flags and width > 1:
-        classes = columns if len(columns) == width else None
-        labels = as_labels(np.array(list(number)) == "1", classes)
+    return _each(table, column, read)
+
+
+def _labels(table: Table, names: list[str]) -> Labels:
+    """Read one or more columns of names, a cell of 0/1 flags, or a column of flags per class."""
+    if not names:
+        return as_labels(np.zeros((len(table), 0)))
+    # Rows repeat a few sets of labels, so each distinct set is read once.
+    spellings = zip(*(map(repr, table.columns[name]) for name in names), strict=True)
+    first_rows, owners = _first_rows(spellings)
+    distinct = table.take(first_rows.tolist())
+    read = partial(cells.label_names, decimal_comma=table.delimiter == ";")
+    columns = [_each(distinct, distinct.columns[name], read) for name in names]
+    by_column = [[",".join(cell) for cell in row] for row in zip(*columns, strict=True)]
+    rows = [sum(row, ()) for row in zip(*columns, strict=True)]
+    width = max(map(len, rows))
+    if len(names) > 1 and _are_flags(by_column):
+        labels = as_labels(np.isin(np.char.lower(by_column), [*_ON]), names)
+    elif width > 1 and _are_flags(rows) and all(len(row) in (0, width) for row in rows):
+        labels = as_labels(np.isin(np.char.lower([r or ("0",) * width for r in rows]), [*_ON]))
     else:
-        labels = as_labels([list(row) or [""] for row in number])
-    return Labels(labels.matrix[[number[row] for row in rows]], labels.classes)
+        labels = as_labels([list(row) or [""] for row in rows])
+    return labels.take(owners)
 
 
-def _sides(table: Table, column: str, groups: list[str]) -> Ints:
-    cells = list(map(str, _filled(table, column)))
-    side_of = {
-        cell: SIDE_WORDS.get(plain_name(cell).rstrip("_0123456789")) for cell in Counter(cells)
-    }
-    for cell, side in side_of.items():
-        if side is None:
+def _are_flags(rows: list[Any]) -> bool:
+    return {value.lower() for row in rows for value in row} <= _ON | _OFF
+
+
+def _first_rows(keys: Any) -> tuple[Ints, Ints]:
+    """Return the row where each distinct key first stands, and each row's place among those."""
+    place: dict[Any, int] = {}
+    owners = np.array([place.setdefault(key, len(place)) for key in keys])
+    return np.unique(owners, return_index=True)[1], owners
+
+
+def _sides(table: Table, column: str, *groupings: list[str] | None) -> Ints:
+    words, side_of = list(map(str, _filled(table, column))), {}
+    for word in dict.fromkeys(words):
+        side_of[word] = SIDE_WORDS.get(plain_name(word).rstrip("_0123456789"))
+        if side_of[word] is None:
             raise table.error(
-                cells.index(cell), f"the split {cell!r} is not train, val, test or database"
+                words.index(word),
+                f"the split {word!r} is not train, val, test or database; "
+                f"correct it, or rename the column {column!r}",
             )
-    sides = [side_of[cell] for cell in cells]
-    last = dict(zip(groups, sides, strict=True))
-    if len(last) < len(groups):
-        for row, (group, side) in enumerate(zip(groups, sides, strict=True)):
-            if last[group] != side:
+    sides = np.array([side_of[word] for word in words], np.int8)
+    for groups in groupings:
+        if groups and len(set(groups)) < len(groups):
+            first_rows, owners = _first_rows(groups)
+            if len(astray := np.flatnonzero(sides != sides[first_rows[owners]])):
+                row = int(astray[0])
                 raise table.error(
-                    row, f"{group} is in two splits, which would leak into the scores"
+                    row, f"{groups[row]} is in two splits, which would flatter scores"
                 )
-    return np.array(sides, np.int8)
+    return sides
 
 
 def _merge_rows(reading: Reading, table: Table) -> None:
     """Make one item of the rows that share a key, with all their captions and labels."""
-    first_row: dict[str, int] = {}
-    owners = np.array([first_row.setdefault(key, row) for row, key in enumerate(reading.keys)])
-    kept, later = np.array([*first_row.values()]), np.flatnonzero(owners != np.arange(len(owners)))
-    for name, view in reading.views.items():
-        cells = view.paths if isinstance(view, Files) else view
-        for row, owner in zip(later.tolist(), owners[later].tolist(), strict=True):
-            if isinstance(view, list):
-                if view[row] and view[row] != view[owner]:
-                    view[owner] = f"{view[owner]}\n{view[row]}".lstrip()
-            elif (
-                cells[row] != cells[owner]
-                if isinstance(view, Files)
-                else (view[row] != view[owner]).any()
-            ):
-                raise table.error(
-                    row,
-                    f"{reading.keys[row]!r} is also on {table.unit} {table.lines[owner]}, with another {name}",
-                )
-        reading.views[name] = take_rows(view, kept)
-    matrix = reading.labels.matrix
-    rows, columns = np.nonzero(matrix[later])
-    matrix[owners[later][rows], columns] = True
-    reading.labels, reading.keys = reading.labels._replace(matrix=matrix[kept]), list(first_row)
+    kept, owners = _first_rows(reading.keys)
+    for modality, view in reading.views.items():
+        if isinstance(view, list):
+            texts: list[list[str]] = [[] for _ in kept]
+            for owner, text in zip(owners.tolist(), view, strict=True):
+                texts[owner].append(text)
+            reading.views[modality] = ["\n".join(filter(None, parts)) for parts in texts]
+            continue
+        rows = np.array(view.paths, object)[:, None] if isinstance(view, Files) else view
+        if len(astray := np.flatnonzero((rows != rows[kept[owners]]).any(axis=1))):
+            row = int(astray[0])
+            raise table.error(
+                row,
+                f"{reading.keys[row]!r} is also on {table.unit} {table.lines[kept[owners[row]]]}, "
+                f"with another {modality}; give each item an id of its own",
+            )
+        reading.views[modality] = take_rows(view, kept)
+    matrix = np.zeros((len(kept), len(reading.labels.classes)), bool)
+    rows, columns = np.nonzero(reading.labels.matrix)
+    matrix[owners[rows], columns] = True
+    reading.labels = reading.labels._replace(matrix=matrix)
+    reading.keys = take_rows(reading.keys, kept)
     reading.sides = None if reading.sides is None else reading.sides[kept]
     reading.groups = reading.groups and take_rows(reading.groups, kept)

@@ -25,12 +25,13 @@ class Meaning(NamedTuple):
     side: int | None
     rest: str
     is_y: bool  # Y is the text in one convention and the labels in another
+    stem: tuple[str, ...]  # all but the side
 
 
 def words_of(name: str) -> list[str]:
     """Split a name at punctuation, case changes and the usual run-together forms."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)
-    found = []
+    found: list[str] = []
     for word in re.findall(r"[^\W_]+", spaced.lower()):
         match = None if word in SIDE_WORDS else _RUN_TOGETHER.fullmatch(word)
         found += filter(None, match.groups()) if match else [word]
@@ -48,4 +49,6 @@ def meaning(name: str) -> Meaning:
     is_y = "y" in found and role != LABELS
     if cell and role != LABELS and not is_y:
         role = f"view{cell.partition('}')[0]}"
-    return Meaning(role, side, "_".join(rest), is_y)
+    return Meaning(
+        role, side, "_".join(rest), is_y, (*(w for w in found if w not in SIDE_WORDS), cell)
+    )

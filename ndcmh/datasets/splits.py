@@ -1,5 +1,6 @@
 """Dividing items into training rows and queries."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ QUERY_SHARE = 0.2
 def stratified_sides(
     labels: Flags, seed: int, groups: Sequence[str] | None = None, share: float = QUERY_SHARE
 ) -> Ints:
-    """Make `share` of each class queries, keeping groups whole; row order matters only without them.
+    """Make `share` of each class queries. Groups stay whole, and make row order irrelevant.
 
     An item with several labels counts for the rarest. Every class keeps a training item.
     """
@@ -43,10 +44,17 @@ def stratified_sides(
 def saved_sides(path: Path, names: Sequence[str]) -> Ints:
     """Return the sides that `Dataset.save_split` wrote for the items called `names`."""
     saved = parse_json(read_text(path), path)
+    # A database that includes the training items names them twice, in the order of the rows.
+    sides_of = defaultdict(list)
     try:
-        side_of = {name: SIDES.index(side) for side, members in saved.items() for name in members}
+        for side, members in saved.items():
+            for name in members:
+                sides_of[name].append(SIDES.index(side))
     except (AttributeError, TypeError, ValueError):
         raise InvalidInputError(f"{path} is not a split that --save-split wrote") from None
-    if missing := next((name for name in names if name not in side_of), None):
-        raise InvalidInputError(f"{path} does not place the item {missing!r}; save the split anew")
-    return np.array([side_of[name] for name in names], np.int8)
+    sides = np.empty(len(names), np.int8)
+    for row, name in enumerate(names):
+        if not sides_of[name]:
+            raise InvalidInputError(f"{path} does not place the item {name!r}; save the split anew")
+        sides[row] = sides_of[name].pop(0)
+    return sides

@@ -40,14 +40,14 @@ def _from_numpy(path: Path) -> Named:
     try:
         contents = np.load(path, allow_pickle=False)
         if isinstance(contents, np.ndarray):
-            yield name, contents
+            yield name, _decoded(contents)
             return
         with contents:
             if {"format", "shape", "data"} <= set(contents):
                 yield name, _checked(sparse.load_npz(path))
                 return
             for name in contents:
-                yield name, contents[name]
+                yield name, _decoded(contents[name])
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
@@ -55,6 +55,10 @@ def _from_numpy(path: Path) -> Named:
             f"{path}: {name!r} is pickled or not an array, and unpickling could run code; "
             "save plain numeric or string arrays"
         ) from None
+
+
+def _decoded(array: np.ndarray) -> np.ndarray:
+    return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
 
 
 def _checked(matrix: Any) -> Any:
@@ -76,36 +80,46 @@ def _from_matlab(name: str, value: Any) -> Named:
 
 
 def _from_cell(name: str, cells: list[dict[str, Any]]) -> Named:
-    """Yield a cell array of strings as one vector, and any other cell by cell."""
-    values = [cell.get("") for cell in cells]
-    if all(v is not None and v.dtype.kind == "U" and v.size <= 1 for v in values):
-        yield name, np.array(["".join(value.ravel()) for value in values])  # type: ignore[union-attr]
-    else:
+    """Yield a cell array of strings or of single numbers as one vector, and others cell by cell."""
+    singles = [v for cell in cells if isinstance(v := cell.get(""), np.ndarray) and v.size <= 1]
+    if len(singles) < len(cells) or not cells:
         for number, cell in enumerate(cells, 1):
             yield from ((f"{name}{{{number}}}{inner}", value) for inner, value in cell.items())
+    else:
+        blank = "" if any(value.dtype.kind == "U" for value in singles) else np.nan
+        yield name, np.array([value.item() if value.size else blank for value in singles])
 
 
 def _from_hdf5(name: str, node: Any) -> Named:
-    matlab_class = node.attrs.get("MATLAB_class")
-    if isinstance(node, h5py.Group):
-        if "MATLAB_sparse" in node.attrs:
-            columns = node["jc"][()].astype(np.int64)
-            values, rows = (
-                node[key][()] if key in node else np.empty(0, int) for key in ("data", "ir")
-            )
-            shape = (int(node.attrs["MATLAB_sparse"]), len(columns) - 1)
-            yield name, _checked(sparse.csc_array((values, rows.astype(np.int64), columns), shape))
-            return
+    if "MATLAB_sparse" in node.attrs:
+        yield name, _matlab_sparse(node)
+    elif isinstance(node, h5py.Group):
         for member in node:
             if member[0] != "#" and isinstance(node.get(member, getlink=True), h5py.HardLink):
                 yield from _from_hdf5(f"{name}/{member}".lstrip("/"), node[member])
-    elif not isinstance(node, h5py.Dataset) or node.ndim > 2 or "MATLAB_empty" in node.attrs:
-        return
-    elif matlab_class == b"cell":
+    elif isinstance(node, h5py.Dataset) and node.ndim <= 2:
+        if node.external or node.is_virtual:
+            raise InvalidInputError(f"{node.file.filename}: {name!r} is stored in another file")
+        yield from _from_dataset(name, node)
+
+
+def _matlab_sparse(node: Any) -> Any:
+    starts = node["jc"][()].astype(np.int64)
+    values, rows = (node[key][()] if key in node else np.empty(0, int) for key in ("data", "ir"))
+    shape = (int(node.attrs["MATLAB_sparse"]), len(starts) - 1)
+    return _checked(sparse.csc_array((values, rows.astype(np.int64), starts), shape))
+
+
+def _from_dataset(name: str, node: Any) -> Named:
+    """MATLAB stores its arrays transposed, and text as UTF-16 numbers."""
+    matlab_class = np.asarray(node.attrs.get("MATLAB_class", ""), str).item()
+    if "MATLAB_empty" in node.attrs:
+        yield name, np.empty(0, str if matlab_class == "char" else float)
+    elif matlab_class == "cell":
         yield from _from_cell(name, [dict(_from_hdf5("", node.file[r])) for r in node[()].ravel()])
-    elif matlab_class == b"char":
-        yield name, np.array(["".join(map(chr, row)) for row in node[()].T])
+    elif matlab_class == "char":
+        yield name, np.array([row.astype("<u2").tobytes().decode("utf-16le") for row in node[()].T])
     elif h5py.check_string_dtype(node.dtype):
         yield name, np.array(node.asstr("utf-8")[()], str)
-    else:
+    elif "MATLAB_object_decode" not in node.attrs:  # an object's numbers only point to its contents
         yield name, np.asarray(node[()]).T if matlab_class else np.asarray(node[()])

@@ -1,0 +1,74 @@
+"""What one cell of a manifest says, however a spreadsheet or a data frame wrote it."""
+
+import ast
+import json
+import re
+from typing import Any
+
+MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
+
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+]?\.?\d[\d.e+-]*+|True|False|nan""")
+_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
+_WHOLE = re.compile(r"(-?\d+)[.,]0*")
+_NUMBERS = re.compile(r"-?\d+(\.0*)?(\s+-?\d+(\.0*)?)+")
+
+
+def unlisted(cell: Any) -> Any:
+    """Return the list that was written into `cell` as JSON, Python or NumPy do, or else `cell`."""
+    if not (isinstance(cell, str) and cell[:1] == "[" and _LIST.fullmatch(cell)):
+        return cell
+    try:
+        return json.loads(cell)
+    except ValueError:
+        pass
+    try:  # item by item, since NumPy writes no commas, and Python would join 'a' 'b' into one
+        return [None if item == "nan" else ast.literal_eval(item) for item in _ITEM.findall(cell)]
+    except (ValueError, SyntaxError):
+        return cell
+
+
+def captions(cell: Any) -> str:
+    """Return a cell's captions, a line each."""
+    if isinstance(cell, str):
+        listed = unlisted(cell) if cell[:1] == "[" else cell
+        if listed is cell or not all(isinstance(item, str) for item in listed):
+            return " ".join(cell.split())
+        cell = listed
+    if isinstance(cell, list):
+        return "\n".join(filter(None, map(captions, cell)))
+    if isinstance(cell, dict):  # a sentence of the Karpathy splits, or of COCO
+        if not (keys := cell.keys() & {"raw", "caption", "text"}):
+            raise ValueError(f"{str(cell)[:60]} is not a caption")
+        return captions(cell[min(keys)])
+    return "" if cell is None else str(cell)
+
+
+def name(cell: Any) -> str:
+    """Return a label or an id as text. A spreadsheet may have turned 7 into 7.0 or 7,0."""
+    if isinstance(cell, list | dict):
+        raise ValueError(f"{str(cell)[:60]} is not a name or a number")
+    text = str(cell).strip()
+    whole = _WHOLE.fullmatch(text) if "." in text or "," in text else None
+    return whole[1] if whole else text
+
+
+def label_names(cell: Any, decimal_comma: bool) -> tuple[str, ...]:
+    """Return a cell's labels: a list, or text parted by , ; or |, or numbers parted by spaces."""
+    cell = unlisted(cell)
+    if isinstance(cell, str):
+        text = name(cell) if decimal_comma else cell
+        cell = text.split() if _NUMBERS.fullmatch(text) else re.split("[,;|]", text)
+        cell = [part for part in cell if part.strip() not in MISSING]
+    parts = cell if isinstance(cell, list | tuple) else [cell]
+    return tuple(filter(None, (name(part) for part in parts if part is not None)))
+
+
+def numbers(cell: Any, decimal_comma: bool) -> list[float]:
+    """Return a cell's number, or its list of numbers."""
+    listed = unlisted(cell)
+    try:
+        if isinstance(listed, list):
+            return list(map(float, listed))
+        return [float(cell.replace(",", ".") if decimal_comma else cell)]
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        raise ValueError(f"{str(cell)[:60]!r} is not a number or a list of numbers") from None
