@@ -37,6 +37,10 @@ def score_files(
     is_packed = all(a.dtype == np.uint8 for a in (asked, held)) and max(asked.max(), held.max()) > 1
     if not is_packed:
         asked, held = _bits(asked, queries), _bits(held, database)
+        if asked.shape[1] != held.shape[1]:
+            raise InvalidInputError(
+                f"{queries} has {asked.shape[1]} bits, but {database} has {held.shape[1]}"
+            )
     return score(rank_codes(Queries.of(asked, per_bit, None), held), asked_labels, held_labels, k)
 
 
@@ -71,4 +75,4 @@ def _bits(array: Any, source: str) -> Any:
             f"{source} holds values such as {found[:4].tolist()}, not only 0/1 or only -1/+1; "
             "threshold them into bits, or rank real values with --cosine"
         )
-    return array == 1
+    return np.ascontiguousarray(array == 1)

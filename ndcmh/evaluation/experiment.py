@@ -101,6 +101,8 @@ def evaluate(data: Dataset, settings: Settings | None = None) -> Evaluation:
         rows += found
         if objective:
             objectives[f"{method.name}, {found[0].bits} bits"] = objective
+    if not rows:
+        raise InvalidInputError(f"{methods[0].name} learns no codes; choose another protocol")
     chosen = {n_bits: weights._asdict() for n_bits, weights in trade_offs.items() if settings.grid}
     return Evaluation(_set_up(data, split, settings), rows, objectives, chosen, studies)
 

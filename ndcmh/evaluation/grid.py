@@ -1,4 +1,4 @@
-"""Trying trade-offs on a validation split of the training rows: search, sensitivity and ablation."""
+"""Trying trade-offs on held-out training rows: search, sensitivity and ablation."""
 
 import warnings
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from ndcmh import progress
 from ndcmh.datasets.dataset import QUERY, TRAIN, Subset
 from ndcmh.datasets.splits import stratified_sides
 from ndcmh.errors import InvalidInputError, TrainingError
-from ndcmh.evaluation.method import WEIGHTED, as_trained
+from ndcmh.evaluation.method import PLAIN, WEIGHTED, as_trained
 from ndcmh.evaluation.protocols import NEVER_SEEN, measure
 from ndcmh.evaluation.split import Split
 from ndcmh.features.views import count_rows
@@ -47,23 +47,24 @@ class Validation:
         self.split = Split.of(train, query, chosen=estimator.features)
         self.start: TradeOffs = estimator.trade_offs
         self.model = clone(estimator).set_params(features=None, random_state=seed, detail_bits=0)
-        kernels = self._fit(TradeOffs()).kernels_
-        self.model.set_params(kernel={name: KernelSettings(*k[:3]) for name, k in kernels.items()})
+        tuned = self._fit(TradeOffs()).kernels_
+        self.kernels = {name: KernelSettings(*kernel[:4]) for name, kernel in tuned.items()}
+        self.model.set_params(kernel=self.kernels)
         self.map = cache(self._map)
 
-    def _fit(self, trade_offs: TradeOffs) -> NDCMH:
-        model: NDCMH = self.model.set_params(trade_offs=trade_offs)
+    def _fit(self, trade_offs: TradeOffs, labelled: bool = True, **changes: Any) -> NDCMH:
+        model: NDCMH = clone(self.model).set_params(trade_offs=trade_offs, **changes)
         with progress.listening(lambda name, total: lambda steps: None), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # the real fit gives its own
-            return model.fit(self.split.train.views, self.split.train.labels)
+            return model.fit(self.split.train.views, self.split.train.labels if labelled else None)
 
-    def _map(self, trade_offs: TradeOffs) -> float | None:
+    def _map(self, trade_offs: TradeOffs, kind: str = WEIGHTED, **changes: Any) -> float | None:
         """Return the mean over all directions, or None if training refuses the codes."""
         try:
-            trained = as_trained(self._fit(trade_offs))
+            trained = as_trained(self._fit(trade_offs, **changes))
         except TrainingError:
             return None
-        trained = replace(trained, ask={WEIGHTED: trained.ask[WEIGHTED]}, encode_jointly=None)
+        trained = replace(trained, ask={kind: trained.ask[kind]}, encode_jointly=None)
         tasks = measure(trained, self.split, [NEVER_SEEN], halvings=HALVINGS)
         return float(np.mean([found.figures["map"] for _, found in tasks]))
 
@@ -79,9 +80,16 @@ class Validation:
         return self._tried(f"Varying {name}", [around._replace(**{name: v}) for v in GRID])
 
     def ablation(self, whole: TradeOffs) -> dict[str, float | None]:
-        """Return the MAP with all terms of the objective, and without each."""
-        trials = {"all terms": whole} | {f"no {n}": whole._replace(**{n: 0.0}) for n in ABLATED}
-        return dict(zip(trials, self._tried("Leaving out terms", [*trials.values()]), strict=True))
+        """Return the MAP of the whole method, without each term, and without other parts."""
+        trials = {"whole method": whole}
+        trials |= {f"no {name} term": whole._replace(**{name: 0.0}) for name in ABLATED}
+        found = dict(zip(trials, self._tried("Leaving out terms", [*trials.values()]), strict=True))
+        hinge = {name: kernel._replace(loss="hinge") for name, kernel in self.kernels.items()}
+        return found | {
+            "the paper's hinge loss": self._map(whole, kernel=hinge),
+            "plain queries": self._map(whole, PLAIN),
+            "no labels": self._map(whole, labelled=False),
+        }
 
     def search(self) -> TradeOffs:
         """Sweep one trade-off at a time, and move only for a clear gain."""

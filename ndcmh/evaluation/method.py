@@ -16,7 +16,7 @@ PLAIN, WEIGHTED, REAL = KINDS = ("plain", "weighted", "real-valued")
 
 @dataclass(frozen=True)
 class Trained:
-    """A method after training. Floating-point queries rank by cosine, and others by Hamming distance.
+    """A method after training. Floating-point queries rank by cosine, others by Hamming distance.
 
     Attributes:
         encode: Gives items the form in which they are stored.
@@ -43,7 +43,7 @@ class Method(NamedTuple):
 
 
 def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = None) -> Trained:
-    """Return the method whose bits are the signs of `margins`, and of `latent` for training items."""
+    """Return the method whose bits are the signs of `margins`; `latent` gives learned codes."""
 
     def encode(modality: str, features: Matrix) -> Any:
         return margins(modality, features) > 0

@@ -107,7 +107,7 @@ def _rank(queries: Any, items: Any) -> Ranking:
 def _distinct(items: Any) -> dict[str, float]:
     if _is_real(items):
         return {}
-    bits = items if items.dtype == bool else np.unpackbits(items, axis=1)
+    bits = items if items.dtype == bool else np.unpackbits(items, axis=1) > 0
     return {"distinct_codes": len(distinct_rows(bits)[0])}
 
 

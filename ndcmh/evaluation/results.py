@@ -54,6 +54,7 @@ class Studies:
 class Table(NamedTuple):
     """A table for people. Each cell gives both directions between two modalities."""
 
+    protocol: str
     title: str
     caption: str
     columns: list[str]
@@ -110,7 +111,7 @@ class Evaluation:
         ]
 
     def tables(self, leave_out: Sequence[str] = ()) -> Iterator[Table]:
-        """Yield a table per protocol and two modalities, with joint codes in tables of their own."""
+        """Yield a table per protocol and two modalities, with joint codes apart."""
         order, groups = list(self.set_up["features"]), defaultdict(list)
         for row in sorted(self.rows, key=lambda r: ([*PROTOCOLS].index(r.protocol), r.joint)):
             first, second = sorted((row.query, row.target), key=order.index)
@@ -125,7 +126,7 @@ class Evaluation:
             shown = [name for name in rows[0].mean if name in _TITLES and name not in leave_out]
             titles = [_TITLES[name].format(k=self._cut_off(protocol)) for name in shown]
             columns = ["Queries", "Method", "Bits", *titles, "Distinct codes", "Training s"]
-            yield Table(title, caption, columns, _lines(rows, shown))
+            yield Table(protocol, title, caption, columns, _lines(rows, shown))
 
     def _cut_off(self, protocol: str) -> int:
         return PAIR_K if protocol == PAIRED else int(self.set_up["k"])

@@ -73,7 +73,7 @@ class Split:
 
     @classmethod
     def of_dataset(cls, data: Dataset, sample: int | None = None, seed: int = 0) -> Self:
-        """Follow the data's split, or train on a `sample` of the non-queries and search the rest."""
+        """Follow the data's split, or train on a `sample` of non-queries and search the rest."""
         train = data.train
         rest = None if data.database is train else _without(data.database, train)
         if sample is not None:

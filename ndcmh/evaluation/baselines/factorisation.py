@@ -47,8 +47,10 @@ def _collective(
     centred, unused = [Centred(view) for view in views.values()], np.zeros(len(labels), bool)
     problem = Problem(centred, np.zeros((0, 0)), unused, laplacian, weights)
     regress = _regressions(views, RIDGE / PROJECTION)
-    latent = rng.random((len(labels), n_bits))
-    planes = {name: rng.random((view.shape[1], n_bits)) for name, view in views.items()}
+    latent: Floats = rng.random((len(labels), n_bits))
+    planes: dict[str, Floats] = {
+        name: rng.random((view.shape[1], n_bits)) for name, view in views.items()
+    }
     for _ in range(ITERATIONS):
         bases = [solve_ridge(latent, latent.T @ x, problem.alpha, RIDGE) for x in views.values()]
         projected = np.mean([views[name] @ planes[name] for name in views], axis=0)

@@ -1,0 +1,111 @@
+"""The paper's five kinds of figure, as inline SVG."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ndcmh.evaluation.method import KINDS
+from ndcmh.evaluation.results import Row, Studies, short
+from ndcmh.html import COLOURS, chart, svg
+
+_COLOURS = (*COLOURS, "#7a3fb0", "#8c564b")
+_DASHES = dict(zip(KINDS, ("-", "--", ":"), strict=True))
+_GREY = "#8a94a0"
+
+Style = dict[str, Any]
+
+
+def map_by_length(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
+    """Plot one protocol's MAP against the code length. A method without one is a level line."""
+    lengths = sorted({row.bits for row in rows if row.bits})
+
+    def draw(axes: Axes, line: Sequence[Row], style: Style) -> None:
+        line = sorted(line, key=lambda row: row.bits or 0)
+        means, spreads = [r.mean["map"] for r in line], [r.sd.get("map", 0) for r in line]
+        if line[0].bits is None:
+            axes.axhline(means[0], linewidth=1.2, **style)
+        else:
+            places = [lengths.index(row.bits or 0) for row in line]
+            axes.plot(places, means, marker="o", markersize=4, **style)
+            axes.errorbar(places, means, spreads, fmt="none", color=style["color"], capsize=2)
+        axes.set_xticks(range(len(lengths)), map(str, lengths))
+        axes.set(xlabel="bits", ylabel="MAP")
+
+    return _by_direction(rows, methods, draw)
+
+
+def precision_recall(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
+    """Plot one protocol's precision against recall, for each method's longest code."""
+
+    def draw(axes: Axes, line: Sequence[Row], style: Style) -> None:
+        recall, precision = zip(*max(line, key=lambda row: row.bits or 0).curve, strict=True)
+        axes.plot(recall, precision, linewidth=1.4, **style)
+        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1))
+
+    return _by_direction(rows, methods, draw)
+
+
+def _by_direction(
+    rows: Sequence[Row], methods: Sequence[str], draw: Callable[[Axes, Sequence[Row], Style], None]
+) -> Markup:
+    panels: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        panels[f"{row.query} to {row.target}"][row.method, row.kind].append(row)
+    with chart(10, 3.6 * len(panels) / 2) as figure:
+        grid = figure.subplots(len(panels) // 2, 2, squeeze=False)
+        for axes, (title, lines) in zip(grid.flat, panels.items(), strict=True):
+            for (method, kind), line in lines.items():
+                colour = _COLOURS[methods.index(method) % len(_COLOURS)]
+                label = f"{method}, {kind}"
+                draw(axes, line, {"color": colour, "linestyle": _DASHES[kind], "label": label})
+            axes.axhline(rows[0].mean["chance"], color=_GREY, linewidth=0.8, label="chance")
+            axes.set_title(title)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize=9)
+        return svg(figure)
+
+
+def convergence(objectives: Mapping[str, Sequence[float]]) -> Markup:
+    """Plot each objective against the iteration, as a share of its first value."""
+    with chart(7, 3) as figure:
+        axes = figure.subplots()
+        for label, history in objectives.items():
+            shares = np.divide(history, history[0])
+            axes.plot(range(1, len(history) + 1), shares, marker="o", markersize=3, label=label)
+        axes.set(xlabel="iteration", ylabel="objective / its first value")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        figure.legend(loc="outside right upper")
+        return svg(figure)
+
+
+def sensitivity(studies: Studies) -> Markup:
+    """Plot the validation MAP along the grid of each trade-off. A cross marks refused codes."""
+    with chart(11, 2.8) as figure:
+        panels = figure.subplots(1, len(studies.sensitivity), sharey=True)
+        for axes, (name, found) in zip(panels, studies.sensitivity.items(), strict=True):
+            values = np.array(found, float)
+            refused = np.flatnonzero(np.isnan(values))
+            axes.plot(values, marker="o", markersize=4)
+            axes.plot(refused, np.full(len(refused), 0.01), "x", color=COLOURS[1])
+            axes.set_xticks(range(len(values)), [f"{v:g}" for v in studies.grid], rotation=60)
+            axes.set_title(name)
+        best = max(value or 0 for found in studies.sensitivity.values() for value in found)
+        panels[0].set(ylabel="validation MAP", ylim=(0, 1.15 * best or 1))
+        return svg(figure)
+
+
+def ablation(studies: Studies) -> Markup:
+    """Plot the validation MAP with each part of the method left out."""
+    found = studies.ablation.values()
+    with chart(7, 3) as figure:
+        axes = figure.subplots()
+        bars = axes.barh(list(studies.ablation), [value or 0 for value in found], height=0.6)
+        axes.bar_label(bars, ["refused" if v is None else short(v) for v in found], padding=4)
+        axes.set(xlabel="validation MAP", xmargin=0.1)
+        axes.invert_yaxis()
+        axes.grid(axis="y", visible=False)
+        return svg(figure)

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from ndcmh import load_dataset
+
+
+@pytest.fixture(scope="session")
+def clusters():
+    """Four generated classes in two noisy views, with 160 training items and 60 queries."""
+    rng = np.random.default_rng(0)
+    labels, own = np.arange(220) % 4, rng.normal(size=(220, 3))
+    shared = np.hstack([2.5 * np.eye(4)[labels], 0.7 * own])
+    views = {
+        name: shared @ rng.normal(size=(7, width)) + rng.normal(size=(220, width))
+        for name, width in (("I", 20), ("T", 12))
+    }
+    sides = {"tr": slice(160), "te": slice(160, None)}
+    return {
+        f"{name}_{side}": array[rows]
+        for name, array in (views | {"L": labels}).items()
+        for side, rows in sides.items()
+    }
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    def save(variables):
+        path = tmp_path_factory.mktemp("set") / "set.npz"
+        np.savez(path, **variables)
+        return path
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def data(clusters, saved):
+    return load_dataset(saved(clusters))
