@@ -1,0 +1,342 @@
+"""The event loop: each request's steps from a device to the cloud and back. Compiled.
+
+Every queue is first in, first out, so a job learns when it will be done as soon as it joins one.
+A step returns that time and the next step, and only waits of more than zero become events.
+"""
+
+import math
+import random
+from typing import Any
+
+import numba
+
+from ndcmh.jit import kernel
+from ndcmh_sim import framing, links
+from ndcmh_sim.compiling import helper
+from ndcmh_sim.events import schedule, take_earliest
+from ndcmh_sim.state import (
+    ANSWERED,
+    CACHED,
+    EDGE_DOWN,
+    EDGE_UP,
+    EMPTY,
+    FOG_DOWN,
+    FOG_UP,
+    GRPC,
+    LINK_QUEUE,
+    NONE,
+    OUTAGE,
+    OVERLOAD,
+    World,
+)
+
+# The steps besides the four legs.
+AT_DEVICE, AT_FOG, TO_CLOUD, AT_CLOUD, BACK_AT_FOG, PUSH_MODEL, STOP = range(4, 11)
+
+Next = tuple[float, int]
+
+
+@helper
+def _compute(world: World, station: Any, work_s: float, now: float) -> float:
+    """Give work to the worker that is free first. Return when it ends, or NaN if it is refused."""
+    if not work_s:
+        return now
+    best = station.first_worker
+    for worker in range(best + 1, best + station.n_workers):
+        if world.workers[worker] < world.workers[best]:
+            best = worker
+    start = max(now, world.workers[best])
+    if start - now > station.longest_wait_s:
+        return math.nan
+    station.busy_s += work_s
+    world.workers[best] = start + work_s
+    return float(start + work_s)
+
+
+@helper
+def _work(world: World, j: int, station: Any, work_s: float, now: float, then: int) -> Next:
+    work_s *= station.slowdown
+    done = _compute(world, station, work_s, now)
+    if math.isnan(done):
+        return _drop(world, j, OVERLOAD, now, then == FOG_DOWN)
+    while j != NONE:
+        world.jobs[j].compute_s += work_s
+        j = world.jobs[j].next
+    return done, then
+
+
+@helper
+def _drop(world: World, j: int, fate: int, now: float, holds_call: bool) -> Next:
+    if holds_call:
+        _end_call(world, j, now)
+    while j != NONE:
+        job = world.jobs[j]
+        job.fate, job.elapsed_s, j = fate, now - job.time_s, job.next
+    return now, STOP
+
+
+@helper
+def _at_device(world: World, j: int, now: float) -> Next:
+    job = world.jobs[j]
+    device = world.stations[job.station]
+    job.next = NONE
+    job.node = device.node if world.plan[0].bypasses_fog else _live_node(world, device.node, now)
+    if job.node == NONE:
+        return _drop(world, j, OUTAGE, now, False)
+    return _work(world, j, device, world.costs[job.cost].device_s, now, EDGE_UP)
+
+
+@helper
+def _live_node(world: World, own: int, now: float) -> int:
+    """Return a device's own fog node or, as its client fails over, the next one that is up."""
+    n_nodes = world.plan[0].cloud
+    for turn in range(own, own + n_nodes):
+        node, is_down = turn - n_nodes * (turn >= n_nodes), False
+        for row in range(len(world.outages)):
+            outage = world.outages[row]
+            is_down |= outage.node == node and outage.start_s <= now < outage.stop_s
+        if not is_down:
+            return int(node)
+    return NONE
+
+
+@helper
+def _at_fog(world: World, j: int, now: float) -> Next:
+    if world.plan[0].bypasses_fog:
+        return now, FOG_UP
+    job = world.jobs[j]
+    return _work(world, j, world.stations[job.node], world.costs[job.cost].fog_s, now, TO_CLOUD)
+
+
+@helper
+def _to_cloud(world: World, j: int, now: float) -> Next:
+    """Answer a search from the cache, or send it on, or let it wait for a call to be free."""
+    plan, job = world.plan[0], world.jobs[j]
+    node, cost = world.stations[job.node], world.costs[job.cost]
+    if cost.is_upload:
+        return now, FOG_UP
+    if plan.cache_s and world.cache[job.node, cost.cache_key] >= max(
+        now - plan.cache_s, node.cache_from_s
+    ):
+        job.fate = CACHED
+        return now, EDGE_DOWN
+    if not plan.batching or node.calls < plan.calls:
+        node.calls += plan.batching
+        return now, FOG_UP
+    line = world.lines[job.node, cost.modality]
+    if now - _waiting_since(world, line) > node.longest_wait_s:
+        return _drop(world, j, OVERLOAD, now, False)
+    if line.first == NONE:
+        line.first = j
+    else:
+        world.jobs[line.last].next = j
+    line.last, job.elapsed_s = j, now - job.time_s
+    return now, STOP
+
+
+@helper
+def _waiting_since(world: World, line: Any) -> float:
+    if line.first == NONE:
+        return math.inf
+    return float(world.jobs[line.first].time_s + world.jobs[line.first].elapsed_s)
+
+
+@helper
+def _end_call(world: World, j: int, now: float) -> None:
+    """Give the call that job `j` led to a batch from the line that has waited longest."""
+    plan, node = world.plan[0], world.jobs[j].node
+    if not plan.batching or world.costs[world.jobs[j].cost].is_upload:
+        return
+    line = world.lines[node, 0]
+    for modality in range(1, world.lines.shape[1]):
+        if _waiting_since(world, world.lines[node, modality]) < _waiting_since(world, line):
+            line = world.lines[node, modality]
+    if line.first == NONE:
+        world.stations[node].calls -= 1
+        return
+    schedule(world, now, line.first, FOG_UP)
+    last, size = world.jobs[line.first], 1
+    while last.next != NONE and size < plan.batch:
+        last, size = world.jobs[last.next], size + 1
+    line.first, last.next = last.next, NONE
+
+
+@helper
+def _at_cloud(world: World, j: int, now: float) -> Next:
+    work_s, member = world.plan[0].cloud_message_s, j
+    while member != NONE:
+        work_s += world.costs[world.jobs[member].cost].cloud_s
+        member = world.jobs[member].next
+    return _work(world, j, world.stations[world.plan[0].cloud], work_s, now, FOG_DOWN)
+
+
+@helper
+def _back_at_fog(world: World, j: int, now: float) -> Next:
+    """Split a batch into its devices' replies."""
+    _end_call(world, j, now)
+    member = j
+    while member != NONE:
+        job = world.jobs[member]
+        if world.plan[0].cache_s and not world.costs[job.cost].is_upload:
+            world.cache[job.node, world.costs[job.cost].cache_key] = now
+        if member != j:
+            schedule(world, now, member, EDGE_DOWN)
+        member, job.next = job.next, NONE
+    return now, EDGE_DOWN
+
+
+@helper
+def _message(world: World, j: int, leg: int, port: Any) -> tuple[float, float]:
+    """Return the payload and stream bytes of a job and the rest of its batch."""
+    cost = world.costs[world.jobs[j].cost]
+    payload, message = cost.payload_bytes[leg], cost.message_bytes[leg]
+    if cost.is_upload:
+        message += framing.CALL_BYTES[leg >> 1]
+    member = world.jobs[j].next
+    while member != NONE:
+        joined = world.costs[world.jobs[member].cost]
+        payload, message = payload + joined.payload_bytes[leg], message + joined.extra_bytes[leg]
+        member = world.jobs[member].next
+    return payload, links.stream_bytes(world, port, payload, message)
+
+
+@helper
+def _cross(world: World, j: int, leg: int, now: float) -> Next:
+    """Take one leg, as one message."""
+    job, timeout_s, down = world.jobs[j], world.plan[0].timeout_s, leg >> 1
+    is_backhaul = FOG_UP <= leg <= FOG_DOWN
+    station = world.stations[job.node if is_backhaul else job.station]
+    port = world.ports[station.port + down]
+    payload, stream = _message(world, j, leg, port)
+    if port.duty_cycle < 1 and not job.is_cleared:
+        job.is_cleared, cleared = True, _cleared(world, station, down, stream, now, timeout_s)
+        if not math.isnan(cleared):
+            return cleared, leg
+        fate, left, arrived = LINK_QUEUE, now, now
+    else:
+        job.is_cleared = False
+        fate, left, arrived = links.transmit(world, station, down, payload, stream, now, timeout_s)
+    if fate != ANSWERED:
+        port.drops += 1
+        return _drop(world, j, fate, now, is_backhaul)
+    _upkeep(world, j, leg, now)
+    arrived = max(now, arrived - _head_start_s(world, job, leg, stream))
+    while j != NONE:
+        world.jobs[j].transmission_s += arrived - left
+        j = world.jobs[j].next
+    job.elapsed_s = arrived - job.time_s
+    return arrived, (AT_FOG, AT_CLOUD, BACK_AT_FOG, STOP)[leg]
+
+
+@helper
+def _cleared(
+    world: World, station: Any, down: int, stream: float, now: float, patience_s: float
+) -> float:
+    """A duty cycle binds each station going up, and the channel's gateway coming down."""
+    port = world.ports[station.port + down]
+    if down:
+        gateway = world.channels[station.channel + 1]
+        return links.clear_duty_cycle(port, gateway, stream, now, patience_s)
+    return links.clear_duty_cycle(port, station, stream, now, patience_s)
+
+
+@helper
+def _is_routed(world: World, device: Any) -> bool:
+    """Return whether a device's own connection reaches the cloud."""
+    is_grpc = world.ports[0].framing == GRPC and world.ports[device.port].framing == GRPC
+    return bool(world.plan[0].bypasses_fog and is_grpc)
+
+
+@helper
+def _head_start_s(world: World, job: Any, leg: int, stream: float) -> float:
+    """A router passes on each packet as it comes, so the two hops of a message overlap."""
+    device = world.stations[job.station]
+    if leg & 1 or not _is_routed(world, device):
+        return 0.0
+    edge, backhaul = world.ports[device.port + (leg >> 1)], world.ports[leg >> 1]
+    shorter = min(links.airtime_s(edge, stream), links.airtime_s(backhaul, stream))
+    return shorter * (1 - 1 / links.packets(edge, stream))
+
+
+@helper
+def _upkeep(world: World, j: int, leg: int, now: float) -> None:
+    """Count the frames that gRPC sends of its own on the connection that a leg uses."""
+    job = world.jobs[j]
+    if not FOG_UP <= leg <= FOG_DOWN:
+        owner = job.station
+    elif _is_routed(world, world.stations[job.station]):
+        return
+    else:
+        owner = job.node
+    station, is_request = world.stations[owner], leg <= FOG_UP
+    if is_request:
+        station.last_job = j
+    # A request that is sent while another awaits its reply flushes a window update for that one.
+    overlaps = station.last_job != j and not world.costs[job.cost].is_upload
+    _count_frames(world, owner, now, is_request, overlaps)
+
+
+@helper
+def _count_frames(world: World, owner: int, now: float, is_request: bool, overlaps: bool) -> None:
+    station = world.stations[owner]
+    keepalives, probes = links.pings(world, station, now, is_request)
+    links.count_frames(world, station.port, keepalives, probes, overlaps)
+    if owner > world.plan[0].cloud and _is_routed(world, station):
+        links.count_frames(world, 0, keepalives, probes, overlaps)
+
+
+@helper
+def _push_model(world: World, push: int, now: float) -> Next:
+    """Send a model down a station's link, however long that takes. A fog node's cache ends."""
+    station, size = world.stations[world.pushes[push].station], world.plan[0].model_bytes
+    up, down = world.ports[station.port], world.ports[station.port + 1]
+    stream, before = links.stream_bytes(world, down, size, size), (up.wire_bytes, down.wire_bytes)
+    station.cache_from_s = now
+    if down.duty_cycle < 1:
+        _cleared(world, station, 1, stream, now, math.inf)
+    links.transmit(world, station, 1, size, stream, now, math.inf)
+    up.rollout_bytes += up.wire_bytes - before[0]
+    down.rollout_bytes += down.wire_bytes - before[1]
+    return now, STOP
+
+
+@helper
+def _take_step(world: World, subject: int, step: int, now: float) -> Next:
+    if step <= EDGE_DOWN:
+        return _cross(world, subject, step, now)
+    if step == AT_DEVICE:
+        return _at_device(world, subject, now)
+    if step == AT_FOG:
+        return _at_fog(world, subject, now)
+    if step == TO_CLOUD:
+        return _to_cloud(world, subject, now)
+    if step == AT_CLOUD:
+        return _at_cloud(world, subject, now)
+    if step == BACK_AT_FOG:
+        return _back_at_fog(world, subject, now)
+    return _push_model(world, subject, now)
+
+
+@kernel(numba.typeof(EMPTY))
+def run(world: World) -> None:
+    """Play every request to its end, leaving the results in the world's records."""
+    plan, arrived = world.plan[0], 0
+    random.seed(plan.seed)  # numba's own generator, one for each thread
+    for up in range(0, len(world.ports), 2):
+        links.size_model(world, world.ports[up], world.ports[up + 1])
+    for push in range(len(world.pushes)):
+        schedule(world, world.pushes[push].time_s, push, PUSH_MODEL)
+    while arrived < len(world.jobs) or plan.n_events:
+        now = world.jobs[arrived].time_s if arrived < len(world.jobs) else math.inf
+        if plan.n_events and world.events[0].time_s <= now:
+            now, subject, step = take_earliest(world)
+        else:
+            subject, step, arrived = arrived, AT_DEVICE, arrived + 1
+        later = now
+        while step != STOP and later == now:
+            later, step = _take_step(world, subject, step, now)
+        if step != STOP:
+            schedule(world, later, subject, step)
+    for owner in range(plan.bypasses_fog * plan.cloud, len(world.stations)):
+        if owner != plan.cloud:
+            _count_frames(world, owner, plan.duration_s, False, False)

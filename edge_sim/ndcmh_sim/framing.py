@@ -1,0 +1,30 @@
+"""What gRPC, HTTP/2, TLS and TCP/IP add to a message.
+
+The sizes of headers are those of the standards. How often gRPC sends its own frames was
+read from the real client and server's connections.
+"""
+
+PREFIX_BYTES = 5  # gRPC's, on each message
+FRAME_BYTES = 9  # HTTP/2's, on each frame
+WINDOW_UPDATE_BYTES = FRAME_BYTES + 4
+PING_BYTES = FRAME_BYTES + 8
+
+# A message goes out with a window update for its stream and one for the connection.
+MESSAGE_BYTES = PREFIX_BYTES + FRAME_BYTES + 2 * WINDOW_UPDATE_BYTES
+# What a call of its own adds to a request and to a reply: compressed headers and trailers.
+CALL_BYTES = (18, 24)
+
+# While data flows, both ends probe the bandwidth with pings, at intervals that grow.
+PROBE_BYTES = 2 * PING_BYTES + WINDOW_UPDATE_BYTES  # each way, in two writes
+FIRST_PROBE_GAP_S, PROBE_GAP_GROWTH_S, LAST_PROBE_GAP_S = 0.1, 0.075, 10.0
+
+TLS_RECORD_BYTES = 22  # TLS 1.3: header, content type and tag
+TLS_RECORD_HOLDS = 16_384
+
+TCP_IP_BYTES = 52  # IPv4 and TCP with timestamps
+SEGMENT_BYTES = 1500 - TCP_IP_BYTES
+
+
+def acknowledgements(n_packets: int) -> int:
+    """Return the empty packets that answer a run of packets: one for every two."""
+    return (n_packets + 1) // 2

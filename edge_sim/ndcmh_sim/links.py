@@ -1,0 +1,168 @@
+"""A message on a link: its framing, its turn on the channel, and what is counted. Compiled."""
+
+import math
+import random
+from typing import Any
+
+import numpy as np
+
+from ndcmh_sim import framing
+from ndcmh_sim.compiling import helper
+from ndcmh_sim.state import ANSWERED, GRPC, LINK_QUEUE, LOSS, OUTAGE, World
+from ndcmh_sim.traces import OPPORTUNITY_BYTES
+
+_acknowledgements = helper(framing.acknowledgements)
+
+
+@helper
+def stream_bytes(world: World, port: Any, payload: float, message: float) -> float:
+    """Return what a message is to the transport. Without gRPC, it is just its payload."""
+    if port.framing != GRPC:
+        return payload
+    framed = message + framing.MESSAGE_BYTES
+    return float(framed + world.plan[0].tls_bytes * math.ceil(framed / framing.TLS_RECORD_HOLDS))
+
+
+@helper
+def packets(port: Any, stream: float) -> int:
+    return max(1, int(math.ceil(stream / port.packet_holds)))  # noqa: RUF046
+
+
+@helper
+def airtime_s(port: Any, stream: float) -> float:
+    return float((stream + packets(port, stream) * port.header_bytes) / port.bytes_per_s)
+
+
+@helper
+def size_model(world: World, up: Any, down: Any) -> None:
+    """Note what one model takes on a pair of ports, without loss."""
+    stream = stream_bytes(world, down, world.plan[0].model_bytes, world.plan[0].model_bytes)
+    down.model_bytes = airtime_s(down, stream) * down.bytes_per_s
+    if down.framing == GRPC:
+        up.model_bytes = framing.TCP_IP_BYTES * _acknowledgements(packets(down, stream))
+
+
+@helper
+def clear_duty_cycle(port: Any, sender: Any, stream: float, now: float, patience_s: float) -> float:
+    """Return when a message may take the channel, or NaN if that is too long to wait.
+
+    The pauses between its frames all come first, so that others can use the channel meanwhile.
+    """
+    start, airtime = max(now, sender.silent_until_s), airtime_s(port, stream)
+    before_last = (packets(port, stream) - 1) * (port.packet_holds + port.header_bytes)
+    cleared = start + before_last / port.bytes_per_s * (1 / port.duty_cycle - 1)
+    if cleared - now > patience_s:
+        return math.nan
+    sender.silent_until_s = start + airtime / port.duty_cycle
+    return float(cleared)
+
+
+@helper
+def transmit(
+    world: World,
+    station: Any,
+    down: int,
+    payload: float,
+    stream: float,
+    now: float,
+    patience_s: float,
+) -> tuple[int, float, float]:
+    """Send a message over a station's link. Return its fate, and when it left and arrived."""
+    port, channel = world.ports[station.port + down], world.channels[station.channel + down]
+    turn = max(now, channel.free_s)
+    start = _after_outages(world, port, turn)
+    if start - now > patience_s:
+        return (OUTAGE if start > turn else LINK_QUEUE), now, now
+    n_packets = packets(port, stream)
+    n_lost, rounds = _losses(port, n_packets)
+    wire = stream + n_packets * port.header_bytes
+    if port.framing == GRPC:
+        wire += wire * n_lost / n_packets
+        answer = world.ports[station.port + 1 - down]
+        answer.wire_bytes += framing.TCP_IP_BYTES * _acknowledgements(n_packets)
+    port.messages += 1
+    port.payload_bytes += payload
+    port.stream_bytes += stream
+    port.wire_bytes += wire
+    channel.free_s = _sent_by(world, port, channel, start, wire)
+    channel.busy_s += wire / port.bytes_per_s
+    _stay_awake(station, start, channel.free_s + port.tail_s)
+    if n_lost and port.framing != GRPC:
+        return LOSS, start, start
+    jitter = port.jitter_s * random.expovariate(1.0) if port.jitter_s else 0.0
+    return ANSWERED, start, channel.free_s + port.delay_s * (1 + 2 * rounds) + jitter
+
+
+@helper
+def _after_outages(world: World, port: Any, start: float) -> float:
+    for row in range(len(world.outages)):
+        outage = world.outages[row]
+        if outage.link == port.link and outage.start_s <= start < outage.stop_s:
+            start = outage.stop_s
+    return start
+
+
+@helper
+def _losses(port: Any, n_packets: int) -> tuple[int, int]:
+    """Return the packets that are lost until all are through, and the round trips that costs."""
+    n_lost = rounds = 0
+    while port.loss and n_packets:
+        n_sent, n_packets = n_packets, 0
+        for _ in range(n_sent):
+            n_packets += random.random() < port.loss
+        n_lost, rounds = n_lost + n_packets, rounds + (n_packets > 0)
+    return n_lost, rounds
+
+
+@helper
+def _sent_by(world: World, port: Any, channel: Any, start: float, wire: float) -> float:
+    """Return when the last byte leaves. On a trace, small packets may share an opportunity."""
+    n = port.trace_stop - port.trace_start
+    if not n:
+        return float(start + wire / port.bytes_per_s)
+    moments = world.opportunities[port.trace_start : port.trace_stop]
+    period, local = moments[-1], start + channel.phase_s - 1e-9
+    laps = max(0, int(local / period))
+    passed = laps * n + np.searchsorted(moments, local - laps * period)
+    channel.trace_bytes = max(channel.trace_bytes, passed * OPPORTUNITY_BYTES) + max(1, int(wire))
+    laps, last = divmod((channel.trace_bytes - 1) // OPPORTUNITY_BYTES, n)
+    return float(max(start, laps * period + moments[last] - channel.phase_s))
+
+
+@helper
+def _stay_awake(station: Any, start: float, until: float) -> None:
+    station.awake_s += max(0.0, until - max(start, station.awake_until_s))
+    station.awake_until_s = max(station.awake_until_s, until)
+
+
+@helper
+def pings(world: World, station: Any, now: float, is_request: bool) -> tuple[int, int]:
+    """Return the keepalives on a station's connection since it was last used, and probes due."""
+    keepalives = int(max(0.0, now - station.heard_s) / world.plan[0].keepalive_s)
+    station.heard_s = max(station.heard_s, now)
+    if not is_request or now < station.next_probe_s:
+        return keepalives, 0
+    station.probe_gap_s = min(
+        station.probe_gap_s + framing.PROBE_GAP_GROWTH_S, framing.LAST_PROBE_GAP_S
+    )
+    # A probe is answered before the next is timed, so a busy connection loses no time to rounding.
+    is_busy = now - station.next_probe_s < station.probe_gap_s
+    since = station.next_probe_s if is_busy else now
+    station.next_probe_s = since + station.probe_gap_s + 2 * world.ports[station.port].delay_s
+    return keepalives, 1
+
+
+@helper
+def count_frames(world: World, up: int, keepalives: int, probes: int, updates: int) -> None:
+    """Count pings and window updates on a pair of ports. They take no turn on the channel."""
+    if world.ports[up].framing != GRPC or not keepalives + probes + updates:
+        return
+    writes = keepalives + 2 * probes
+    both_ways = keepalives * framing.PING_BYTES + probes * framing.PROBE_BYTES
+    both_ways += writes * world.plan[0].tls_bytes
+    for down in range(2):
+        port = world.ports[up + down]
+        stream = both_ways + (1 - down) * updates * framing.WINDOW_UPDATE_BYTES
+        acknowledgements = probes + (1 - down) * keepalives
+        port.stream_bytes += stream
+        port.wire_bytes += stream + framing.TCP_IP_BYTES * (writes + acknowledgements)

@@ -1,0 +1,190 @@
+"""Laying out a scenario as the engine's records."""
+
+from typing import Any
+
+import numpy as np
+
+from ndcmh.limits import Limit
+from ndcmh_sim import framing, state
+from ndcmh_sim.scenario import Link, Scenario, Strategy
+from ndcmh_sim.state import NONE, World
+from ndcmh_sim.traces import OPPORTUNITY_BYTES, read_capacity
+from ndcmh_sim.traffic import Arrivals
+
+CACHE_CELLS = Limit("fog nodes times distinct items, with a cache", 200_000_000)
+
+
+def build_world(
+    scenario: Scenario,
+    strategy: Strategy,
+    costs: Any,
+    arrivals: Arrivals,
+    model_bytes: int,
+    seed: int,
+) -> World:
+    """Return the world at time 0."""
+    n_nodes = scenario.fog.nodes
+    ports, opportunities = _ports(scenario)
+    stations, channel_ports = _stations(scenario)
+    pushes = _pushes(scenario, strategy, len(stations))
+    n_keys = int(costs["cache_key"].max()) + 1 if strategy.cache else 0
+    CACHE_CELLS.check(n_nodes * n_keys)
+    return World(
+        plan=_plan(scenario, strategy, model_bytes, seed),
+        jobs=_jobs(arrivals, first_device=n_nodes + 1),
+        costs=costs,
+        ports=ports,
+        channels=_channels(ports[channel_ports], opportunities),
+        stations=stations,
+        workers=np.zeros(stations["n_workers"].sum()),
+        lines=np.full((n_nodes, costs["modality"].max() + 1), NONE, state.LINE),
+        cache=np.full((n_nodes, n_keys), -np.inf),
+        outages=_outages(scenario),
+        pushes=pushes,
+        opportunities=opportunities,
+        events=np.empty(len(arrivals) + len(pushes), state.EVENT),  # mostly never touched
+    )
+
+
+def _plan(scenario: Scenario, strategy: Strategy, model_bytes: int, seed: int) -> Any:
+    values = {
+        "duration_s": scenario.duration,
+        "timeout_s": scenario.timeout,
+        "keepalive_s": scenario.keepalive,
+        "cache_s": strategy.cache,
+        "model_bytes": model_bytes,
+        "tls_bytes": framing.TLS_RECORD_BYTES * scenario.tls,
+        "cloud_message_s": scenario.cloud.per_message,
+        "seed": seed,
+        "cloud": scenario.fog.nodes,
+        "calls": scenario.fog.calls,
+        "batch": scenario.fog.batch,
+        "batching": strategy.batching,
+        "bypasses_fog": strategy.bypasses_fog,
+    }
+    return _filled(np.zeros(1, state.PLAN), **values)
+
+
+def _filled(records: Any, **values: Any) -> Any:
+    for field, value in values.items():
+        records[field] = value
+    return records
+
+
+def _jobs(arrivals: Arrivals, first_device: int) -> Any:
+    return _filled(
+        np.zeros(len(arrivals), state.JOB),
+        time_s=arrivals.times_s,
+        station=arrivals.devices + first_device,
+        cost=2 * arrivals.items + arrivals.is_upload,
+    )
+
+
+def _ports(scenario: Scenario) -> tuple[Any, Any]:
+    """Return the fog nodes' two ports and then each group's, and their capacity traces."""
+    names, opportunities = scenario.link_names, np.zeros(0)
+    ports = np.zeros((len(names), 2), state.PORT)
+    for pair, name in zip(ports, names, strict=True):
+        link = scenario.link(name)
+        _filled(pair, link=names.index(name), **_settings(link))
+        for port, rate, path in zip(
+            pair, (link.up, link.down), (link.up_trace, link.down_trace), strict=True
+        ):
+            if path:
+                moments = read_capacity(path)
+                rate = OPPORTUNITY_BYTES * len(moments) / moments[-1]
+                port["trace_start"] = len(opportunities)
+                opportunities = np.append(opportunities, moments)
+                port["trace_stop"] = len(opportunities)
+            port["bytes_per_s"] = rate
+    return ports.ravel(), opportunities
+
+
+def _settings(link: Link) -> dict[str, float]:
+    packet_holds, header_bytes = {
+        "grpc": (framing.SEGMENT_BYTES, framing.TCP_IP_BYTES),
+        "datagram": (link.max_payload, link.header),
+        "none": (1e18, 0),
+    }[link.framing]
+    return {
+        "delay_s": link.delay,
+        "jitter_s": link.jitter,
+        "loss": link.loss,
+        "duty_cycle": link.duty_cycle,
+        "tail_s": link.tail,
+        "framing": state.FRAMINGS.index(link.framing),
+        "packet_holds": packet_holds,
+        "header_bytes": header_bytes,
+    }
+
+
+def _stations(scenario: Scenario) -> tuple[Any, list[int]]:
+    """Return the fog nodes, the cloud and the devices, and the port of each channel."""
+    fog, cloud, groups = scenario.fog, scenario.cloud, scenario.groups.values()
+    nodes, centre = (
+        _filled(
+            np.zeros(n, state.STATION),
+            slowdown=machine.slowdown,
+            longest_wait_s=machine.longest_wait,
+            n_workers=machine.workers,
+            port=NONE,
+        )
+        for n, machine in ((fog.nodes, fog), (1, cloud))
+    )
+    fleets = [
+        _filled(
+            np.zeros(group.devices, state.STATION),
+            slowdown=group.slowdown,
+            longest_wait_s=scenario.timeout,
+            n_workers=1,
+        )
+        for group in groups
+    ]
+    channel_ports: list[int] = []
+    for pair, (members, name) in enumerate(zip([nodes, *fleets], scenario.link_names, strict=True)):
+        cells = np.arange(len(members)) // scenario.link(name).shared_by
+        _filled(members, port=2 * pair, channel=len(channel_ports) + 2 * cells)
+        channel_ports += [2 * pair, 2 * pair + 1] * (cells[-1] + 1)
+    stations = np.concatenate([nodes, centre, *fleets], dtype=state.STATION)
+    stations["node"] = (np.arange(len(stations)) - fog.nodes - 1) % fog.nodes
+    stations["first_worker"] = stations["n_workers"].cumsum() - stations["n_workers"]
+    return _filled(stations, probe_gap_s=framing.FIRST_PROBE_GAP_S), channel_ports
+
+
+def _channels(ports: Any, opportunities: Any) -> Any:
+    """A link's channels start at evenly spread points of its trace, so they fade apart."""
+    channels = np.zeros(len(ports), state.CHANNEL)
+    for stop in np.unique(ports["trace_stop"][ports["trace_stop"] > 0]):
+        traced = ports["trace_stop"] == stop
+        channels["phase_s"][traced] = np.linspace(0, opportunities[stop - 1], traced.sum(), False)
+    return channels
+
+
+def _outages(scenario: Scenario) -> Any:
+    rows = [
+        (
+            outage.at,
+            outage.at + outage.lasts,
+            NONE if outage.link is None else scenario.link_names.index(outage.link),
+            NONE if outage.fog_node is None else outage.fog_node,
+        )
+        for outage in scenario.outages
+    ]
+    return np.array(sorted(rows), state.OUTAGES)
+
+
+def _pushes(scenario: Scenario, strategy: Strategy, n_stations: int) -> Any:
+    """A fog node gets the model even where devices hash, since they get it from there."""
+    n_nodes = scenario.fog.nodes
+    tiers = [np.arange(n_nodes), np.arange(n_nodes + 1, n_stations)]
+    parts = [
+        _filled(
+            np.zeros(len(tier), state.PUSH),
+            time_s=rollout.at + np.linspace(0, rollout.over, len(tier), endpoint=False),
+            station=tier,
+        )
+        for rollout in scenario.rollouts
+        for tier in tiers[: ("cloud", "fog", "device").index(strategy.hash_at)]
+    ]
+    pushes = np.concatenate([np.zeros(0, state.PUSH), *parts], dtype=state.PUSH)
+    return pushes[pushes["time_s"] < scenario.duration]

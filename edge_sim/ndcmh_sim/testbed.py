@@ -1,0 +1,190 @@
+"""A scenario's network, for real: edge clients, relays and fog nodes in front of a cloud."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from ndcmh import progress
+from ndcmh.arrays import Floats
+from ndcmh.client.edge import AsyncEdgeClient
+from ndcmh.errors import NdcmhError
+from ndcmh.query import Queries
+from ndcmh.rpc.security import Credentials
+from ndcmh_sim.corpus import Corpus
+from ndcmh_sim.figures import HOPS
+from ndcmh_sim.messages import COLLECTION
+from ndcmh_sim.relay import Channel, Meter, Pipe, relaying
+from ndcmh_sim.scenario import Link, Scenario, Strategy
+from ndcmh_sim.traffic import Arrivals
+
+Meters = dict[tuple[str, str], Meter]  # by hop and direction
+
+
+class Deployment(Protocol):
+    """A running cloud, and a way to start fog nodes. `ndcmh_cli.stack` has one."""
+
+    @property
+    def cloud(self) -> str: ...
+    @property
+    def credentials(self) -> Credentials: ...
+    def fog(
+        self, cloud: str, nodes: int, strategy: Strategy
+    ) -> AbstractAsyncContextManager[list[str]]: ...
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The bytes that the relays counted, and each request's latency, which is NaN if it failed."""
+
+    meters: Meters
+    latencies_s: Floats
+    errors: list[str]
+
+    @property
+    def answered(self) -> int:
+        return len(self.latencies_s) - len(self.errors)
+
+    def latency_s(self, percentile: float) -> float | None:
+        """Return a percentile of the answered requests."""
+        return float(np.nanpercentile(self.latencies_s, percentile)) if self.answered else None
+
+
+class Testbed:
+    """Devices with open connections, for one strategy. `set_up` is what it took to get there."""
+
+    set_up: Meters
+
+    def __init__(self, scenario: Scenario, strategy: Strategy, corpus: Corpus) -> None:
+        self._scenario, self._strategy, self._corpus = scenario, strategy, corpus
+        self._meters = {(hop, way): Meter() for hop in HOPS for way in ("up", "down")}
+        self._items = [
+            (modality, item, payload)
+            for modality in corpus.media
+            for item, payload in zip(
+                corpus.sent(modality, strategy.form).items, corpus.payloads(modality), strict=True
+            )
+        ]
+        self.devices: list[AsyncEdgeClient] = []
+
+    @asynccontextmanager
+    async def running(self, deployment: Deployment) -> AsyncIterator["Testbed"]:
+        """Start the relays and fog nodes, connect the devices, and let the nodes get the model."""
+        scenario = self._scenario
+        access = [
+            channel
+            for group in scenario.groups.values()
+            for channel in self._channels(HOPS[0], scenario.link(group.link), group.devices)
+        ]
+        async with AsyncExitStack() as stack:
+            sites = await self._start_sites(deployment, stack)
+            for number, channel in enumerate(access):
+                way = await stack.enter_async_context(relaying(sites[number % len(sites)], channel))
+                device = AsyncEdgeClient(way, deployment.credentials, timeout_s=scenario.timeout)
+                self.devices.append(await stack.enter_async_context(device))
+            for device in self.devices[: len(sites)]:
+                await device.describe(COLLECTION)
+            await asyncio.gather(*map(self._warm_up, self.devices))
+            self.set_up = self._read_meters()
+            yield self
+
+    def _channels(self, hop: str, link: Link, n_stations: int) -> list[Channel]:
+        """Return each station's channel."""
+        up, down = self._meters[hop, "up"], self._meters[hop, "down"]
+        channels = [
+            (Pipe(link.up or np.inf, link.delay, up), Pipe(link.down or np.inf, link.delay, down))
+            for _ in range(0, n_stations, link.shared_by)
+        ]
+        return [channels[station // link.shared_by] for station in range(n_stations)]
+
+    async def _start_sites(self, deployment: Deployment, stack: AsyncExitStack) -> list[str]:
+        """Return each fog site's address: a node, or just a way to one placed in the cloud."""
+        fog, enter = self._scenario.fog, stack.enter_async_context
+        backhauls = self._channels(HOPS[1], self._scenario.link(fog.link), fog.nodes)
+        if self._strategy.hash_at == "cloud":
+            (hasher,) = await enter(deployment.fog(deployment.cloud, 1, self._strategy))
+            return [await enter(relaying(hasher, channel)) for channel in backhauls]
+        cloud = await enter(relaying(deployment.cloud, *backhauls))
+        return await enter(deployment.fog(cloud, fog.nodes, self._strategy))
+
+    async def _warm_up(self, device: AsyncEdgeClient) -> None:
+        """Open the streams. Another k keeps these replies out of the way of the fog's cache."""
+        for first in range(0, len(self._items), len(self._corpus.items)):
+            try:
+                await self._search(device, first, self._scenario.k % 2 + 1)
+            except NdcmhError:
+                continue  # the run itself counts failures
+
+    def _read_meters(self) -> Meters:
+        """Return what has passed since the last reading."""
+        readings = {place: replace(meter) for place, meter in self._meters.items()}
+        for meter in self._meters.values():
+            meter.stream_bytes = meter.wire_bytes = 0
+        return readings
+
+    async def send(self, arrivals: Arrivals, duration_s: float, title: str) -> Measurement:
+        """Send each request at its time, whatever became of those before, and time it from then.
+
+        An upload's id is its position among the arrivals.
+        """
+        advance, clock = progress.stage(title, len(arrivals)), asyncio.get_running_loop().time
+        latencies_s, errors = np.full(len(arrivals), np.nan), []
+
+        async def request(number: int, due_s: float) -> None:
+            device, item = self.devices[arrivals.devices[number]], int(arrivals.items[number])
+            try:
+                if arrivals.is_upload[number]:
+                    await self._upload(device, item, number)
+                else:
+                    await self._search(device, item, self._scenario.k)
+                latencies_s[number] = clock() - due_s
+            except NdcmhError as error:
+                errors.append(str(error))
+            advance(1)
+
+        self._read_meters()
+        start_s = clock()
+        async with asyncio.TaskGroup() as requests:
+            for number, due_s in enumerate((start_s + arrivals.times_s).tolist()):
+                await asyncio.sleep(due_s - clock())
+                requests.create_task(request(number, due_s))
+            await asyncio.sleep(start_s + duration_s - clock())
+        return Measurement(self._read_meters(), latencies_s, errors)
+
+    async def _search(self, device: AsyncEdgeClient, item: int, k: int) -> None:
+        modality, content, _ = self._items[item]
+        answers = await device.search(
+            [content],
+            k,
+            target=self._corpus.target(modality),
+            plain=self._strategy.plain,
+            with_keys=False,
+            with_payloads=self._strategy.replies == "payloads",
+            **self._naming(modality),
+        )
+        _raise_first([*answers.errors.values()])
+
+    async def _upload(self, device: AsyncEdgeClient, item: int, item_id: int) -> None:
+        modality, content, payload = self._items[item]
+        is_kept = self._strategy.replies == "payloads"
+        is_item = self._strategy.send in ("raw", "recompressed")
+        indexed = await device.index(
+            [item_id],
+            [Queries(content.codes) if isinstance(content, Queries) else content],
+            store_items=is_kept and is_item,
+            payloads=[payload] if is_kept and not is_item else None,
+            **self._naming(modality),
+        )
+        _raise_first([*indexed.errors.values()])
+
+    def _naming(self, modality: str) -> dict[str, Any]:
+        model = self._corpus.model.code_space if self._strategy.send == "codes" else None
+        return {"collection": COLLECTION, "modality": modality, "model": model}
+
+
+def _raise_first(errors: Sequence[NdcmhError]) -> None:
+    if errors:
+        raise errors[0]

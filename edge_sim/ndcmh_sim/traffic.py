@@ -1,0 +1,159 @@
+"""Who asks for what, and when. It depends on the seed and the groups, never on the strategy."""
+
+import zlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from ndcmh.arrays import Flags, Floats, Ints
+from ndcmh.errors import InvalidInputError
+from ndcmh.limits import Limit
+from ndcmh_sim.scenario import Bursty, Daily, Group, Poisson, Scenario, Trace
+from ndcmh_sim.traces import Recording, read_recording
+
+REQUESTS = Limit("requests expected from a group in one run", 200_000_000)
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Requests in time order. Devices are numbered through the groups, items through modalities."""
+
+    times_s: Floats
+    devices: Ints
+    items: Ints
+    is_upload: Flags
+
+    def __len__(self) -> int:
+        return len(self.times_s)
+
+
+def draw_arrivals(scenario: Scenario, n_items: Mapping[str, int], replication: int = 0) -> Arrivals:
+    """Draw the requests of one run, over modalities that have `n_items` each."""
+    parts, first_device = [], 0
+    for name, group in scenario.groups.items():
+        rng = np.random.default_rng([scenario.seed, replication, zlib.crc32(name.encode())])
+        if unknown := group.mix.keys() - n_items.keys():
+            raise InvalidInputError(
+                f"groups.{name}.mix names {min(unknown)!r}, but the modalities are {[*n_items]}"
+            )
+        if group.mix and not any(group.mix.values()):
+            raise InvalidInputError(f"groups.{name}.mix needs a weight above 0")
+        times, devices, *rest = _group_arrivals(group, scenario.duration, n_items, rng)
+        parts.append((times, devices + np.int32(first_device), *rest))
+        first_device += group.devices
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    if not len(columns[0]):
+        raise InvalidInputError("no request arrives; raise the traffic's rate or the duration")
+    if (columns[0][1:] < columns[0][:-1]).any():
+        order = np.argsort(columns[0], kind="stable")
+        columns = [column[order] for column in columns]
+    return Arrivals(*columns)
+
+
+def _group_arrivals(
+    group: Group, duration_s: float, n_items: Mapping[str, int], rng: Generator
+) -> tuple[Floats, Ints, Ints, Flags]:
+    if isinstance(group.traffic, Trace):
+        return _recorded(group, group.traffic, duration_s, n_items, rng)
+    REQUESTS.check(int(group.traffic.rate * group.devices * duration_s))
+    times, devices = _times(group.traffic, group.devices, duration_s, rng)
+    items = _items(group, _modalities(group, [*n_items], len(times), rng), n_items, rng)
+    return times, devices, items, rng.random(len(times), np.float32) < group.uploads
+
+
+def _poisson(rate: float, n_devices: int, duration_s: float, rng: Generator) -> tuple[Floats, Ints]:
+    """Given their number, the times are sorted uniforms: scaled sums of exponentials."""
+    n = rng.poisson(rate * n_devices * duration_s)
+    sums = rng.standard_exponential(n + 1).cumsum()
+    sums *= duration_s / sums[-1]
+    return sums[:-1], rng.integers(n_devices, size=n, dtype=np.int32)
+
+
+@singledispatch
+def _times(traffic: Any, n_devices: int, duration_s: float, rng: Generator) -> tuple[Floats, Ints]:
+    assert isinstance(traffic, Poisson)
+    return _poisson(traffic.rate, n_devices, duration_s, rng)
+
+
+@_times.register
+def _bursts(traffic: Bursty, n_devices: int, duration_s: float, rng: Generator) -> Any:
+    starts, devices = _poisson(traffic.rate / traffic.burst, n_devices, duration_s, rng)
+    sizes = rng.geometric(1 / traffic.burst, len(starts))
+    place = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+    # A burst that outlasts the run wraps round, standing for one that began before it.
+    return (np.repeat(starts, sizes) + place * traffic.gap) % duration_s, np.repeat(devices, sizes)
+
+
+@_times.register
+def _cycles(traffic: Daily, n_devices: int, duration_s: float, rng: Generator) -> Any:
+    highest = 1 + traffic.swing
+    times, devices = _poisson(traffic.rate * highest, n_devices, duration_s, rng)
+    level = 1 + traffic.swing * np.cos(2 * np.pi * (times - traffic.peak) / traffic.period)
+    kept = rng.uniform(0, highest, len(times)) < level
+    return times[kept], devices[kept]
+
+
+def _modalities(group: Group, names: Sequence[str], n: int, rng: Generator) -> Ints:
+    weights = np.array([group.mix.get(name, not group.mix) for name in names], float)
+    bounds = (weights.cumsum() / weights.sum())[:-1]
+    return np.searchsorted(bounds, rng.random(n), "right").astype(np.int32)
+
+
+def _items(group: Group, modalities: Ints, n_items: Mapping[str, int], rng: Generator) -> Ints:
+    """Draw an item of each request's modality, with Zipf's law over a fixed, shuffled ranking."""
+    items, first = np.empty(len(modalities), np.int32), 0
+    for modality, n in enumerate(n_items.values()):
+        rows = modalities == modality
+        shares = (1.0 + np.random.default_rng(0).permutation(n)) ** -group.popularity
+        counts = rng.multinomial(np.count_nonzero(rows), shares / shares.sum())
+        items[rows] = rng.permutation(np.repeat(np.arange(first, first + n), counts))
+        first += n
+    return items
+
+
+def _recorded(
+    group: Group, trace: Trace, duration_s: float, n_items: Mapping[str, int], rng: Generator
+) -> tuple[Floats, Ints, Ints, Flags]:
+    """Follow the columns that the trace has, and draw the others as for any traffic."""
+    recording = read_recording(trace)
+    n, columns = len(recording.times_s), recording.columns
+    devices: Ints = rng.integers(group.devices, size=n)
+    modalities, is_upload = _modalities(group, [*n_items], n, rng), rng.random(n) < group.uploads
+    if "device" in columns:
+        devices = numbered(columns["device"]) % group.devices
+    if "modality" in columns:
+        modalities = _positions(recording, "modality", [*n_items])
+    if "operation" in columns:
+        is_upload = _positions(recording, "operation", ["search", "upload"]) == 1
+    items = _items(group, modalities, n_items, rng)
+    if "item" in columns:
+        counts = np.array([*n_items.values()])
+        firsts = counts.cumsum() - counts
+        items = firsts[modalities] + numbered(columns["item"]) % counts[modalities]
+    times = recording.times_s / trace.speed
+    kept = times < duration_s
+    return (
+        times[kept],
+        devices[kept].astype(np.int32),
+        items[kept].astype(np.int32),
+        is_upload[kept],
+    )
+
+
+def numbered(values: Iterable[Hashable]) -> Ints:
+    """Number values from 0 in order of appearance, giving equal ones the same number."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values])
+
+
+def _positions(recording: Recording, column: str, names: list[str]) -> Ints:
+    known = {name.casefold(): position for position, name in enumerate(names)}
+    cells = recording.columns[column]
+    positions = np.array([known.get(cell.casefold(), -1) for cell in cells])
+    if positions[row := int(positions.argmin())] < 0:
+        raise recording.table.error(row, f"the {column} {cells[row]!r} is not one of {names}")
+    return positions

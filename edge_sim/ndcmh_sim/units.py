@@ -1,0 +1,69 @@
+"""Quantities as people write them ("20 Mbit/s"), and as reports show them."""
+
+import math
+import re
+from functools import partial
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+_PREFIXES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_SMALL = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9}
+
+SECONDS = {f"{p}s": scale for p, scale in _SMALL.items()} | {"min": 60, "h": 3600, "d": 86_400}
+BYTES = {f"{p}B": scale for p, scale in _PREFIXES.items()} | {
+    f"{p}iB": 1024.0**power for power, p in enumerate("KMG", 1)
+}
+BYTES_PER_S = {
+    f"{p}{unit}": scale * size
+    for unit, size in (("bit/s", 1 / 8), ("bps", 1 / 8), ("B/s", 1))
+    for p, scale in _PREFIXES.items()
+}
+PER_S = {f"/{unit}": 1 / SECONDS[unit] for unit in ("s", "min", "h", "d")}
+
+_QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*([^\d,.]*?)\s*")
+
+
+def parse(text: object, units: dict[str, float], example: str) -> float:
+    """Return `text`, a number and one of `units`, in the base unit. Raises ValueError."""
+    match = _QUANTITY.fullmatch(str(text))
+    if not match:
+        raise ValueError(f'{text!r} is not an amount of zero or more, such as "{example}"')
+    unit = re.sub("[\u00b5\u03bc]", "u", match[3]).replace(" ", "")
+    if unit not in units:
+        problem = f"the unknown unit {match[3]!r}" if unit else "no unit"
+        raise ValueError(
+            f'{text!r} has {problem}; write it like "{example}", with one of {", ".join(units)}'
+        )
+    value = float(match[1] + (match[2] or "")) * units[unit]
+    if not value < 1e18:
+        raise ValueError(f"{text!r} is too large")
+    return value
+
+
+def _in(units: dict[str, float], example: str) -> BeforeValidator:
+    return BeforeValidator(partial(parse, units=units, example=example))
+
+
+Seconds = Annotated[float, _in(SECONDS, "20 ms")]
+Size = Annotated[float, _in(BYTES, "20 kB")]
+Rate = Annotated[float, _in(BYTES_PER_S, "20 Mbit/s")]
+Frequency = Annotated[float, _in(PER_S, "2 /min")]
+Share = Annotated[float, _in({"%": 0.01}, "5%")]
+Watts = Annotated[float, _in({f"{p}W": scale for p, scale in _SMALL.items()}, "500 mW")]
+JoulesPerByte = Annotated[float, _in({f"{p}J/B": s for p, s in _SMALL.items()}, "3.5 uJ/B")]
+
+
+def show(value: float | None, unit: str = "") -> str:
+    """Return a figure to three digits. `unit` is B, s, J, % (of a fraction) or empty."""
+    if value is None or math.isnan(value):
+        return "-"
+    if unit == "%":
+        return f"{value:.2%}" if 0.999 < value < 1 else f"{value:.1%}"
+    if not unit:
+        return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
+    scales = _PREFIXES if unit == "B" else {"u": 1e-6, "m": 1e-3, "": 1.0}
+    rounded = float(f"{value:.3g}")
+    fitting = [prefix for prefix, scale in scales.items() if abs(rounded) >= scale]
+    prefix = fitting[-1] if fitting else next(iter(scales)) * bool(value)
+    return f"{show(round(rounded / scales[prefix], 3))} {prefix}{unit}"
