@@ -25,6 +25,8 @@ _QUIET = {
     # Despite its name, 0 selects loopback everywhere, without a probe of a public resolver.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, the working folder is uploaded
+    "RAY_BACKEND_LOG_LEVEL": "error",
+    "RAY_timeout_ms_task_wait_for_death_info": "0",  # or a call to a dead actor takes 2 s to fail
 }
 
 
@@ -69,7 +71,11 @@ def ray_session(address: str | None = None) -> Iterator[None]:
             local = {"address": "local", "include_dashboard": False}
             folder = stack.enter_context(quiet_settings())
             stack.enter_context(_reaping(folder))
-            options = {**local, "_temp_dir": folder, "object_store_memory": OBJECT_STORE_BYTES}
+            options: dict[str, Any] = {
+                **local,
+                "_temp_dir": folder,
+                "object_store_memory": OBJECT_STORE_BYTES,
+            }
         else:
             options = {"address": _reachable(address)}
         import ray

@@ -41,7 +41,7 @@ def pack_bits(bits: ArrayLike) -> Bytes:
         raise InvalidInputError(
             f"bits must be all 0/1, all -1/+1 or booleans, but they hold {np.unique(values)[:6]}"
         )
-    return np.packbits(ones, axis=-1)
+    return np.ascontiguousarray(np.packbits(ones, axis=-1))
 
 
 def as_codes(codes: ArrayLike, n_bits: int | None = None) -> Bytes:

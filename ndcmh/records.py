@@ -67,6 +67,7 @@ class CollectionInfo:
     counts: Mapping[str, int] = field(default_factory=dict)
     aliases: Sequence[str] = ()
     read_only: bool = False
+    uid: str = ""  # tells it from an earlier or later collection of the same name
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import typer
 
 from ndcmh.errors import NdcmhError
-from ndcmh_cli import data, demo, evaluate, output, simulate, train
+from ndcmh_cli import admin, data, demo, edge, evaluate, items, output, serve, simulate, train
 from ndcmh_cli.options import flattened
 
 app = typer.Typer(
@@ -18,9 +20,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, data, train, evaluate, simulate):
-    for name, command in module.COMMANDS.items():
-        app.command(name)(flattened(command))
+
+
+def _register(parent: typer.Typer, commands: Mapping[str, Any]) -> None:
+    """Add commands by name. A (help, commands) pair in place of one is a group of them."""
+    for name, command in commands.items():
+        if isinstance(command, tuple):
+            parent.add_typer(group := typer.Typer(no_args_is_help=True), name=name, help=command[0])
+            _register(group, command[1])
+        else:
+            parent.command(name)(flattened(command))
+
+
+for module in (demo, data, train, evaluate, serve, edge, simulate, admin, items):
+    _register(app, module.COMMANDS)
 
 
 @app.callback()

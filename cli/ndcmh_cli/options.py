@@ -37,7 +37,7 @@ class Group:
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """Return `command` with each Group parameter replaced by the group's own options."""
-    parameters, groups = {}, {}
+    parameters, groups = dict[str, Parameter](), {}
     for name, parameter in signature(command).parameters.items():
         members = {name: parameter}
         if isclass(parameter.annotation) and issubclass(parameter.annotation, Group):
@@ -140,6 +140,18 @@ class Access(Group):
         from ndcmh.client.blocking import EdgeClient
 
         return EdgeClient(addresses, self.credentials())
+
+
+@dataclass(frozen=True)
+class Cloud(Access):
+    """The cloud to call."""
+
+    address: Annotated[
+        str, Option("--cloud", metavar="HOST:PORT", envvar="NDCMH_CLOUD", help="The cloud.")
+    ] = CLOUD_ADDRESS
+
+    def client(self) -> "Client":
+        return self.cloud(self.address)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ RETRY_S = 0.5
 class NodeStatus(NamedTuple):
     """`problem` is empty while the node is serving."""
 
-    index: int
+    number: int
     address: str
     machine: str = ""
     pid: int = 0
@@ -30,9 +30,9 @@ class NodeStatus(NamedTuple):
 class FogActor:
     """After a crash Ray runs only the constructor again, so that is where serving starts."""
 
-    async def __init__(
+    async def __init__(  # type: ignore[misc]
         self, index: int, settings: FogSettings, listener: Listener, spec: Any
-    ) -> None:  # type: ignore[misc]
+    ) -> None:
         logging.basicConfig(level=logging.INFO)
         tune_process()
         self._index, self._listener, self._spec = index, listener, spec

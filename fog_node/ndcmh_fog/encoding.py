@@ -121,5 +121,5 @@ def encode(model: HashModel, modality: str, items: Sequence[Raw]) -> Queries:
         extractor = function.extractor if kind == "reading" else None
         features = np.array(contents) if extractor is None else extractor.matrix(contents)
         made = model.weigh(function.margins(features))
-        codes[rows], weights[rows] = made.codes, made.weights
+        codes[rows], weights[rows] = made.codes, np.asarray(made.weights)
     return Queries(codes, weights)

@@ -113,7 +113,7 @@ class Fleet:
             statuses = _statuses(actors, START_S)
             if failed := next((status for status in statuses if status.problem), None):
                 raise FailedPreconditionError(
-                    f"fog node {failed.index} did not start: {failed.problem}"
+                    f"fog node {failed.number} did not start: {failed.problem}"
                 )
         except BaseException:
             for actor in actors.values():

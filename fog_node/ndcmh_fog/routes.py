@@ -22,6 +22,7 @@ class Route(NamedTuple):
 
     name: str  # as the cloud knows it: the alias, if it is one
     collection: str
+    uid: str
     targets: tuple[str, ...]
     model: HashModel
 
@@ -69,7 +70,7 @@ class Routes:
             raise
         held = {route.model.version: route.model for route in self._routes.values()}
         model = held.get(collection.model) or await self._fetch(listing, collection.model)
-        route = Route(known_as, collection.name, tuple(collection.counts), model)
+        route = Route(known_as, collection.name, collection.uid, tuple(collection.counts), model)
         if route != self._routes.get(name):
             log.info("%r is %r, with the model %s", known_as, collection.name, model.version)
             self._routes[name] = route

@@ -28,7 +28,7 @@ class FogService:
     """Turns messages into calls of a FogNode."""
 
     DESCRIPTOR: ClassVar[Any] = pb.DESCRIPTOR.services_by_name["Fog"]
-    WRITES = frozenset({"Index"})
+    WRITES: ClassVar = frozenset({"Index"})
 
     def __init__(self, node: FogNode) -> None:
         self._node = node
@@ -68,6 +68,7 @@ class FogService:
             code_bits=route.model.code_bits,
             modalities=route.model.modalities,
             targets=route.targets,
+            uid=route.uid,
         )
 
 

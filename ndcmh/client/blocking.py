@@ -1,13 +1,14 @@
 """The blocking clients: the asyncio clients' own methods, over channels that never suspend."""
 
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ndcmh.client.channels import BlockingChannel
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.client.edge import AsyncEdgeClient
-from ndcmh.client.transport import BaseClient
+from ndcmh.client.transport import RETRY_S, TIMEOUT_S, BaseClient
+from ndcmh.rpc.security import Credentials
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,19 +49,23 @@ def _iterating(
     return iterate
 
 
-def _constructor(
-    kind: Callable[P, BaseClient],
-) -> Callable[Concatenate[Any, P], None]:
-    inner: Any = type(kind.__name__, (kind,), {"CHANNEL": BlockingChannel})  # type: ignore[arg-type]
+class _Blocking:
+    """Takes the arguments of `BaseClient`."""
 
-    @wraps(BaseClient.__init__)
-    def construct(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        self._inner = inner(*args, **kwargs)
+    _KIND: type[BaseClient]
 
-    return construct
+    def __init__(
+        self,
+        address: str | Sequence[str],
+        credentials: Credentials | None = None,
+        *,
+        timeout_s: float | None = TIMEOUT_S,
+        retry_s: float = RETRY_S,
+    ) -> None:
+        self._inner = self._KIND(
+            address, credentials, timeout_s=timeout_s, retry_s=retry_s, _channel=BlockingChannel
+        )
 
-
-class _Closing:
     close = _blocking(BaseClient.close)
 
     def __enter__(self) -> Self:
@@ -70,10 +75,10 @@ class _Closing:
         self.close()
 
 
-class Client(_Closing):
+class Client(_Blocking):
     """The cloud's blocking client, which threads may share. See AsyncClient for the details."""
 
-    __init__ = _constructor(AsyncClient)
+    _KIND = AsyncClient
     search = _blocking(AsyncClient.search)
     search_stream = _iterating(AsyncClient.search_stream)
     upsert = _blocking(AsyncClient.upsert)
@@ -98,10 +103,10 @@ class Client(_Closing):
     backup = _blocking(AsyncClient.backup)
 
 
-class EdgeClient(_Closing):
-    """A fog node's blocking client, which threads may share. See AsyncEdgeClient for the details."""
+class EdgeClient(_Blocking):
+    """A fog node's blocking client, which threads may share. See AsyncEdgeClient for details."""
 
-    __init__ = _constructor(AsyncEdgeClient)
+    _KIND = AsyncEdgeClient
     search = _blocking(AsyncEdgeClient.search)
     index = _blocking(AsyncEdgeClient.index)
     describe = _blocking(AsyncEdgeClient.describe)

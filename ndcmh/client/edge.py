@@ -58,6 +58,7 @@ class Description:
     code_bits: int
     modalities: Mapping[str, str]
     targets: Sequence[str]
+    uid: str
 
 
 def raw_message(item: Any) -> pb.RawItem:
@@ -202,5 +203,5 @@ class AsyncEdgeClient(BaseClient):
         reply = await self._transport.call("Describe", pb.DescribeRequest(collection=collection))
         modalities = dict(sorted(reply.modalities.items()))
         return Description(
-            reply.collection, reply.model, reply.code_bits, modalities, reply.targets[:]
+            reply.collection, reply.model, reply.code_bits, modalities, reply.targets[:], reply.uid
         )

@@ -19,6 +19,7 @@ from ndcmh.rpc.status import error_from
 
 R = TypeVar("R")
 
+TIMEOUT_S, RETRY_S = 60.0, 3.0
 IDLE_STREAMS = 64
 AHEAD = 4  # requests sent on a stream before the first reply is awaited
 
@@ -278,18 +279,18 @@ class BaseClient:
     """
 
     SERVICE: Any
-    CHANNEL = AsyncChannel
 
     def __init__(
         self,
         address: str | Sequence[str],
         credentials: Credentials | None = None,
         *,
-        timeout_s: float | None = 60.0,
-        retry_s: float = 3.0,
+        timeout_s: float | None = TIMEOUT_S,
+        retry_s: float = RETRY_S,
+        _channel: type[AsyncChannel] = AsyncChannel,
     ) -> None:
         self._transport = Transport(
-            self.SERVICE, self.CHANNEL, address, credentials, timeout_s, retry_s
+            self.SERVICE, _channel, address, credentials, timeout_s, retry_s
         )
 
     def with_token(self, token: str | None) -> Self:

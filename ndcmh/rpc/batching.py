@@ -61,7 +61,7 @@ class Batcher(Generic[K, A, R]):
         try:
             while self._waiting:
                 key = next(iter(self._waiting))
-                queue, batch, filled = self._waiting.pop(key), [], 0.0
+                queue, batch, filled = self._waiting.pop(key), list[_Job[A, R]](), 0.0
                 while queue and (not batch or filled + queue[0].share <= 1):
                     if not (job := queue.popleft()).answer.done():
                         batch.append(job)

@@ -78,7 +78,7 @@ class Endpoint:
         self.method, self.answer, self.writes = method, answer, writes
         self.guard, self.load, self.record = guard, load, metrics.recorder(method.name)
         self.request_kind = GetMessageClass(method.input_type)
-        self.reply_kind = GetMessageClass(method.output_type)
+        self.reply_kind: Any = GetMessageClass(method.output_type)
 
     def handler(self) -> Any:
         """Return the gRPC handler. Messages reach it as bytes, so that bad ones get a status."""

@@ -92,7 +92,7 @@ class Credentials:
         key: FilePath = None,
         allow_insecure: bool = False,
     ) -> Self:
-        """Read credentials from files. Without `token_file`, NDCMH_TOKEN holds the token, if any."""
+        """Read from files. Without `token_file`, NDCMH_TOKEN holds the token, if there is one."""
         token = read_token(token_file, "NDCMH_TOKEN")
         return cls(token, tls, _pem(ca), _pem(certificate), _pem(key), allow_insecure)
 
@@ -103,7 +103,7 @@ class Credentials:
             return grpc.ssl_channel_credentials(self.ca, self.key, self.certificate)
         if self.token and not is_local and not self.allow_insecure:
             raise InvalidInputError(
-                f"the token would travel to {address} in the clear; use TLS, or allow it with --insecure"
+                f"tokens would travel to {address} in the clear; use TLS, or else --insecure"
             )
         return None
 

@@ -7,7 +7,7 @@ import re
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Collection, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
@@ -66,7 +66,7 @@ class Service(Protocol):
     """Has a method for each RPC of DESCRIPTOR, in snake case: (request, Call) -> reply."""
 
     DESCRIPTOR: ClassVar[Any]
-    WRITES: ClassVar[Collection[str]]
+    WRITES: ClassVar[frozenset[str]]
 
     def export_metrics(self, metrics: Metrics) -> None: ...
 

@@ -212,7 +212,7 @@ def collection_message(info: CollectionInfo) -> cloud_pb2.Collection:
 def read_collection(message: cloud_pb2.Collection) -> CollectionInfo:
     counts, aliases = dict(sorted(message.counts.items())), tuple(message.aliases)
     return CollectionInfo(
-        message.name, message.n_bits, message.model, counts, aliases, message.read_only
+        message.name, message.n_bits, message.model, counts, aliases, message.read_only, message.uid
     )
 
 

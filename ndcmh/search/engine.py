@@ -1,7 +1,6 @@
 """Runs a batch of queries over segments, by trie or by scan, on one thread or several."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +83,10 @@ def _cost_tables(queries: Queries) -> Bytes:
 
 
 def _merged(found: Sequence[Columns], k: int) -> Columns:
-    return reduce(lambda a, b: kernels.merge(*a, *b, k), found)
+    best, *others = found
+    for other in others:
+        best = kernels.merge(*best, *other, k)
+    return best
 
 
 def _within(job: _Job, queries: Queries, k: int, n_threads: int) -> Results:
@@ -134,9 +136,9 @@ def _in_segment(
 ) -> Columns:
     k = min(k, len(segment.ids))
     for trie in segment.trie[:]:
+        work = segment.planes.size // n_threads
         offsets, ids, distances, n_given_up, given_up = walk(
-            *(trie.cells, trie.rows, trie.tails, trie.credit),
-            *(segment.ids, allowed, tables, k, radii, segment.planes.size // n_threads),
+            *trie, segment.ids, allowed, tables, k, radii, work
         )
         if not n_given_up:
             return offsets, ids, distances

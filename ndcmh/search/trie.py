@@ -6,8 +6,7 @@ marks their end, or says that the cell is a leaf. A cell is split only while it 
 trie is deep exactly where the codes cluster. `walk` searches it.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +25,7 @@ WIDEST_BYTES = 16
 CELL_SHARE = 0.44  # the cells may take this share of the codes' own memory
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Trie:
+class Trie(NamedTuple):
     """`tails` holds each sorted row's code, less the stem. `credit` is `walk`'s running account."""
 
     cells: Words
@@ -81,10 +79,10 @@ def _sort_by_stem(planes: Bytes, rows: Words, tails: Bytes) -> Words:
 
 
 @helper
-def _are_equal(tails: Bytes, start: int, stop: int) -> bool:
-    for row in range(start + 1, stop):
+def _are_equal(tails: Bytes) -> bool:
+    for row in range(1, len(tails)):
         for byte in range(tails.shape[1]):
-            if tails[row, byte] != tails[start, byte]:
+            if tails[row, byte] != tails[0, byte]:
                 return False
     return True
 
@@ -131,7 +129,7 @@ def _split(cells: Words, stems: Words, rows: Words, tails: Bytes, n_levels: int)
             cells[cell, 1] = LEAF
             if (level and (cell - 2) % 17 == 16) or stop - start <= (0 if in_stem else LEAF_ROWS):
                 continue
-            if not in_stem and _are_equal(tails, start, stop):
+            if not in_stem and _are_equal(tails[start:stop]):
                 cells[cell, 1] = EQUAL_CODES
             elif n_cells + 17 <= len(cells):
                 if not in_stem:

@@ -192,7 +192,7 @@ class SetAliasRequest(_message.Message):
     def __init__(self, alias: _Optional[str] = ..., collection: _Optional[str] = ..., force: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class Collection(_message.Message):
-    __slots__ = ("name", "n_bits", "model", "counts", "aliases", "read_only")
+    __slots__ = ("name", "n_bits", "model", "counts", "aliases", "read_only", "uid")
     class CountsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -206,13 +206,15 @@ class Collection(_message.Message):
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     ALIASES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
     name: str
     n_bits: int
     model: str
     counts: _containers.ScalarMap[str, int]
     aliases: _containers.RepeatedScalarFieldContainer[str]
     read_only: bool
-    def __init__(self, name: _Optional[str] = ..., n_bits: _Optional[int] = ..., model: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., aliases: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ...) -> None: ...
+    uid: str
+    def __init__(self, name: _Optional[str] = ..., n_bits: _Optional[int] = ..., model: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., aliases: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., uid: _Optional[str] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("version", "parent", "code_bits", "modalities", "size_bytes")

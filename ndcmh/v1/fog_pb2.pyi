@@ -112,7 +112,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, collection: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("collection", "model", "code_bits", "modalities", "targets")
+    __slots__ = ("collection", "model", "code_bits", "modalities", "targets", "uid")
     class ModalitiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -125,9 +125,11 @@ class Description(_message.Message):
     CODE_BITS_FIELD_NUMBER: _ClassVar[int]
     MODALITIES_FIELD_NUMBER: _ClassVar[int]
     TARGETS_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
     collection: str
     model: str
     code_bits: int
     modalities: _containers.ScalarMap[str, str]
     targets: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
+    uid: str
+    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ..., uid: _Optional[str] = ...) -> None: ...

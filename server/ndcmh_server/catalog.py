@@ -21,6 +21,7 @@ class Collection:
     """`tables` gives each modality's table number. An `open` collection takes new modalities."""
 
     name: str
+    number: int
     n_bits: int
     model: str = ""
     tables: Mapping[str, int] = field(default_factory=dict)
@@ -31,7 +32,7 @@ class Collection:
         """Return a modality's table, or 0, which is always empty, if nothing was written yet."""
         if modality not in self.tables and (self.tables or not modality):
             raise NotFoundError(
-                f"the collection {self.name!r} has no modality {modality!r}; it has {[*self.tables]}"
+                f"{self.name!r} has no modality {modality!r}; it has {[*self.tables]}"
             )
         return self.tables.get(modality, 0)
 
@@ -48,7 +49,7 @@ class Collection:
         if self.read_only:
             raise FailedPreconditionError(
                 f"the collection {self.name!r} is read-only, as it is during and after a rollout; "
-                "write to its alias once that has moved, or run `ndcmh collections update --writable`"
+                "write to its alias once that has moved, or thaw it with `ndcmh collections update`"
             )
 
 
@@ -66,7 +67,7 @@ class Published:
 
 @dataclass(frozen=True)
 class Catalog:
-    """Tables and models are numbered from one count, and no number is used twice."""
+    """Collections, tables and models are numbered from one count, and no number is used twice."""
 
     collections: Mapping[str, Collection] = field(default_factory=dict)
     aliases: Mapping[str, Alias] = field(default_factory=dict)
@@ -145,8 +146,12 @@ class Catalog:
             if n_bits not in (0, info.code_bits):
                 raise InvalidInputError(f"{model} makes {info.code_bits}-bit codes, not {n_bits}")
             n_bits, modalities = info.code_bits, [*info.modalities, *modalities]
-        collection = Collection(name, check_width(n_bits), model, open=not modalities)
-        return self.with_collection(collection, modalities)
+        collection = Collection(
+            name, self.next_number, check_width(n_bits), model, {}, not modalities
+        )
+        return replace(self, next_number=self.next_number + 1).with_collection(
+            collection, modalities
+        )
 
     def rebound(self, name: str, model: str, *, is_empty: bool) -> Self:
         """Return the catalog with the collection using another model."""

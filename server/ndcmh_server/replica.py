@@ -14,7 +14,7 @@ PING_S = 0.5
 MISSED_PINGS = 8
 
 
-@ray.remote(num_cpus=0, max_concurrency=8, concurrency_groups={"health": 1})
+@ray.remote(num_cpus=0, max_concurrency=8, concurrency_groups={"health": 1})  # type: ignore[call-overload]
 class ShardActor:
     """Ray does not restart it: an empty one would be of no use, so the gateway makes a new one."""
 

@@ -62,7 +62,7 @@ class RayShards(Shards):
         machines = sum(node["Resources"].get("CPU", 0) > 0 for node in live_nodes())
         if machines < self._n_replicas:
             raise FailedPreconditionError(
-                f"{self._n_replicas} replicas need as many Ray nodes with a CPU; there are {machines}"
+                f"{self._n_replicas} replicas need as many Ray nodes with a CPU, not {machines}"
             )
         for _ in range(self.n_shards):
             self._groups.append(
@@ -70,7 +70,7 @@ class RayShards(Shards):
             )
         if not all(group.wait(PLACEMENT_S) for group in self._groups):
             raise FailedPreconditionError(
-                f"fewer than {self._n_replicas} Ray nodes have any CPU free, so shards cannot be placed"
+                f"cannot place the shards: fewer than {self._n_replicas} Ray nodes have CPU free"
             )
 
     def _new_replica(self, shard: int, copy: int) -> Replica:

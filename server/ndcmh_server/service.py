@@ -35,7 +35,7 @@ class CloudService:
     """Turns messages into reads and writes of a Cloud."""
 
     DESCRIPTOR: ClassVar[Any] = pb.DESCRIPTOR.services_by_name["Cloud"]
-    WRITES = frozenset(
+    WRITES: ClassVar = frozenset(
         {"Upsert", "Delete", "CreateCollection", "UpdateCollection", "DropCollection"}
         | {"SetAlias", "PublishModel", "DropModel", "Backup"}
     )

@@ -49,6 +49,7 @@ class State:
             {modality: self.count(table) for modality, table in collection.tables.items()},
             self.catalog.aliases_of(collection.name),
             collection.read_only,
+            f"{self.epoch}-{collection.number}",
         )
 
     def listing(self) -> Listing:

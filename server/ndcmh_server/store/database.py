@@ -97,7 +97,7 @@ def creating(path: Path) -> Iterator[sqlite3.Connection]:
             connection.executescript(
                 "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; BEGIN;"
                 f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-                "CREATE TABLE tallies (shelf TEXT PRIMARY KEY, total INTEGER NOT NULL) WITHOUT ROWID;"
+                "CREATE TABLE tallies (shelf TEXT PRIMARY KEY, total INTEGER) WITHOUT ROWID;"
                 + "".join(
                     _SHELF.format(s, _FOLD.format("new"), _FOLD.format("old")) for s in SHELVES
                 )

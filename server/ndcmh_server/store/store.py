@@ -187,7 +187,7 @@ class Store:
         """Empty the WAL into the main file, unless a reader still needs it."""
         with self._turn, explained():
             self._connection.executescript(
-                "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000"
+                "PRAGMA busy_timeout=0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout=5000"
             )
 
 

@@ -1,0 +1,113 @@
+"""Switching models under load, and indexing in bulk."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from threading import Event
+
+import pytest
+
+from ndcmh import NDCMH, Credentials, EdgeClient, errors
+from ndcmh.client import bulk
+from ndcmh.client.rollout import roll_back, roll_out
+from references import listed
+from services import eventually, fog_server, free_address
+
+TEXTS = ["red circles", "two blue squares on snow"]
+
+
+@pytest.fixture(scope="module")
+def other_model(drawn):
+    return NDCMH(24, random_state=1).fit(drawn.train.views, drawn.train.labels).model_
+
+
+@contextmanager
+def searching(address):
+    """Search without a pause or a retry, and collect the distinct answers."""
+    answers, stop = [], Event()
+
+    def search():
+        with EdgeClient(address, retry_s=0) as edge:
+            while not stop.is_set():
+                answers.append(listed(edge.search(TEXTS)))
+
+    with ThreadPoolExecutor(2) as pool:
+        searchers = [pool.submit(search) for _ in range(2)]
+        try:
+            yield answers
+        finally:
+            stop.set()
+    for searcher in searchers:
+        searcher.result()
+
+
+def indexer(system):
+    return partial(bulk.index_entries, [system.fog.address], Credentials())
+
+
+def test_a_rollout_and_a_rollback_fail_and_mix_no_query(system, other_model):
+    old, before = system.cloud.describe_collection("default"), listed(system.edge.search(TEXTS))
+    with fog_server(system.server.address) as second, searching(second.address) as answers:
+        new = roll_out(system.cloud, "default", other_model, indexer(system))
+        after = listed(system.edge.search(TEXTS))
+        eventually(lambda: answers and answers[-1] == after)
+        (kept,) = [each for each in system.cloud.list_collections() if each.uid == old.uid]
+        roll_back(system.cloud, "default", kept.name)
+        eventually(lambda: answers[-1] == before)
+
+    assert (new.model, new.counts, kept.read_only) == (other_model.version, old.counts, True)
+    assert before != after and all(answer in (before, after) for answer in answers)
+    assert system.edge.index(["new"], ["red circles"]).receipt.changed == 1
+
+
+def test_writes_are_refused_during_a_rollout_and_later_ones_bar_the_way_back(system, other_model):
+    def index(*arguments):
+        with pytest.raises(errors.FailedPreconditionError, match="read-only"):
+            system.edge.index(["during"], ["red circles"])
+        return indexer(system)(*arguments)
+
+    roll_out(system.cloud, "default", other_model, index)
+    system.edge.index(["after"], ["red circles"])
+
+    (old,) = [each.name for each in system.cloud.list_collections() if not each.aliases]
+    with pytest.raises(errors.FailedPreconditionError, match="would hide 1 'text' items"):
+        roll_back(system.cloud, "default", old)
+    assert not system.cloud.describe_collection("default").read_only
+
+
+def test_a_rollout_that_would_drop_an_item_changes_nothing(system, other_model):
+    system.edge.index(["bare"], ["red circles"])
+    before = system.cloud.list_collections()
+
+    with pytest.raises(errors.FailedPreconditionError, match="does not hold the text of 'bare'"):
+        roll_out(system.cloud, "default", other_model, indexer(system))
+    with pytest.raises(errors.FailedPreconditionError, match="1 items cannot be re-encoded"):
+        roll_out(system.cloud, "default", other_model, indexer(system), {"text": {"bare": "xyzzy"}})
+
+    assert system.cloud.list_collections() == before
+    roll_out(
+        system.cloud, "default", other_model, indexer(system), {"text": {"bare": "red circles"}}
+    )
+    assert system.cloud.get("default", "text", ["bare"]).keys == ["bare"]
+
+
+def test_indexing_resumes_lists_failures_and_outlives_a_node(system, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(bulk, "BATCH_ITEMS", 5)
+    entries = [
+        bulk.Entry("text", f"item {n}", "red circles" if n != 77 else "xyzzy") for n in range(100)
+    ]
+    index = partial(bulk.index_entries, [free_address(), system.fog.address], Credentials(), "")
+
+    def interrupted():
+        yield from entries[:60]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        index(interrupted(), 100, journal=bulk.Journal("run"))
+    tally = index(entries, 100, journal=bulk.Journal("run"))
+
+    assert tally.resumed >= 30 and tally.resumed + tally.stored == 99
+    assert [failure[:2] for failure in tally.failures] == [("text", "item 77")]
+    assert len(system.cloud.get("default", "text", [entry.name for entry in entries])) == 99
+    assert not bulk.Journal("run").done
