@@ -32,7 +32,7 @@ NETWORK = load_scenario(
         "strategies": {RAW: {}, FOG: {"hash_at": "fog", "batching": True}},
     }
 )
-QUERIES_PER_S = 80.0
+QUERIES_PER_S = 40.0
 BATCH_BYTES = 2_000_000
 
 

@@ -31,7 +31,7 @@ from ndcmh_sim.state import (
 )
 
 # The steps besides the four legs.
-AT_DEVICE, AT_FOG, TO_CLOUD, AT_CLOUD, BACK_AT_FOG, PUSH_MODEL, STOP = range(4, 11)
+AT_DEVICE, AT_FOG, TO_CLOUD, LOOK_UP, AT_CLOUD, BACK_AT_FOG, PUSH_MODEL, STOP = range(4, 12)
 
 Next = tuple[float, int]
 
@@ -109,20 +109,20 @@ def _at_fog(world: World, j: int, now: float) -> Next:
 
 
 @helper
+def _takes_call(world: World, j: int) -> bool:
+    return not (world.plan[0].bypasses_fog or world.costs[world.jobs[j].cost].is_upload)
+
+
+@helper
 def _to_cloud(world: World, j: int, now: float) -> Next:
-    """Answer a search from the cache, or send it on, or let it wait for a call to be free."""
-    plan, job = world.plan[0], world.jobs[j]
+    """Send a request on, or let a search wait in line until one of the node's calls ends."""
+    job = world.jobs[j]
     node, cost = world.stations[job.node], world.costs[job.cost]
-    if cost.is_upload:
+    if not _takes_call(world, j):
         return now, FOG_UP
-    if plan.cache_s and world.cache[job.node, cost.cache_key] >= max(
-        now - plan.cache_s, node.cache_from_s
-    ):
-        job.fate = CACHED
-        return now, EDGE_DOWN
-    if not plan.batching or node.calls < plan.calls:
-        node.calls += plan.batching
-        return now, FOG_UP
+    if node.calls < world.plan[0].calls:
+        node.calls += 1
+        return now, LOOK_UP
     line = world.lines[job.node, cost.modality]
     if now - _waiting_since(world, line) > node.longest_wait_s:
         return _drop(world, j, OVERLOAD, now, False)
@@ -145,7 +145,7 @@ def _waiting_since(world: World, line: Any) -> float:
 def _end_call(world: World, j: int, now: float) -> None:
     """Give the call that job `j` led to a batch from the line that has waited longest."""
     plan, node = world.plan[0], world.jobs[j].node
-    if not plan.batching or world.costs[world.jobs[j].cost].is_upload:
+    if not _takes_call(world, j):
         return
     line = world.lines[node, 0]
     for modality in range(1, world.lines.shape[1]):
@@ -154,7 +154,7 @@ def _end_call(world: World, j: int, now: float) -> None:
     if line.first == NONE:
         world.stations[node].calls -= 1
         return
-    schedule(world, now, line.first, FOG_UP)
+    schedule(world, now, line.first, LOOK_UP)
     last, size = world.jobs[line.first], 1
     while last.next != NONE and size < plan.batch:
         last, size = world.jobs[last.next], size + 1
@@ -162,23 +162,44 @@ def _end_call(world: World, j: int, now: float) -> None:
 
 
 @helper
+def _look_up(world: World, j: int, now: float) -> Next:
+    """Mark the searches of a batch that the cache answers, or that repeat an earlier one in it."""
+    if not world.plan[0].cache_s:
+        return now, FOG_UP
+    node, member, then = world.jobs[j].node, j, BACK_AT_FOG
+    oldest = max(now - world.plan[0].cache_s, world.stations[node].cache_from_s)
+    world.jobs[j].asked_after_s = now - world.jobs[j].time_s
+    while member != NONE:
+        job = world.jobs[member]
+        key = world.costs[job.cost].cache_key
+        if world.cache[node, key] >= oldest or world.askers[key] == j:
+            job.fate = CACHED
+        else:
+            world.askers[key], then = j, FOG_UP
+        member = job.next
+    return now, then
+
+
+@helper
 def _at_cloud(world: World, j: int, now: float) -> Next:
     work_s, member = world.plan[0].cloud_message_s, j
     while member != NONE:
-        work_s += world.costs[world.jobs[member].cost].cloud_s
-        member = world.jobs[member].next
+        job = world.jobs[member]
+        work_s, member = work_s + world.costs[job.cost].cloud_s * (job.fate != CACHED), job.next
     return _work(world, j, world.stations[world.plan[0].cloud], work_s, now, FOG_DOWN)
 
 
 @helper
 def _back_at_fog(world: World, j: int, now: float) -> Next:
-    """Split a batch into its devices' replies."""
+    """Split a batch into its devices' replies. An upload empties the cache."""
     _end_call(world, j, now)
-    member = j
+    member, asked_s = j, world.jobs[j].time_s + world.jobs[j].asked_after_s
     while member != NONE:
         job = world.jobs[member]
-        if world.plan[0].cache_s and not world.costs[job.cost].is_upload:
-            world.cache[job.node, world.costs[job.cost].cache_key] = now
+        if world.costs[job.cost].is_upload:
+            world.stations[job.node].cache_from_s = now
+        elif world.plan[0].cache_s and job.fate != CACHED:
+            world.cache[job.node, world.costs[job.cost].cache_key] = asked_s
         if member != j:
             schedule(world, now, member, EDGE_DOWN)
         member, job.next = job.next, NONE
@@ -188,15 +209,14 @@ def _back_at_fog(world: World, j: int, now: float) -> Next:
 @helper
 def _message(world: World, j: int, leg: int, port: Any) -> tuple[float, float]:
     """Return the payload and stream bytes of a job and the rest of its batch."""
-    cost = world.costs[world.jobs[j].cost]
-    payload, message = cost.payload_bytes[leg], cost.message_bytes[leg]
-    if cost.is_upload:
-        message += framing.CALL_BYTES[leg >> 1]
-    member = world.jobs[j].next
-    while member != NONE:
-        joined = world.costs[world.jobs[member].cost]
-        payload, message = payload + joined.payload_bytes[leg], message + joined.extra_bytes[leg]
-        member = world.jobs[member].next
+    payload = message = 0.0
+    while j != NONE:
+        job = world.jobs[j]
+        cost, j = world.costs[job.cost], job.next
+        if job.fate != CACHED or leg == EDGE_DOWN:
+            payload += cost.payload_bytes[leg]
+            message += cost.extra_bytes[leg] if message else cost.message_bytes[leg]
+            message += framing.CALL_BYTES[leg >> 1] * cost.is_upload
     return payload, links.stream_bytes(world, port, payload, message)
 
 
@@ -310,6 +330,8 @@ def _take_step(world: World, subject: int, step: int, now: float) -> Next:
         return _at_fog(world, subject, now)
     if step == TO_CLOUD:
         return _to_cloud(world, subject, now)
+    if step == LOOK_UP:
+        return _look_up(world, subject, now)
     if step == AT_CLOUD:
         return _at_cloud(world, subject, now)
     if step == BACK_AT_FOG:

@@ -39,6 +39,7 @@ def build_world(
         workers=np.zeros(stations["n_workers"].sum()),
         lines=np.full((n_nodes, costs["modality"].max() + 1), NONE, state.LINE),
         cache=np.full((n_nodes, n_keys), -np.inf),
+        askers=np.full(n_keys, NONE, np.int32),
         outages=_outages(scenario),
         pushes=pushes,
         opportunities=opportunities,
@@ -57,9 +58,8 @@ def _plan(scenario: Scenario, strategy: Strategy, model_bytes: int, seed: int) -
         "cloud_message_s": scenario.cloud.per_message,
         "seed": seed,
         "cloud": scenario.fog.nodes,
-        "calls": scenario.fog.calls,
-        "batch": scenario.fog.batch,
-        "batching": strategy.batching,
+        "calls": scenario.fog.calls if strategy.batching else scenario.fog.unbatched_calls,
+        "batch": scenario.fog.batch if strategy.batching else 1,
         "bypasses_fog": strategy.bypasses_fog,
     }
     return _filled(np.zeros(1, state.PLAN), **values)

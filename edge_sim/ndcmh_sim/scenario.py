@@ -153,11 +153,12 @@ class Machine(Section):
 
 
 class Fog(Machine):
-    """The fog nodes. One that batches has up to `calls` searches on their way to the cloud."""
+    """The fog nodes. Each waits on up to `calls` batches, or `unbatched_calls` searches."""
 
     nodes: Annotated[int, Field(ge=1, le=100_000)] = 1
     link: str = "wan"
     calls: Count = 4
+    unbatched_calls: Count = 64
     batch: Count = 256
 
 

@@ -25,6 +25,7 @@ JOB = _record(
     node="i4",
     next="i4",
     elapsed_s="f4",
+    asked_after_s="f4",  # when the batch that it leads left the fog
     transmission_s="f4",
     compute_s="f4",
     fate="u1",
@@ -105,7 +106,6 @@ PLAN = _record(
     calls="i4",
     batch="i4",
     n_events="i4",
-    batching="?",
     bypasses_fog="?",
 )
 
@@ -126,7 +126,8 @@ class World(NamedTuple):
     stations: Any
     workers: Any  # when each is next free
     lines: Any  # (fog nodes, modalities): the searches that wait for a call to the cloud
-    cache: Any  # (fog nodes, keys): when each reply came
+    cache: Any  # (fog nodes, keys): when the search was sent whose reply is held
+    askers: Any  # by key: the job that led the last batch to ask for it
     outages: Any  # in order of their start
     pushes: Any  # each model that a station is sent
     opportunities: Any  # the capacity traces, end to end
@@ -136,5 +137,5 @@ class World(NamedTuple):
 EMPTY = World(
     *(np.zeros(0, kind) for kind in (PLAN, JOB, COST, PORT, CHANNEL, STATION, float)),
     *(np.zeros((0, 0), kind) for kind in (LINE, float)),
-    *(np.zeros(0, kind) for kind in (OUTAGES, PUSH, float, EVENT)),
+    *(np.zeros(0, kind) for kind in (np.int32, OUTAGES, PUSH, float, EVENT)),
 )

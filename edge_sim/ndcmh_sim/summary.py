@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ndcmh_sim.simulation import Outcome
 
 NOTABLE_DROPS = 0.005
+WITH_INTERVALS = ("saving", "latency_p50_s", "latency_p95_s", "dropped_share")  # JSON has all
 
 
 class Table(NamedTuple):
@@ -25,12 +26,12 @@ class Table(NamedTuple):
 
 
 def cell(row: Row, key: str, unit: str = "", per: float = 1) -> str:
-    """Return a figure with, where it shows, the half-width of its 95% interval."""
+    """Return a figure and, if it is a main one, the half-width of its 95% interval."""
     if row[key] is None or not per:
         return "-"
-    value, half = row[key] / per, (row.get(f"{key}_ci95") or 0) / per
-    is_visible = half >= (0.0005 if unit == "%" else abs(value) / 200) and half > 1e-6
-    return show(value, unit) + f" \u00b1{show(half, unit)}" * is_visible
+    half = row.get(f"{key}_ci95") or 0
+    is_visible = key in WITH_INTERVALS and half >= (0.0005 if unit == "%" else row[key] / 500)
+    return show(row[key] / per, unit) + f" \u00b1{show(half, unit)}" * is_visible
 
 
 def describe(outcome: "Outcome") -> str:

@@ -59,7 +59,7 @@ def show(value: float | None, unit: str = "") -> str:
     if value is None or math.isnan(value):
         return "-"
     if unit == "%":
-        return f"{value:.2%}" if 0.999 < value < 1 else f"{value:.1%}"
+        return f"{value:.2%}" if 0.999 < value < 1 else f"{value:z,.1%}"
     if not unit:
         return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
     scales = _PREFIXES if unit == "B" else {"u": 1e-6, "m": 1e-3, "": 1.0}
