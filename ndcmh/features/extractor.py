@@ -20,6 +20,7 @@ class Extractor(ABC):
     """
 
     medium: ClassVar[Medium]
+    gains_from_threads: ClassVar[bool] = True
 
     @abstractmethod
     def read(self, item: Any) -> Any:
@@ -63,4 +64,4 @@ class Extractor(ABC):
             return reading
 
         with self.reader() as read_one:
-            return thread_map(read, rows, 1 if self.medium == "text" else thread_count())
+            return thread_map(read, rows, thread_count() if self.gains_from_threads else 1)

@@ -41,6 +41,7 @@ class Pretrained(Extractor):
         digest: The SHA-256 of the network's files, which is checked whenever they are loaded.
     """
 
+    gains_from_threads: ClassVar[bool] = False  # PyTorch uses every core already
     source: str
     revision: str | None
     digest: str

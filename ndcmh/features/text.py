@@ -56,6 +56,7 @@ class TextFeatures(Extractor):
     """(1 + log count) * idf for each known word, scaled to unit length."""
 
     medium: ClassVar[Medium] = "text"
+    gains_from_threads: ClassVar[bool] = False  # splitting words holds the GIL
     vocabulary: Bytes = field(default_factory=lambda: np.empty(0, np.uint8))  # UTF-8, a word a line
     idf: Floats = field(default_factory=lambda: np.empty(0, np.float32))
 

@@ -1,0 +1,86 @@
+"""What the learning benchmarks share: the public data sets, generated pairs, and scoring."""
+
+import argparse
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy import io, sparse
+
+from ndcmh import NDCMH, load_dataset
+from ndcmh.datasets.dataset import Subset
+from ndcmh.evaluation.method import WEIGHTED, as_trained
+from ndcmh.evaluation.protocols import NEVER_SEEN, measure
+from ndcmh.evaluation.split import Split
+
+FILES = {
+    "Wikipedia": "wikipedia/wikiData.mat",
+    "UCI": "uci-digits/uci_all.mat",
+    "UCM": "ucm/pairs.jsonl",
+    "BBCSport": "layouts/BBCSport.mat",
+}
+
+
+def data_path(name):
+    if not os.environ.get("NDCMH_DATA"):
+        raise SystemExit("set NDCMH_DATA to the folder of public data sets")
+    return Path(os.environ["NDCMH_DATA"]) / FILES.get(name, name)
+
+
+def public_split(name, n_views=2):
+    """Return a data set's features. UCI's first two views are its usual "image" and "text"."""
+    data = load_dataset(data_path(name))
+    parts = (data.train, data.query)
+    return Split.of(*(replace(p, views=dict([*p.views.items()][:n_views])) for p in parts))
+
+
+def flickr_tags(n_queries=2000):
+    """Return MIR Flickr's tags, whose even and odd columns stand in for two modalities."""
+    folder = data_path("mirflickr-tags")
+    tags = sparse.csr_array(io.loadmat(folder / "mirflickr25k-yall.mat")["YAll"], dtype=np.float32)
+    labels = io.loadmat(folder / "mirflickr25k-lall.mat")["LAll"] > 0
+    items = Subset({"even": tags[:, ::2], "odd": tags[:, 1::2]}, labels, [""] * len(labels))
+    query, train = np.split(np.random.default_rng(0).permutation(len(items)), [n_queries])
+    return Split.of(items.take(train), items.take(query))
+
+
+def generated_pairs(n, widths, n_labels=10, seed=0):
+    """Return noisy views of items that have about two labels each, and those labels."""
+    rng = np.random.default_rng(seed)
+    labels = rng.random((n, n_labels)) < 0.1
+    labels[np.arange(n), rng.integers(n_labels, size=n)] = True
+    hidden = np.hstack([3 * labels, rng.standard_normal((n, 20))]).astype(np.float32)
+    views = {}
+    for name, width in zip(("image", "text"), widths, strict=False):
+        views[name] = rng.standard_normal((n, width), np.float32)
+        views[name] += hidden @ rng.standard_normal((hidden.shape[1], width), np.float32) / 25
+    return views, labels
+
+
+def fit(train, seed=0, **settings):
+    return NDCMH(random_state=seed, **settings).fit(train.views, train.labels)
+
+
+def figures(trained, split, protocol=NEVER_SEEN, kind=WEIGHTED, figure="map"):
+    """Return one figure for each direction, in the order of the views."""
+    trained = as_trained(trained) if isinstance(trained, NDCMH) else trained
+    trained = replace(trained, ask={kind: trained.ask[kind]}, encode_jointly=None)
+    return np.array([found.figures[figure] for _, found in measure(trained, split, [protocol])])
+
+
+def cell(values):
+    return " / ".join(f"{value:.3f}".removeprefix("0") for value in np.ravel(values))
+
+
+def run(*parts):
+    """Run the parts that the command line names, or all. Each takes the list of seeds."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", metavar="|".join(by_name))
+    parser.add_argument("--seeds", type=int, default=3)
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(by_name):
+        parser.error(f"there is no part {min(unknown)}")
+    for name in given.parts or by_name:
+        by_name[name](range(given.seeds))

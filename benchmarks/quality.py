@@ -1,0 +1,139 @@
+"""Retrieval quality beyond what `ndcmh eval` reports. MAP is over the whole ranking.
+
+python benchmarks/quality.py [PART ...] [--seeds N]
+"""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from harness import heading, race, row
+from learning_data import cell, figures, fit, flickr_tags, public_split, run
+from ndcmh import NDCMH
+from ndcmh.evaluation.baselines.catalogue import BASELINES
+from ndcmh.evaluation.method import PLAIN
+from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
+from ndcmh.evaluation.protocols import LEARNED, NEVER_SEEN, PAIRED, RE_ENCODED
+from ndcmh.hashing.tuning import KernelSettings
+
+
+def mean(measure, models):
+    return cell(np.mean([measure(model) for model in models], axis=0))
+
+
+def losses(seeds):
+    split = public_split("Wikipedia")
+    heading("Wikipedia by loss", "Loss", "Bits", "Learned, plain", "Weighted", "Never seen")
+    for loss, n_bits in (("squared-hinge", 16), ("squared-hinge", 32), ("hinge", 32)):
+        kernel = KernelSettings(loss=loss)
+        models = [fit(split.train, seed, n_bits=n_bits, kernel=kernel) for seed in seeds]
+        tasks = ((LEARNED, PLAIN), (LEARNED,), (NEVER_SEEN,))
+        row(loss, n_bits, *(mean(lambda m, t=t: figures(m, split, *t), models) for t in tasks))
+
+
+def among_queries(model, split, measure, *truth):
+    """Score both directions, with the query items as the database too."""
+    return [
+        measure(
+            rank_codes(
+                model.encode_queries(query, split.queries.views[query]),
+                model.encode(target, split.held_out.views[target]),
+            ),
+            *truth,
+        )
+        for query, target in (("image", "text"), ("text", "image"))
+    ]
+
+
+def detail(seeds):
+    split = public_split("UCM")
+    labels, own = split.queries.labels, np.arange(len(split.queries))
+    heading("UCM by detail bits", "Bits", "MAP", "MRR, own pair", "MRR, identical captions count")
+    for detail_bits in (0, 32):
+        models = [fit(split.train, seed, detail_bits=detail_bits) for seed in seeds]
+        row(
+            f"32 + {detail_bits}",
+            mean(lambda m: [s.map for s in among_queries(m, split, score, labels, labels)], models),
+            mean(lambda m: [s.mrr for s in among_queries(m, split, score_pairs, own, own)], models),
+            mean(lambda m: figures(m, split, PAIRED, figure="mrr"), models),
+        )
+
+
+def times_1000(split):
+    def scaled(part):
+        name, view = next(iter(part.views.items()))
+        return replace(part, views=part.views | {name: view * 1000})
+
+    parts = {name: scaled(getattr(split, name)) for name in ("train", "queries", "held_out")}
+    return replace(split, **parts)
+
+
+def defaults(_):
+    heading("Never-seen MAP of the defaults", "Data", "As given", "First view x 1,000", "Chance")
+    for name in ("Wikipedia", "UCI", "UCM", "BBCSport"):
+        split = public_split(name, n_views=3)
+        model, scaled = fit(split.train), times_1000(split)
+        found = figures(model, split), figures(fit(scaled.train), scaled)
+        row(name, *map(cell, found), cell(figures(model, split, figure="chance")[0]))
+
+
+def few_labels(seeds):
+    heading("Never-seen MAP with 10% of the labels", "Data", "Other rows dropped", "Used")
+    for name in ("UCI", "Wikipedia"):
+        split, found = public_split(name), []
+        for seed in seeds:
+            train = split.train
+            kept = np.random.default_rng(seed).permutation(len(train)) < len(train) // 10
+            ways = (
+                train.take(np.flatnonzero(kept)),
+                replace(train, labels=train.labels & kept[:, None]),
+            )
+            found.append([figures(fit(rows, seed), split) for rows in ways])
+        row(name, *map(cell, np.mean(found, axis=0)))
+
+
+def no_labels(seeds):
+    heading("No labels, plain codes", "Data", "Method", "Learned", "Re-encoded", "Never seen")
+    for name in ("Wikipedia", "UCI"):
+        split = public_split(name)
+        methods = {
+            "CMFH": [BASELINES["cmfh"].train(split.train, 32, seed) for seed in seeds],
+            "NDCMH": [NDCMH(random_state=seed).fit(split.train.views) for seed in seeds],
+        }
+        for method, models in methods.items():
+            protocols = (LEARNED, RE_ENCODED, NEVER_SEEN)
+            found = ([figures(m, split, p, PLAIN) for m in models] for p in protocols)
+            row(name, method, *(cell(np.mean(each, axis=0)) for each in found))
+
+
+def all_rows(_):
+    split = flickr_tags()
+    heading("MIR Flickr tags, even and odd columns", "Training rows", "Never-seen MAP", "Chance")
+    for rows in (split.train.take(np.arange(5000)), split.train):
+        model = fit(rows)
+        chance = figures(model, split, figure="chance")[0]
+        row(f"{len(rows):,}", cell(figures(model, split)), cell(chance))
+
+
+def size(_):
+    split = public_split("UCM")
+    whole = fit(split.train, detail_bits=32)
+    images = split.queries.views["image"]
+    columns = ("MB", "Times smaller", "Image vectors", "us an image", "Never-seen MAP")
+    heading("UCM by size budget, 32 + 32 bits, from features", *columns)
+    for factor in (1, 3, 5, 8, 12, 20):
+        model = copy(whole).shrink(whole.model_.fog_bytes() // factor)
+        (seconds,) = race(lambda m=model: [m.encode("image", image) for image in images], rounds=3)
+        size_bytes = model.model_.fog_bytes()
+        row(
+            f"{size_bytes / 1e6:.2f}",
+            f"{whole.model_.fog_bytes() / size_bytes:.1f}",
+            len(model.model_.function("image").machine.coefficients),
+            f"{seconds / len(images) * 1e6:.0f}",
+            cell(figures(model, split)),
+        )
+
+
+if __name__ == "__main__":
+    run(losses, detail, defaults, few_labels, no_labels, all_rows, size)
