@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from typing import Any
 
 MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
@@ -10,6 +11,7 @@ MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+]?\.?\d[\d.e+-]*+|True|False|nan""")
 _LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 _WHOLE = re.compile(r"(-?\d+)[.,]0*")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+\d+")
 _NUMBERS = re.compile(r"-?\d+(\.0*)?(\s+-?\d+(\.0*)?)+")
 
 
@@ -60,7 +62,13 @@ def label_names(cell: Any, decimal_comma: bool) -> tuple[str, ...]:
         cell = text.split() if _NUMBERS.fullmatch(text) else re.split("[,;|]", text)
         cell = [part for part in cell if part.strip() not in MISSING]
     parts = cell if isinstance(cell, list | tuple) else [cell]
-    return tuple(filter(None, (name(part) for part in parts if part is not None)))
+    return tuple(filter(None, (_label(part) for part in parts if part is not None)))
+
+
+def _label(part: Any) -> str:
+    """Spell one class one way, whether its accents are composed or its number is 1.0E+00."""
+    text = unicodedata.normalize("NFC", name(part))
+    return name(float(text)) if _EXPONENT.fullmatch(text) else text
 
 
 def numbers(cell: Any, decimal_comma: bool) -> list[float]:

@@ -23,9 +23,11 @@ def stratified_sides(
     """
     first = group = np.arange(len(labels))
     if groups is not None:
-        number = {name: position for position, name in enumerate(sorted(set(groups)))}
-        group = np.array([number[name] for name in groups])
-        first = np.unique(group, return_index=True)[1]
+        by_name = np.array(sorted(range(len(groups)), key=groups.__getitem__))
+        names = np.array(groups, object)[by_name]
+        is_new = np.append(True, names[1:] != names[:-1])
+        first, group = by_name[is_new], np.empty_like(group)
+        group[by_name] = np.cumsum(is_new) - 1
     by_rarity = np.argsort(labels.sum(axis=0), kind="stable")
     strata = np.column_stack([labels[first][:, by_rarity], np.ones(len(first), bool)]).argmax(
         axis=1

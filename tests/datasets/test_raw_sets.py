@@ -139,6 +139,7 @@ RESAVED = {
     "blank rows": CLEAN.replace("\n", "\n,,,\n\n"),
     "title": "Photo list,,,\nExported 2/1/2024\n\n" + CLEAN,
     "backslashes": CLEAN.replace("im/", ".\\im\\"),
+    "exponents": CLEAN.replace(",1,", ",1.00E+00,"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "repeated header": CLEAN.replace("im/2", "image,caption,label,split\nim/2"),
     "semicolons": "sep=;\nimage;caption;label;split\nim/1.jpg;a cat, asleep;1,0;Train\n"
@@ -193,6 +194,10 @@ def test_several_labels_read_alike_however_they_are_written(load, header, first,
 def test_numbers_in_a_manifest_are_features_not_words(load, text, columns):
     views = load(text, views={"image": columns, "text": "text"}).items.views
     assert views["image"].tolist() == [[0.5, -2], [0.001, 4]]
+
+
+def test_a_class_is_one_however_its_accents_are_composed(load):
+    assert load("image,label\n1.jpg,caf\u00e9\n2.jpg,cafe\u0301").classes == ("café",)
 
 
 def test_a_column_of_text_files_is_read_from_them(load, tmp_path):
