@@ -75,7 +75,7 @@ def evaluate(
         output.print_json(found.as_dict())
     else:
         output.say("\n".join(found.notes()))
-        for table in found.tables(leave_out=["f_measure_at_k"]):
+        for table in found.tables(brief=True):
             output.print_table(f"{table.title}\n{table.caption}", table.columns, table.rows)
     if csv or html:
         from ndcmh.evaluation import report

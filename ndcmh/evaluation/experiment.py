@@ -12,8 +12,8 @@ from ndcmh.codes import check_count, check_width
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.baselines.catalogue import BASELINES
-from ndcmh.evaluation.grid import GRID, SEARCHED, Validation
-from ndcmh.evaluation.method import Method, Trained, as_trained
+from ndcmh.evaluation.grid import GRID, Validation
+from ndcmh.evaluation.method import Method, Trained, as_trained, without_progress
 from ndcmh.evaluation.protocols import PAIRED, PROTOCOLS, Measured, Task, mean_of, measure
 from ndcmh.evaluation.results import Evaluation, Row, Studies
 from ndcmh.evaluation.split import Split
@@ -85,29 +85,39 @@ def evaluate(data: Dataset, settings: Settings | None = None) -> Evaluation:
     split = Split.of_dataset(data, settings.sample, settings.seed)
     if settings.text_width:
         split = split.with_text_reduced(settings.text_width, settings.seed)
-    studies = None
-    for n_bits in bits if settings.grid else bits[: settings.studies]:
-        trials = Validation(NDCMH(n_bits), split.train.views, split.train.labels, settings.seed)
-        best = trade_offs[n_bits] = trials.search() if settings.grid else trials.start
-        if settings.studies and not studies:
-            sweeps = {name: trials.sweep(name, best) for name in ("factorisation", *SEARCHED)}
-            studies = Studies(n_bits, GRID, sweeps, trials.ablation(best))
+    if settings.grid:
+        trade_offs |= {n_bits: _validation(n_bits, split, settings).search() for n_bits in bits}
+    studies = _studies(bits[0], split, settings, trade_offs) if settings.studies else None
     runs = [(method, n) for method in methods for n in (bits if method.has_length else [0])]
     advance = progress.stage("Training and measuring", len(runs) * settings.seeds)
     rows, objectives = [], {}
     for method, n_bits in runs:
-        with progress.listening(lambda name, total: lambda steps: None):
+        with without_progress():
             found, objective = _repeat(method, n_bits, split, protocols, settings, advance)
         rows += found
         if objective:
             objectives[f"{method.name}, {found[0].bits} bits"] = objective
     if not rows:
         raise InvalidInputError(f"{methods[0].name} learns no codes; choose another protocol")
-    chosen = {n_bits: weights._asdict() for n_bits, weights in trade_offs.items() if settings.grid}
+    chosen = {n_bits: weights._asdict() for n_bits, weights in trade_offs.items()}
     return Evaluation(_set_up(data, split, settings), rows, objectives, chosen, studies)
 
 
+def _validation(n_bits: int, split: Split, settings: Settings) -> Validation:
+    return Validation(NDCMH(n_bits), split.train.views, split.train.labels, settings.seed)
+
+
+def _studies(
+    n_bits: int, split: Split, settings: Settings, trade_offs: dict[int, TradeOffs]
+) -> Studies:
+    trials, around = _validation(n_bits, split, settings), trade_offs.get(n_bits, TradeOffs())
+    sweeps = {name: trials.sweep(name, around) for name in TradeOffs._fields}
+    return Studies(n_bits, GRID, sweeps, trials.ablation(around))
+
+
 def _ndcmh(detail_bits: int, trade_offs: dict[int, TradeOffs]) -> Method:
+    """Return NDCMH as a method. It looks up `trade_offs`, by length, each time that it trains."""
+
     def train(items: Subset, n_bits: int, seed: int) -> Trained:
         weights = trade_offs.get(n_bits, TradeOffs())
         model = NDCMH(n_bits, detail_bits=detail_bits, trade_offs=weights, random_state=seed)

@@ -13,7 +13,7 @@ from ndcmh import progress
 from ndcmh.datasets.dataset import QUERY, TRAIN, Subset
 from ndcmh.datasets.splits import stratified_sides
 from ndcmh.errors import InvalidInputError, TrainingError
-from ndcmh.evaluation.method import PLAIN, WEIGHTED, as_trained
+from ndcmh.evaluation.method import PLAIN, WEIGHTED, as_trained, without_progress
 from ndcmh.evaluation.protocols import NEVER_SEEN, measure
 from ndcmh.evaluation.split import Split
 from ndcmh.features.views import count_rows
@@ -54,7 +54,7 @@ class Validation:
 
     def _fit(self, trade_offs: TradeOffs, labelled: bool = True, **changes: Any) -> NDCMH:
         model: NDCMH = clone(self.model).set_params(trade_offs=trade_offs, **changes)
-        with progress.listening(lambda name, total: lambda steps: None), warnings.catch_warnings():
+        with without_progress(), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # the real fit gives its own
             return model.fit(self.split.train.views, self.split.train.labels if labelled else None)
 

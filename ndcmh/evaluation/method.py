@@ -1,9 +1,11 @@
 """The one interface between a retrieval method and the protocols that measure it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ndcmh import progress
 from ndcmh.arrays import Floats, Matrix
 from ndcmh.datasets.dataset import Subset
 from ndcmh.hashing.estimator import NDCMH
@@ -40,6 +42,11 @@ class Method(NamedTuple):
     train: Callable[[Subset, int, int], Trained]
     has_length: bool = True
     needs_labels: bool = True
+
+
+def without_progress() -> AbstractContextManager[None]:
+    """Return a context for one fit of many, whose own stages would only clutter the display."""
+    return progress.listening(lambda name, total: lambda steps: None)
 
 
 def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = None) -> Trained:

@@ -103,6 +103,7 @@ class Evaluation:
             f"{set_up['classes']:,} classes; the split is {set_up['split']}. Features: {widths}.",
             f"Never-seen searches {searched}.",
             f"MAP is over the whole ranking. {AP_FORM.format(k=set_up['k'])}.",
+            "Distinct counts the different codes in the database.",
             "Tied items count as the mean over all their orders. "
             + (
                 f"± is the standard deviation over {n_seeds} seeds." if n_seeds > 1 else "One seed."
@@ -110,8 +111,11 @@ class Evaluation:
             *(f"The grid search chose, at {n} bits: {w}" for n, w in self.trade_offs.items()),
         ]
 
-    def tables(self, leave_out: Sequence[str] = ()) -> Iterator[Table]:
-        """Yield a table per protocol and two modalities, with joint codes apart."""
+    def tables(self, brief: bool = False) -> Iterator[Table]:
+        """Yield a table per protocol and two modalities, with joint codes apart.
+
+        A `brief` table has only the first three measures, to fit a terminal.
+        """
         order, groups = list(self.set_up["features"]), defaultdict(list)
         for row in sorted(self.rows, key=lambda r: ([*PROTOCOLS].index(r.protocol), r.joint)):
             first, second = sorted((row.query, row.target), key=order.index)
@@ -123,9 +127,10 @@ class Evaluation:
             caption = JOINT if joint else PROTOCOLS[protocol]
             if "chance" in rows[0].mean:
                 caption += f" Chance MAP is {short(rows[0].mean['chance'])}."
-            shown = [name for name in rows[0].mean if name in _TITLES and name not in leave_out]
+            shown = [name for name in rows[0].mean if name in _TITLES]
+            shown = shown[: 3 if brief else None]
             titles = [_TITLES[name].format(k=self._cut_off(protocol)) for name in shown]
-            columns = ["Queries", "Method", "Bits", *titles, "Distinct codes", "Training s"]
+            columns = ["Queries", "Method", "Bits", *titles, "Distinct", "Train s"]
             yield Table(protocol, title, caption, columns, _lines(rows, shown))
 
     def _cut_off(self, protocol: str) -> int:

@@ -129,10 +129,8 @@ def test_data_without_labels_gets_the_paired_measures(clusters, saved):
         evaluate(data, Settings(methods=["smfh"]))
 
 
-def test_the_grid_search_leaves_trade_offs_that_collapse_the_codes(data):
-    poor = TradeOffs(
-        factorisation=1e-4, graph=1e-4, quantisation=1e-4, classification=1e-4, ridge=10.0
-    )
+def test_the_grid_search_leaves_trade_offs_that_neglect_the_labels(data):
+    poor = TradeOffs(10.0, graph=1e-4, quantisation=1e-4, classification=1e-4, ridge=10.0)
     estimator, train = NDCMH(8, trade_offs=poor), (data.train.views, data.train.labels)
     best, trials = search_grid(estimator, *train, seed=0), Validation(estimator, *train, seed=0)
     assert set(best) <= set(GRID)
