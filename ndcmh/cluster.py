@@ -42,25 +42,25 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def quiet_settings() -> Iterator[str]:
-    """Keep any Ray that is started in this block on loopback. Yield a folder for its files.
+def quiet_settings() -> Iterator[None]:
+    """Keep any Ray that is started in this block on loopback, and end it with the block.
 
     Ray asks cloud metadata addresses which provider it is on, even with usage statistics off,
     unless its home folder has a bootstrap file. So its processes get a home of their own.
     """
     parent = tempfile.gettempdir()  # the paths of Ray's sockets must be short
     with tempfile.TemporaryDirectory(
-        "", "ray", parent if len(parent) < 25 else "/tmp", True
+        "", "ray", parent if len(parent) < 20 else "/tmp", True
     ) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
-        with _environment({**_QUIET, **user, "HOME": home}):
+        with _environment({**_QUIET, **user, "HOME": home, "RAY_TMPDIR": home}), _reaping(home):
             from ray._private import ray_constants
 
             # These two are read on import, which may have come first.
             ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-            yield home
+            yield
 
 
 @contextmanager
@@ -68,14 +68,9 @@ def ray_session(address: str | None = None) -> Iterator[None]:
     """Join the cluster at `address`, or else run a local Ray, all of which ends with the block."""
     with ExitStack() as stack:
         if address is None:
-            local = {"address": "local", "include_dashboard": False}
-            folder = stack.enter_context(quiet_settings())
-            stack.enter_context(_reaping(folder))
-            options: dict[str, Any] = {
-                **local,
-                "_temp_dir": folder,
-                "object_store_memory": OBJECT_STORE_BYTES,
-            }
+            stack.enter_context(quiet_settings())
+            options: dict[str, Any] = {"address": "local", "include_dashboard": False}
+            options["object_store_memory"] = OBJECT_STORE_BYTES
         else:
             options = {"address": _reachable(address)}
         import ray

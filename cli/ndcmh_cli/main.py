@@ -39,7 +39,8 @@ for module in (demo, data, train, evaluate, serve, edge, simulate, admin, items)
 @app.callback()
 def _before_any_command() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    for number in (signal.SIGINT, signal.SIGTERM):  # either one unwinds, so that all is cleaned up
+        signal.signal(number, signal.default_int_handler)
     warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")
 
 

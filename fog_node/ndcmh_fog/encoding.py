@@ -43,16 +43,14 @@ class Raw(NamedTuple):
 def choose_modality(model: HashModel, given: str, items: Sequence[Raw]) -> str:
     """Return the modality that the caller named, or else the only one that takes such items."""
     first = next((item for item in items if item.kind), None)
-    if given or first is None:
+    if given or first is None or first.kind == "code":
         return given
     if first.kind == "vector":
         fits = [n for n, f in model.functions.items() if 4 * f.n_features == len(first.content)]
         what = f"vectors of {len(first.content) // 4}"
     else:
         what = medium_of(first.content) if first.kind == "file" else first.kind
-        fits = [
-            name for name, medium in model.modalities.items() if medium == what or what == "code"
-        ]
+        fits = [name for name, medium in model.modalities.items() if medium == what]
     if what in fits or len(fits) == 1:
         return what if what in fits else fits[0]
     raise InvalidInputError(

@@ -214,6 +214,8 @@ class FogNode:
 
         async def attempt(route: Route) -> tuple[Receipt, Errors]:
             modality, readings, errors = await self._read(route, ask, items)
+            if readings and not modality:
+                raise InvalidInputError("name the modality that these codes belong to")
             codes = (await self._encode(route, modality, readings)).codes
             good = records.take(np.setdiff1d(np.arange(len(items)), list(errors)))
             coded = replace(good, items=Items(good.ids, codes, good.items.postings))

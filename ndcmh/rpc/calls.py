@@ -102,11 +102,9 @@ class Endpoint:
             except Exception as error:
                 code, text = status_of(error)
                 self._failed(code, text, context)
-                context.set_code(code)
-                context.set_details(text)
-                return None if self.method.server_streaming else b""
             finally:
                 self.load.calls -= 1
+            return await context.abort(code, text)
 
         return wrap(handle)
 

@@ -1,44 +1,20 @@
 """Switching models under load, and indexing in bulk."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
-from threading import Event
 
 import pytest
 
-from ndcmh import NDCMH, Credentials, EdgeClient, errors
+from faults import TEXTS, searching
+from ndcmh import NDCMH, Credentials, errors
 from ndcmh.client import bulk
 from ndcmh.client.rollout import roll_back, roll_out
 from references import listed
 from services import eventually, fog_server, free_address
 
-TEXTS = ["red circles", "two blue squares on snow"]
-
 
 @pytest.fixture(scope="module")
 def other_model(drawn):
     return NDCMH(24, random_state=1).fit(drawn.train.views, drawn.train.labels).model_
-
-
-@contextmanager
-def searching(address):
-    """Search without a pause or a retry, and collect the distinct answers."""
-    answers, stop = [], Event()
-
-    def search():
-        with EdgeClient(address, retry_s=0) as edge:
-            while not stop.is_set():
-                answers.append(listed(edge.search(TEXTS)))
-
-    with ThreadPoolExecutor(2) as pool:
-        searchers = [pool.submit(search) for _ in range(2)]
-        try:
-            yield answers
-        finally:
-            stop.set()
-    for searcher in searchers:
-        searcher.result()
 
 
 def indexer(system):

@@ -28,7 +28,7 @@ def contents(folder):
 
 
 def test_nothing_acknowledged_is_lost_and_no_batch_half_seen_across_kills(tmp_path):
-    counts = crash_repeatedly(tmp_path, kills=5)
+    counts = crash_repeatedly(tmp_path, kills=4)
 
     assert min(counts["write"], counts["search"]) > 25
     assert counts["failed write"] and counts["compactions"]

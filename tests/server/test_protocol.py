@@ -278,7 +278,8 @@ cloud = CloudStub(grpc.insecure_channel("{server.address}"))
 cloud.CreateCollection(CreateCollectionRequest(name="bare", n_bits=8))
 items = Items(keys=["near", "far"], codes=bytes([1, 255]))
 cloud.Upsert(iter([UpsertRequest(collection="bare", modality="m", items=items)]))
-ask = SearchRequest(collection="bare", modality="m", codes=bytes(1), options={{"with_keys": True}})
+ask = SearchRequest(collection="bare", modality="m", codes=bytes(1))
+ask.options.with_keys = True
 print(hasattr(ndcmh, "Client"), *cloud.Search(ask).hits.keys)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
@@ -287,7 +288,7 @@ print(hasattr(ndcmh, "Client"), *cloud.Search(ask).hits.keys)
 
 
 def test_a_client_loads_no_heavy_library():
-    script = "import sys; from ndcmh import Client, EdgeClient; import ndcmh_cli.main; print(*sys.modules)"
+    script = "import sys, ndcmh_cli.main; from ndcmh import Client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
     assert not {"ray", "numba", "sklearn", "scipy"} & set(loaded)

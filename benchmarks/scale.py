@@ -1,0 +1,189 @@
+"""Single queries on large generated tables, on one thread, beside FAISS's binary indexes.
+
+usage: python benchmarks/scale.py [speed | hashes | hard | memory | served] [MILLIONS ...]
+"""
+
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import faiss
+import numpy as np
+
+from harness import (
+    cloud_process,
+    clustered_codes,
+    fill,
+    heading,
+    memory_bytes,
+    race,
+    row,
+    uniform_codes,
+)
+from ndcmh import Client, HammingIndex
+
+K, QUERIES = 10, 400
+KINDS = ("uniform", "clustered", "default set-up", "one code")
+
+
+def table(kind, n):
+    """Return codes, fresh queries, and the queries' weights if they have any."""
+    if kind == "default set-up":
+        return clustered_codes(n, QUERIES, detail_bits=32)
+    if kind == "clustered":
+        return *clustered_codes(n, QUERIES)[:2], None
+    codes = uniform_codes(n, 32) if kind == "uniform" else np.full((n, 4), 90, np.uint8)
+    return codes, uniform_codes(QUERIES, 32, seed=1), None
+
+
+def built(codes):
+    index = HammingIndex(8 * codes.shape[1], n_threads=1)
+    index.upsert(np.arange(len(codes), dtype=np.uint64), codes)
+    return index
+
+
+def each_s(search, queries, weights=None):
+    """Return the mean seconds of one query. Each is asked once, so the caches do not know it."""
+    rows = [(query[None], K) for query in queries]
+    options = [{} if weights is None else {"weights": weights[n : n + 1]} for n in range(len(rows))]
+    start = time.perf_counter()
+    for arguments, named in zip(rows, options, strict=True):
+        search(*arguments, **named)
+    return (time.perf_counter() - start) / len(rows)
+
+
+def speed(n):
+    heading(f"{n:,} codes", "table", "build, s", "ndcmh, us", "IndexBinaryFlat, us", "times")
+    for kind in KINDS:
+        codes, queries, weights = table(kind, n)
+        start, index = time.perf_counter(), built(codes)
+        build_s, flat = time.perf_counter() - start, faiss.IndexBinaryFlat(index.n_bits)
+        flat.add(codes)
+        assert (index.search(queries[:3]).distances == flat.search(queries[:3], K)[0].ravel()).all()
+        ours, theirs = each_s(index.search, queries, weights), each_s(flat.search, queries[:6])
+        row(
+            kind,
+            f"{build_s:.1f}",
+            f"{ours * 1e6:,.0f}",
+            f"{theirs * 1e6:,.0f}",
+            f"{theirs / ours:,.0f}",
+        )
+        del index, flat, codes
+
+
+def hashes(n):
+    """FAISS's hash indexes, each at the fewest flips that give the true distances."""
+    heading(f"{n:,} codes", "table", "peer", "flips", "ndcmh, us", "peer, us", "times")
+    for kind in KINDS[:2]:
+        codes, queries, _ = table(kind, n)
+        index, queries = built(codes), queries[:100]
+        ours, truth = each_s(index.search, queries), index.search(queries).distances
+        peers = {
+            f"IndexBinaryHash, {b} bits": partial(faiss.IndexBinaryHash, 32, b)
+            for b in (16, 20, 24)
+        }
+        for name, make in {
+            **peers,
+            "IndexBinaryMultiHash, 2 x 16": partial(faiss.IndexBinaryMultiHash, 32, 2, 16),
+        }.items():
+            peer = make()
+            peer.add(codes)
+            while (peer.search(queries, K)[0].ravel() != truth).any():
+                peer.nflip += 1
+            theirs = each_s(peer.search, queries)
+            row(
+                kind,
+                name,
+                peer.nflip,
+                f"{ours * 1e6:,.0f}",
+                f"{theirs * 1e6:,.0f}",
+                f"{theirs / ours:,.1f}",
+            )
+            del peer
+
+
+def hard(n):
+    """Queries that the trie cannot help, against the same table without one."""
+    heading(f"{n:,} codes", "case", "with the trie, us", "scan alone, us", "ratio")
+    for case, n_bits, options in (
+        ("uniform 64 bits", 64, {}),
+        ("uniform 128 bits", 128, {}),
+        ("32 bits, weights mostly zero", 32, {"weights": np.eye(1, 32, 31, int)}),
+        ("32 bits, k = 10,000", 32, {"k": 10_000}),
+    ):
+        codes, queries = uniform_codes(n, n_bits), uniform_codes(27, n_bits, seed=1)
+        with_trie, without = built(codes), built(codes)
+        without._table.segments[0].trie.clear()
+
+        def ask(index, queries=queries, options=options):
+            for query in queries:
+                index.search(query, **options)
+
+        ours, scan = np.array(race(partial(ask, with_trie), partial(ask, without), rounds=3)) / len(
+            queries
+        )
+        row(case, f"{ours * 1e6:,.0f}", f"{scan * 1e6:,.0f}", f"{ours / scan:.2f}")
+
+
+def memory(n):
+    """Bytes an item, beyond the caller's own arrays, when loading 85% and then merging the rest."""
+    heading(
+        f"{n:,} codes, bytes an item", "table", "at rest", "peak while loading", "while merging"
+    )
+    for kind in KINDS[:2]:
+        codes, ids, first = table(kind, n)[0], np.arange(n, dtype=np.uint64), int(0.85 * n)
+        index, base, peaks = HammingIndex(32), memory_bytes(), []
+        for part in (slice(first), slice(first, n)):
+            Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+            index.upsert(ids[part], codes[part])
+            peaks.append((memory_bytes(field="VmHWM") - base) / len(index))
+        row(kind, *(f"{each:.1f}" for each in ((memory_bytes() - base) / n, *peaks)))
+        del index
+
+
+def served(n):
+    heading(
+        f"{n:,} uniform codes through gRPC",
+        "",
+        "seconds",
+        "p50, ms",
+        "p99, ms",
+        "memory, GB",
+        "peak, GB",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for stage in ("after ingest", "after a restart"):
+            start = time.perf_counter()
+            with cloud_process(folder) as server, Client(server.address, timeout_s=900) as client:
+                if stage == "after ingest":
+                    client.create_collection("c", 32)
+                    for first in range(0, n, 10_000_000):
+                        fill(
+                            client,
+                            "c",
+                            uniform_codes(min(10_000_000, n - first), 32, first + 2),
+                            first,
+                        )
+                took_s, search = time.perf_counter() - start, partial(client.search, "c", "m")
+                while (
+                    each_s(search, uniform_codes(5, 32)) > 0.005
+                    and time.perf_counter() - start < took_s + 90
+                ):
+                    time.sleep(1)  # tries are still being built
+                times = [1e3 * each_s(search, [query]) for query in uniform_codes(1000, 32, seed=1)]
+                held = (memory_bytes(server.pid, field) / 1e9 for field in ("VmRSS", "VmHWM"))
+                row(
+                    stage,
+                    *(f"{each:.2f}" for each in (took_s, *np.percentile(times, [50, 99]), *held)),
+                )
+
+
+if __name__ == "__main__":
+    faiss.omp_set_num_threads(1)
+    plan = {speed: (10, 100), hashes: (10,), hard: (10,), memory: (100,), served: ()}
+    for part, usual in plan.items():
+        if sys.argv[1:2] in ([], [part.__name__]):
+            for millions in map(float, sys.argv[2:] or usual):
+                part(int(millions * 1e6))

@@ -1,0 +1,235 @@
+"""Search of 1M generated codes through gRPC, with client and server on this machine.
+
+usage: python benchmarks/service.py [streaming | unary | overload | pgvector]
+pgvector is measured if PostgreSQL's programs, with that extension, are on the PATH.
+"""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from functools import partial
+
+import faiss
+import grpc
+import numpy as np
+import uvloop
+
+from harness import (
+    cloud_process,
+    clustered_codes,
+    fill,
+    heading,
+    memory_bytes,
+    race,
+    row,
+    uniform_codes,
+)
+from ndcmh import AsyncClient, Client, NdcmhError
+from ndcmh.query import Queries
+from ndcmh.rpc.wire import pack_weights
+from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
+
+N_ITEMS, K, BATCH, CALLS = 1_000_000, 10, 256, 500
+EMPTY_SERVER = """
+import grpc, uvloop
+async def nothing(request, context):
+    return b""
+async def serve():
+    server, handlers = grpc.aio.server(), {"Call": grpc.unary_unary_rpc_method_handler(nothing)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Empty", handlers)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    print(port, flush=True)
+    await server.wait_for_termination()
+uvloop.run(serve())
+"""
+
+
+def tables(client):
+    """Fill two collections, and yield each one's name, codes and queries."""
+    plain = uniform_codes(N_ITEMS, 32), Queries(uniform_codes(16 * BATCH, 32, seed=1))
+    codes, *weighted = clustered_codes(N_ITEMS, 16 * BATCH, detail_bits=32)
+    for name, (held, queries) in {
+        "uniform": plain,
+        "default set-up": (codes, Queries(*weighted)),
+    }.items():
+        client.create_collection(name, 8 * held.shape[1])
+        fill(client, name, held)
+        time.sleep(2)  # compaction
+        yield name, held, queries
+
+
+def streaming(server, client):
+    heading(
+        "Queries a second, in batches of 256",
+        "table",
+        "ndcmh, streamed",
+        "FAISS, in-process",
+        "times",
+    )
+    for name, codes, queries in tables(client):
+        batches = [queries[start : start + BATCH] for start in range(0, len(queries), BATCH)]
+        peer = faiss.IndexBinaryFlat(8 * codes.shape[1])
+        peer.add(codes)
+        ours, theirs = race(
+            lambda name=name, batches=batches: list(client.search_stream(name, "m", batches, K)),
+            partial(peer.search, queries.codes[: 2 * BATCH], K),
+        )
+        ours, theirs = len(queries) / ours, 2 * BATCH / theirs
+        row(name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}")
+
+
+def unary(server, client):
+    heading("One query at a time", "table", "caller", "search, us", "empty call, us", "ratio")
+    with subprocess.Popen([sys.executable, "-c", EMPTY_SERVER], stdout=subprocess.PIPE) as empty:
+        try:
+            idle = f"127.0.0.1:{int(empty.stdout.readline())}"
+            for name, _, queries in tables(client):
+                singles = [queries[n : n + 1] for n in range(CALLS)]
+                for caller, (ours, floor) in uvloop.run(
+                    unary_times(server, client, idle, name, singles)
+                ).items():
+                    row(
+                        name,
+                        caller,
+                        f"{ours * 1e6:.0f}",
+                        f"{floor * 1e6:.0f}",
+                        f"{ours / floor:.2f}",
+                    )
+        finally:
+            empty.kill()
+
+
+async def unary_times(server, client, idle, name, singles):
+    async def median_s(call, arguments):
+        times = []
+        for argument in arguments:
+            start = time.perf_counter()
+            if hasattr(answer := call(argument), "__await__"):
+                await answer
+            times.append(time.perf_counter() - start)
+        return np.median(times)
+
+    requests = [
+        cloud_pb2.SearchRequest(
+            collection=name, modality="m", codes=q.codes.tobytes(), weights=pack_weights(q.weights)
+        )
+        for q in singles
+    ]
+    async with (
+        AsyncClient(server.address) as ours,
+        grpc.aio.insecure_channel(idle) as nothing,
+        grpc.aio.insecure_channel(server.address) as channel,
+    ):
+        with grpc.insecure_channel(idle) as blocking:
+            callers = {
+                "generated stub, asyncio": (
+                    cloud_pb2_grpc.CloudStub(channel).Search,
+                    requests,
+                    nothing,
+                ),
+                "Client": (partial(client.search, name, "m"), singles, blocking),
+                "AsyncClient (open stream)": (partial(ours.search, name, "m"), singles, nothing),
+            }
+            times = {}
+            for caller, (search, arguments, floor) in callers.items():
+                pair = (search, arguments), (floor.unary_unary("/Empty/Call"), [b""] * CALLS)
+                times[caller] = np.median(
+                    [[await median_s(*each) for each in pair] for _ in range(3)], axis=0
+                )
+    return times
+
+
+def overload(server, client):
+    name, _, queries = next(tables(client))
+    search = partial(client.search, name, "m", queries[:BATCH])
+    capacity = 16 / race(lambda: list(client.search_stream(name, "m", [queries[:BATCH]] * 16)))[0]
+    idle_s, before = race(search)[0], memory_bytes(server.pid)
+
+    async def flood(seconds=10):
+        async with AsyncClient(server.address) as caller:
+
+            async def outcome(delay_s):
+                await asyncio.sleep(delay_s)
+                try:
+                    return (await caller.search(name, "m", queries[:BATCH])) and "answered"
+                except NdcmhError as error:
+                    return type(error).__name__
+
+            return Counter(
+                await asyncio.gather(*map(outcome, np.arange(0, seconds, 1 / (3 * capacity))))
+            )
+
+    outcomes, start = uvloop.run(flood()), time.perf_counter()
+    search()
+    after_s, growth = time.perf_counter() - start, memory_bytes(server.pid, "VmHWM") - before
+    heading(
+        "Three times the capacity, for 10 s",
+        "capacity, batches/s",
+        "outcomes",
+        "peak growth, MB",
+        "next batch, ms",
+        "idle, ms",
+    )
+    row(
+        f"{capacity:.0f}",
+        dict(outcomes),
+        f"{growth / 1e6:.0f}",
+        f"{after_s * 1e3:.0f}",
+        f"{idle_s * 1e3:.0f}",
+    )
+
+
+def pgvector(server, client):
+    if not shutil.which("initdb"):
+        return print("\npgvector is skipped: PostgreSQL is not on the PATH")
+    name, codes, queries = next(tables(client))
+    bits = [
+        f"{number:032b}" for number in np.vstack([queries.codes[:20], codes]).view(">u4").ravel()
+    ]
+    script = "CREATE EXTENSION vector; CREATE TABLE t (id serial, code bit(32));\n"
+    script += "COPY t (code) FROM STDIN;\n"
+    script += "\n".join(bits[20:]) + "\n\\.\nVACUUM ANALYZE t;\n\\timing on\n"
+    script += "".join(
+        f"SELECT id FROM t ORDER BY code <~> B'{query}' LIMIT {K};\n" for query in bits[:20]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+        shutil.chown(folder, user or os.geteuid())
+        call = partial(
+            subprocess.run, check=True, capture_output=True, text=True, user=user, cwd=folder
+        )
+        call(["initdb", "-D", "data"])
+        call(
+            [
+                "pg_ctl",
+                "-D",
+                "data",
+                "-l",
+                "log",
+                "-o",
+                f"-c listen_addresses= -k {folder}",
+                "start",
+            ]
+        )
+        try:
+            printed = call(["psql", "-h", folder, "postgres"], input=script).stdout
+        finally:
+            call(["pg_ctl", "-D", "data", "stop"])
+    theirs = np.median([float(ms) for ms in re.findall(r"Time: ([\d.]+) ms", printed)])
+    ours = 10 * race(lambda: [client.search(name, "m", queries[n : n + 1]) for n in range(100)])[0]
+    heading("One exact query, ms", "ndcmh", "pgvector", "times")
+    return row(f"{ours:.2f}", f"{theirs:.1f}", f"{theirs / ours:.0f}")
+
+
+if __name__ == "__main__":
+    for part in (streaming, unary, overload, pgvector):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            with cloud_process() as running, Client(running.address) as connected:
+                part(running, connected)

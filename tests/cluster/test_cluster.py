@@ -1,0 +1,91 @@
+"""Faults on a real Ray cluster. The tests share it, and the last one costs it a worker."""
+
+import json
+import os
+import signal
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import faults
+from history import History
+from ndcmh import NDCMH, Client, EdgeClient, errors
+from services import eventually, free_address, process
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with faults.ray_cluster() as running:
+        yield running
+
+
+def test_a_fleet_outlives_its_command_and_a_killed_node_returns_with_the_updated_model(
+    cluster, tmp_path, drawn, drawn_model
+):
+    address, joined = free_address(), ("--ray-address", cluster.address)
+    fog = ("fog", "--cloud", address, "--listen", "127.0.0.1:0", *joined, "--json")
+    with process("serve", "--data-dir", tmp_path, "--listen", address), Client(address) as cloud:
+        cloud.publish_model(drawn_model, "default")
+        assert (
+            "have room for 2" in faults.command(*fog, "--resource", "camera=1", "--nodes", 3).stderr
+        )
+        assert "no machine" in faults.command(*fog, "--label", "site=north").stderr
+        (first,) = json.loads(faults.command(*fog, "--resource", "camera=1").stdout)
+        nodes = faults.fleet(cluster, "scale", 2)
+        with EdgeClient(first["address"]) as edge:
+            edge.index(drawn.query.keys, drawn.query.views["image"])
+            drawn_model.save(tmp_path / "model")
+            updated = NDCMH.load(tmp_path / "model").partial_fit(
+                drawn.query.views, drawn.query.labels
+            )
+            cloud.publish_model(updated, "default")
+            eventually(lambda: edge.describe().model == updated.model_.version)
+        with EdgeClient(nodes[1]["address"]) as edge:
+            eventually(lambda: edge.describe().model == updated.model_.version)
+
+        _, described = faults.kill_a_fog_node(nodes)
+
+        assert described.model == updated.model_.version != drawn_model.model_.version
+        assert faults.command("fleet", "stop", *joined).returncode == 0
+        assert eventually(lambda: not faults.is_running(nodes[1]["pid"]))
+
+
+def test_a_reloading_shard_is_an_error_or_is_named_and_then_recovers(cluster, tmp_path):
+    query = np.zeros((1, 1), np.uint8)
+    with faults.Gateway(cluster, tmp_path) as gateway, Client(gateway.address, retry_s=0) as cloud:
+        gateway.start(shards=2, replicas=1)
+        cloud.create_collection("c", 8)
+        cloud.upsert("c", "m", range(100), np.zeros((100, 1), np.uint8))
+        shard, pid, _ = gateway.live()[1]
+
+        os.kill(pid, signal.SIGKILL)
+
+        with pytest.raises(errors.UnavailableError, match=f"shard {shard}"):
+            cloud.search("c", "m", query)
+        with pytest.raises(errors.UnavailableError, match=f"shard {shard}"):
+            cloud.delete("c", "m", range(100))
+        partial = cloud.search("c", "m", query, 100, allow_partial=True)
+        assert partial.missing_shards == (shard,) and 0 < len(partial.ids) < 100
+
+        def whole():
+            with suppress(errors.UnavailableError):
+                return cloud.search("c", "m", query, 100).ids.tolist()
+
+        assert eventually(whole, 60) == list(range(100))
+
+
+def test_with_two_replicas_no_query_fails_when_an_actor_freezes_or_a_machine_dies(
+    cluster, tmp_path
+):
+    too_many = ("--data-dir", tmp_path, "--listen", free_address(), "--replicas", 4)
+    assert "not 3" in faults.command("serve", *too_many, "--ray-address", cluster.address).stderr
+    with faults.Gateway(cluster, tmp_path) as gateway:
+        gateway.start(shards=2, replicas=2)
+        assert len({(shard, node) for shard, _, node in gateway.live()}) == 4
+
+        with History(gateway.address, pause_s=0.02) as history:
+            faults.signal_a_shard(history, gateway, signal.SIGSTOP)
+            faults.kill_a_worker(history, gateway)
+
+    assert set(history.counts) == {"write", "search"}
