@@ -16,9 +16,10 @@ SIZES = (512, 256, 192, 108, 20, 9)  # of the parts that `describe` joins
 
 def _pooled(maps: Floats, grid: int) -> Floats:
     """Average the last two axes over a grid x grid lattice."""
-    side = maps.shape[-1]
-    means = np.repeat(np.eye(grid, dtype=np.float32), side // grid, axis=0) * (grid / side)
-    return np.asarray(means.T @ maps @ means)
+    # Not as matrix products: BLAS would start its threads for each of these tiny ones.
+    lead, side = maps.shape[:-2], maps.shape[-1]
+    rows = maps.reshape(*lead, grid, -1, side).mean(axis=-2)
+    return np.asarray(np.einsum("...i->...", rows.reshape(*lead, grid, grid, -1)) * (grid / side))
 
 
 @cache

@@ -32,10 +32,14 @@ def count_rows(views: Mapping[str, Any], least_views: int = 2) -> int:
     for name, view in views.items():
         if isinstance(view, str | bytes) or not hasattr(view, "__len__"):
             raise InvalidInputError(f"the {name} view must be a matrix or a list of items")
-    rows = {name: v.shape[0] if hasattr(v, "shape") else len(v) for name, v in views.items()}
+    rows = {name: _length(view) for name, view in views.items()}
     if len(set(rows.values())) > 1:
         raise InvalidInputError(f"every view needs one row per item, but their rows are {rows}")
     return int(max(rows.values()))
+
+
+def _length(view: Any) -> int:
+    return int(view.shape[0]) if hasattr(view, "shape") else len(view)
 
 
 def fit_extractor(
@@ -44,7 +48,10 @@ def fit_extractor(
     """Return the view's fitted extractor, which is None for vectors, and its features."""
     medium = view_medium(view)
     if medium == "vector" and chosen is None:
-        return None, as_matrix(view, f"the {name} view")
+        matrix = as_matrix(view, f"the {name} view")
+        if matrix.shape[0] != _length(view):
+            raise InvalidInputError(f"the {name} view is a vector; it needs one row per item")
+        return None, matrix
     if chosen is not None and type(chosen) not in EXTRACTORS:
         raise InvalidInputError(
             f"a model file cannot hold the {name} features {chosen!r}; "

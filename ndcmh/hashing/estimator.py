@@ -22,7 +22,7 @@ from ndcmh.hashing.correlation import detail_projections
 from ndcmh.hashing.function import FeatureMap, HashFunction
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.model_file import MALFORMED, TRAINING, ModelFile, digest
-from ndcmh.hashing.record import TrainingRecord, learned_codes
+from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.solver import TradeOffs
 from ndcmh.hashing.svm import EXACT_ROWS, fit_machine
 from ndcmh.hashing.tuning import KernelSettings, Tuned, is_signal, tune
@@ -116,11 +116,11 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             codes=learned_codes(
                 codes, [f.detail(mapped[m]) for m, f in functions.items() if f.detail]
             ),
-            classes=list(known.classes),
+            class_names=class_names(known.classes),
             codebook=fit_codebook(known.matrix, codes),
             counts=counts,
             kernels={name: tuned._asdict() for name, tuned in kernels.items()},
-            objective=objective,
+            objective=np.array(objective),
             trade_offs={name: float(value) for name, value in self.trade_offs._asdict().items()},
             n_neighbours=int(self.n_neighbours),
             max_iter=int(self.max_iter),
@@ -220,8 +220,8 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, model: HashModel, record: TrainingRecord) -> Self:
         self.model_, self._record = model, record
-        self.codes_, self.objective_ = record.codes, record.objective
-        self.classes_ = tuple(record.classes)
+        self.codes_, self.objective_ = record.codes, record.objective.tolist()
+        self.classes_ = record.classes
         self.kernels_ = {name: Tuned(**settings) for name, settings in record.kernels.items()}
         return self
 

@@ -40,11 +40,13 @@ class FeatureMap:
     shift: Floats | None
     scale: Floats
 
+    def __post_init__(self) -> None:
+        if self.name not in MAPS:
+            raise InvalidInputError(f"feature_map must be one of {MAPS}, not {self.name!r}")
+
     @classmethod
     def fit(cls, name: str, features: Matrix) -> Self:
         """Fit the map called `name` to training rows."""
-        if name not in MAPS:
-            raise InvalidInputError(f"feature_map must be one of {MAPS}, not {name!r}")
         n, width = features.shape
         sample = cls(name, None, np.ones(width))._shaped(features[:: max(1, n // 20_000)])
         sample, scale = sample.astype(np.float64), np.ones(width)

@@ -1,5 +1,6 @@
 """What a model file keeps for training alone."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +15,23 @@ class TrainingRecord:
     """How a model was trained, and all that an update needs besides the hash functions."""
 
     codes: Bytes  # of the rows last trained on, packed
-    classes: list[str]
+    class_names: Bytes  # JSON, in an array so that it stays out of what a fog node fetches
     codebook: Floats  # (classes, n_bits); see `codewords.fit_codebook`
     counts: dict[str, Floats]  # by modality: the rows that each support vector stands for
     kernels: dict[str, dict[str, Any]]  # by modality: the fields of `tuning.Tuned`
-    objective: list[float]
+    objective: Floats
     trade_offs: dict[str, float]
     n_neighbours: int
     max_iter: int
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(json.loads(self.class_names.tobytes()))
+
+
+def class_names(classes: Sequence[str]) -> Bytes:
+    """Return `classes` in the form that a record holds."""
+    return np.frombuffer(json.dumps(list(classes)).encode(), np.uint8)
 
 
 def learned_codes(label_bits: Floats, details: Sequence[Floats]) -> Bytes:

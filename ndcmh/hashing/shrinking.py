@@ -83,7 +83,7 @@ def _rounded(matrix: Matrix) -> Matrix:
 
 def size_bytes(name: str, function: HashFunction) -> int:
     """Return the bytes that a modality takes in a model file."""
-    return len(ModelFile.of({}, {name: function}).to_bytes())
+    return len(ModelFile.of({"code_space": ""}, {name: function}).to_bytes())
 
 
 def within_budget(

@@ -19,7 +19,7 @@ from ndcmh.hashing.codewords import with_new_classes
 from ndcmh.hashing.function import HashFunction, KernelMachine
 from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace
 from ndcmh.hashing.model import HashModel
-from ndcmh.hashing.record import TrainingRecord, learned_codes
+from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.shrinking import Pruner, Summary
 from ndcmh.labels import Labels
 from ndcmh.matrices import single, stack, widened
@@ -90,7 +90,9 @@ def update(
     new = tuple(classes[column] for column in np.setdiff1d(next(columns), next(columns)))
     words = sum(f.n_features - model.functions[name].n_features for name, f in functions.items())
     learned = learned_codes(codes, [details])
-    record = replace(record, codes=learned, classes=classes, codebook=codebook, counts=counts)
+    record = replace(
+        record, codes=learned, class_names=class_names(classes), codebook=codebook, counts=counts
+    )
     return functions, record, Update(new, words, trials)
 
 
