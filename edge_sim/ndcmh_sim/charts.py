@@ -59,6 +59,7 @@ def wire_bytes(figure: Figure, outcome: Outcome, point: int) -> None:
         for place, row in enumerate(rows[1:], 1):
             saving = outcome.hop(row["strategy"], hop, "both", point)["saving"]
             colour = COLOURS[1] if (saving or 0) < 0 else COLOURS[2]
+            colour = colour if abs(saving or 0) >= 0.0005 else COLOURS[6]
             at = {"transform": axes.get_yaxis_transform(), "va": "center", "weight": "bold"}
             axes.text(1.02, place, show(saving, "%"), color=colour, **at)
         axes.text(1.02, 0, "saving", transform=axes.get_yaxis_transform(), va="center")

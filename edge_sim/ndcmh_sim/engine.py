@@ -11,7 +11,7 @@ from typing import Any
 import numba
 
 from ndcmh.jit import kernel
-from ndcmh_sim import framing, links
+from ndcmh_sim import framing, links, upkeep
 from ndcmh_sim.compiling import helper
 from ndcmh_sim.events import schedule, take_earliest
 from ndcmh_sim.state import (
@@ -22,7 +22,6 @@ from ndcmh_sim.state import (
     EMPTY,
     FOG_DOWN,
     FOG_UP,
-    GRPC,
     LINK_QUEUE,
     NONE,
     OUTAGE,
@@ -239,7 +238,11 @@ def _cross(world: World, j: int, leg: int, now: float) -> Next:
     if fate != ANSWERED:
         port.drops += 1
         return _drop(world, j, fate, now, is_backhaul)
-    _upkeep(world, j, leg, now)
+    if not (is_backhaul and upkeep.is_routed(world, world.stations[job.station])):
+        if down:
+            upkeep.on_reply(world, station, j, now)
+        else:
+            upkeep.on_request(world, station, j, links.packets(port, stream), now)
     arrived = max(now, arrived - _head_start_s(world, job, leg, stream))
     while j != NONE:
         world.jobs[j].transmission_s += arrived - left
@@ -261,48 +264,14 @@ def _cleared(
 
 
 @helper
-def _is_routed(world: World, device: Any) -> bool:
-    """Return whether a device's own connection reaches the cloud."""
-    is_grpc = world.ports[0].framing == GRPC and world.ports[device.port].framing == GRPC
-    return bool(world.plan[0].bypasses_fog and is_grpc)
-
-
-@helper
 def _head_start_s(world: World, job: Any, leg: int, stream: float) -> float:
     """A router passes on each packet as it comes, so the two hops of a message overlap."""
     device = world.stations[job.station]
-    if leg & 1 or not _is_routed(world, device):
+    if leg & 1 or not upkeep.is_routed(world, device):
         return 0.0
     edge, backhaul = world.ports[device.port + (leg >> 1)], world.ports[leg >> 1]
     shorter = min(links.airtime_s(edge, stream), links.airtime_s(backhaul, stream))
     return shorter * (1 - 1 / links.packets(edge, stream))
-
-
-@helper
-def _upkeep(world: World, j: int, leg: int, now: float) -> None:
-    """Count the frames that gRPC sends of its own on the connection that a leg uses."""
-    job = world.jobs[j]
-    if not FOG_UP <= leg <= FOG_DOWN:
-        owner = job.station
-    elif _is_routed(world, world.stations[job.station]):
-        return
-    else:
-        owner = job.node
-    station, is_request = world.stations[owner], leg <= FOG_UP
-    if is_request:
-        station.last_job = j
-    # A request that is sent while another awaits its reply flushes a window update for that one.
-    overlaps = station.last_job != j and not world.costs[job.cost].is_upload
-    _count_frames(world, owner, now, is_request, overlaps)
-
-
-@helper
-def _count_frames(world: World, owner: int, now: float, is_request: bool, overlaps: bool) -> None:
-    station = world.stations[owner]
-    keepalives, probes = links.pings(world, station, now, is_request)
-    links.count_frames(world, station.port, keepalives, probes, overlaps)
-    if owner > world.plan[0].cloud and _is_routed(world, station):
-        links.count_frames(world, 0, keepalives, probes, overlaps)
 
 
 @helper
@@ -339,6 +308,17 @@ def _take_step(world: World, subject: int, step: int, now: float) -> Next:
     return _push_model(world, subject, now)
 
 
+@helper
+def _end_connections(world: World) -> None:
+    """Count the last keepalives. A fog site that only routes has no connection of its own."""
+    plan, are_all_routed = world.plan[0], True
+    for device in range(plan.cloud + 1, len(world.stations)):
+        upkeep.until(world, world.stations[device], plan.duration_s)
+        are_all_routed &= upkeep.is_routed(world, world.stations[device])
+    for node in range(0 if are_all_routed else plan.cloud):
+        upkeep.until(world, world.stations[node], plan.duration_s)
+
+
 @kernel(numba.typeof(EMPTY))
 def run(world: World) -> None:
     """Play every request to its end, leaving the results in the world's records."""
@@ -359,6 +339,4 @@ def run(world: World) -> None:
             later, step = _take_step(world, subject, step, now)
         if step != STOP:
             schedule(world, later, subject, step)
-    for owner in range(plan.bypasses_fog * plan.cloud, len(world.stations)):
-        if owner != plan.cloud:
-            _count_frames(world, owner, plan.duration_s, False, False)
+    _end_connections(world)

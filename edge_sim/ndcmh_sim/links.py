@@ -133,36 +133,3 @@ def _sent_by(world: World, port: Any, channel: Any, start: float, wire: float) -
 def _stay_awake(station: Any, start: float, until: float) -> None:
     station.awake_s += max(0.0, until - max(start, station.awake_until_s))
     station.awake_until_s = max(station.awake_until_s, until)
-
-
-@helper
-def pings(world: World, station: Any, now: float, is_request: bool) -> tuple[int, int]:
-    """Return the keepalives on a station's connection since it was last used, and probes due."""
-    keepalives = int(max(0.0, now - station.heard_s) / world.plan[0].keepalive_s)
-    station.heard_s = max(station.heard_s, now)
-    if not is_request or now < station.next_probe_s:
-        return keepalives, 0
-    station.probe_gap_s = min(
-        station.probe_gap_s + framing.PROBE_GAP_GROWTH_S, framing.LAST_PROBE_GAP_S
-    )
-    # A probe is answered before the next is timed, so a busy connection loses no time to rounding.
-    is_busy = now - station.next_probe_s < station.probe_gap_s
-    since = station.next_probe_s if is_busy else now
-    station.next_probe_s = since + station.probe_gap_s + 2 * world.ports[station.port].delay_s
-    return keepalives, 1
-
-
-@helper
-def count_frames(world: World, up: int, keepalives: int, probes: int, updates: int) -> None:
-    """Count pings and window updates on a pair of ports. They take no turn on the channel."""
-    if world.ports[up].framing != GRPC or not keepalives + probes + updates:
-        return
-    writes = keepalives + 2 * probes
-    both_ways = keepalives * framing.PING_BYTES + probes * framing.PROBE_BYTES
-    both_ways += writes * world.plan[0].tls_bytes
-    for down in range(2):
-        port = world.ports[up + down]
-        stream = both_ways + (1 - down) * updates * framing.WINDOW_UPDATE_BYTES
-        acknowledgements = probes + (1 - down) * keepalives
-        port.stream_bytes += stream
-        port.wire_bytes += stream + framing.TCP_IP_BYTES * (writes + acknowledgements)

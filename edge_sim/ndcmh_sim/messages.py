@@ -16,7 +16,7 @@ HIT_BYTES = 10  # an id and a distance
 ID_BYTES = 8
 
 _CODE_SPACE = "0" * 12
-_RECEIPT = types_pb2.Receipt(sequence=1000, epoch="0" * 8, changed=1)
+_RECEIPT = types_pb2.Receipt(sequence=100, epoch="0" * 8, changed=1)
 # From here to 2 MiB a length takes three bytes, so longer contents need not be made.
 _LONG = 1 << 14
 

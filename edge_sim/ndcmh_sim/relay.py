@@ -1,13 +1,15 @@
 """A TCP relay on loopback that counts bytes, and imposes a link's rate and delay."""
 
 import asyncio
+import math
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import cycle
 
 from ndcmh.rpc.security import split_address
-from ndcmh_sim.framing import SEGMENT_BYTES, TCP_IP_BYTES, acknowledgements
+from ndcmh_sim.framing import DELAYED_ACK_S, SEGMENT_BYTES, TCP_IP_BYTES, acknowledgements
 
 READ_BYTES = 256 * SEGMENT_BYTES
 WAITING_PIECES = 4096
@@ -26,9 +28,10 @@ class Meter:
 class Pipe:
     """One direction of a channel, which carries what it is given in order, at its rate."""
 
-    bytes_per_s: float = float("inf")
+    bytes_per_s: float = math.inf
     delay_s: float = 0.0
     meter: Meter = field(default_factory=Meter)
+    onward_s: float = 0.0  # the round trip from the far end to the peer, if that only routes
     free_s: float = 0.0
 
     def carry(self, n_bytes: int, now_s: float) -> float:
@@ -82,14 +85,12 @@ async def _join(
             *split_address(target), limit=READ_BYTES
         )
         writers.append(far_writer)
+        there, back = _Flow(up), _Flow(down)
         async with asyncio.TaskGroup() as group:
-            for source, sink, pipe, back in (
-                (reader, far_writer, up, down),
-                (far_reader, writer, down, up),
-            ):
-                waiting: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(WAITING_PIECES)
-                group.create_task(_take(source, waiting, pipe, back))
-                group.create_task(_deliver(waiting, sink))
+            group.create_task(there.take(reader, back))
+            group.create_task(there.deliver(far_writer))
+            group.create_task(back.take(far_reader, there))
+            group.create_task(back.deliver(writer))
     except* OSError:
         pass  # one end has gone, and closing the other tells it so
     finally:
@@ -97,29 +98,42 @@ async def _join(
             each.close()
 
 
-async def _take(
-    source: asyncio.StreamReader,
-    waiting: asyncio.Queue[tuple[float, bytes]],
-    pipe: Pipe,
-    back: Pipe,
-) -> None:
-    clock, size = asyncio.get_running_loop().time, pipe.piece_bytes
-    with suppress(OSError):
-        while data := await source.read(READ_BYTES):
-            back.meter.wire_bytes += TCP_IP_BYTES * acknowledgements(_packets(len(data)))
-            for start in range(0, len(data), size):
-                piece = data[start : start + size]
-                await waiting.put((pipe.carry(len(piece), clock()), piece))
-    await waiting.put((0.0, b""))
+class _Flow:
+    """One direction of one connection."""
 
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe, self._clock = pipe, asyncio.get_running_loop().time
+        self._waiting: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(WAITING_PIECES)
+        self._odd_packets: deque[float] = deque(maxlen=WAITING_PIECES)  # when each arrives
 
-async def _deliver(waiting: asyncio.Queue[tuple[float, bytes]], sink: asyncio.StreamWriter) -> None:
-    clock = asyncio.get_running_loop().time
-    while True:
-        due_s, piece = await waiting.get()
-        if not piece:
-            return sink.write_eof()
-        if (wait_s := due_s - clock() - TICK_S / 2) > 0:
-            await asyncio.sleep(wait_s)
-        sink.write(piece)
-        await sink.drain()
+    async def take(self, source: asyncio.StreamReader, reverse: "_Flow") -> None:
+        size = self._pipe.piece_bytes
+        with suppress(OSError):
+            while data := await source.read(READ_BYTES):
+                n_packets = _packets(len(data))
+                self._pipe.meter.wire_bytes -= TCP_IP_BYTES * reverse._riders()
+                reverse._pipe.meter.wire_bytes += TCP_IP_BYTES * acknowledgements(n_packets)
+                for start in range(0, len(data), size):
+                    piece = data[start : start + size]
+                    due_s = self._pipe.carry(len(piece), self._clock())
+                    await self._waiting.put((due_s, piece))
+                if n_packets % 2:
+                    self._odd_packets.append(due_s)
+        await self._waiting.put((0.0, b""))
+
+    def _riders(self) -> int:
+        """Return 1 if data that now goes the other way spares an acknowledgement, or else 0."""
+        now_s, latest_s = self._clock() - self._pipe.onward_s + TICK_S, -math.inf
+        while self._odd_packets and self._odd_packets[0] <= now_s:
+            latest_s = self._odd_packets.popleft()
+        return now_s - latest_s < DELAYED_ACK_S
+
+    async def deliver(self, sink: asyncio.StreamWriter) -> None:
+        while True:
+            due_s, piece = await self._waiting.get()
+            if not piece:
+                return sink.write_eof()
+            if (wait_s := due_s - self._clock() - TICK_S / 2) > 0:
+                await asyncio.sleep(wait_s)
+            sink.write(piece)
+            await sink.drain()

@@ -75,7 +75,7 @@ async def replay(scenario: Scenario, corpus: Corpus, deployment: Deployment) -> 
     arrivals, comparison = experiment.arrivals(), Comparison([], [])
     simulated, simulated_hops = experiment.measure(arrivals)
     async with AsyncClient(deployment.cloud, deployment.credentials) as cloud:
-        await _fill(cloud, corpus, scenario)
+        await fill_cloud(cloud, corpus, scenario)
         for row, (name, strategy) in zip(simulated, scenario.strategies.items(), strict=True):
             async with Testbed(scenario, strategy, corpus).running(deployment) as testbed:
                 measured = await testbed.send(arrivals, scenario.duration, f"Replaying {name}")
@@ -90,7 +90,8 @@ async def replay(scenario: Scenario, corpus: Corpus, deployment: Deployment) -> 
     return comparison
 
 
-async def _fill(cloud: AsyncClient, corpus: Corpus, scenario: Scenario) -> None:
+async def fill_cloud(cloud: AsyncClient, corpus: Corpus, scenario: Scenario) -> None:
+    """Publish the model, and store the codes, with the items if any strategy asks for those."""
     await cloud.create_collection(COLLECTION, model=corpus.model)
     with_payloads = any(each.replies == "payloads" for each in scenario.strategies.values())
     for modality, codes in corpus.codes.items():

@@ -81,6 +81,7 @@ STATION = _record(
     awake_until_s="f8",
     awake_s="f8",
     heard_s="f8",
+    probe_s="f8",
     next_probe_s="f8",
     probe_gap_s="f8",
     cache_from_s="f8",
@@ -91,6 +92,7 @@ STATION = _record(
     n_workers="i4",
     calls="i4",
     last_job="i4",
+    is_owed_update="?",
 )
 
 PLAN = _record(

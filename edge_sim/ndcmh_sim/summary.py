@@ -206,6 +206,8 @@ def _finding(outcome: "Outcome", row: Row, baseline: Row) -> str:
     if hops[0]["saving"] is None:
         sizes = (f"{cell(hop, 'wire_bytes_per_request', 'B')} on {hop['hop']}" for hop in hops)
         text = f"takes {' and '.join(sizes)} per request"
+    elif len({_change(hop["saving"]) for hop in hops}) == 1:
+        text = f"{_change(hops[0]['saving'])} on both hops"
     else:
         text = " and ".join(f"{_change(hop['saving'])} on {hop['hop']}" for hop in hops)
     text += f", with a median latency of {show(row['latency_p50_s'], 's')}"

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -22,6 +22,8 @@ from ndcmh_sim.scenario import Link, Scenario, Strategy
 from ndcmh_sim.traffic import Arrivals
 
 Meters = dict[tuple[str, str], Meter]  # by hop and direction
+
+SETTLE_S = 0.8  # for the pings that follow the warm-up
 
 
 class Deployment(Protocol):
@@ -85,17 +87,20 @@ class Testbed:
                 way = await stack.enter_async_context(relaying(sites[number % len(sites)], channel))
                 device = AsyncEdgeClient(way, deployment.credentials, timeout_s=scenario.timeout)
                 self.devices.append(await stack.enter_async_context(device))
-            for device in self.devices[: len(sites)]:
-                await device.describe(COLLECTION)
-            await asyncio.gather(*map(self._warm_up, self.devices))
+            await self.warm_up(sites, deployment.credentials)
             self.set_up = self._read_meters()
             yield self
 
     def _channels(self, hop: str, link: Link, n_stations: int) -> list[Channel]:
         """Return each station's channel."""
         up, down = self._meters[hop, "up"], self._meters[hop, "down"]
+        is_routed = hop == HOPS[0] and self._strategy.bypasses_fog
+        onward_s = 2 * self._scenario.link(self._scenario.fog.link).delay * is_routed
         channels = [
-            (Pipe(link.up or np.inf, link.delay, up), Pipe(link.down or np.inf, link.delay, down))
+            (
+                Pipe(link.up or np.inf, link.delay, up, onward_s),
+                Pipe(link.down or np.inf, link.delay, down),
+            )
             for _ in range(0, n_stations, link.shared_by)
         ]
         return [channels[station // link.shared_by] for station in range(n_stations)]
@@ -110,13 +115,21 @@ class Testbed:
         cloud = await enter(relaying(deployment.cloud, *backhauls))
         return await enter(deployment.fog(cloud, fog.nodes, self._strategy))
 
-    async def _warm_up(self, device: AsyncEdgeClient) -> None:
-        """Open the streams. Another k keeps these replies out of the way of the fog's cache."""
-        for first in range(0, len(self._items), len(self._corpus.items)):
-            try:
-                await self._search(device, first, self._scenario.k % 2 + 1)
-            except NdcmhError:
-                continue  # the run itself counts failures
+    async def warm_up(self, sites: Sequence[str], credentials: Credentials) -> None:
+        """Have each site encode every modality once, then open each device's stream."""
+        firsts = range(0, len(self._items), len(self._corpus.items))
+        smallest = min(firsts, key=lambda item: len(self._items[item][2].data))
+        for site in sites:
+            async with AsyncEdgeClient(site, credentials) as client:
+                await client.describe(COLLECTION)
+                await asyncio.gather(*(self._try(client, item) for item in firsts))
+        await asyncio.gather(*(self._try(device, smallest) for device in self.devices))
+        await asyncio.sleep(SETTLE_S)
+
+    async def _try(self, device: AsyncEdgeClient, item: int) -> None:
+        """Another k keeps the reply out of the way of the fog's cache."""
+        with suppress(NdcmhError):  # the run itself counts failures
+            await self._search(device, item, self._scenario.k + 1)
 
     def _read_meters(self) -> Meters:
         """Return what has passed since the last reading."""
