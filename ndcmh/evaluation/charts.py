@@ -36,7 +36,7 @@ def map_by_length(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
         axes.set_xticks(range(len(lengths)), map(str, lengths))
         axes.set(xlabel="bits", ylabel="MAP")
 
-    return _by_direction(rows, methods, draw)
+    return _by_direction(rows, methods, draw, rows[0].mean["chance"])
 
 
 def precision_recall(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
@@ -47,11 +47,15 @@ def precision_recall(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
         axes.plot(recall, precision, linewidth=1.4, **style)
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1))
 
-    return _by_direction(rows, methods, draw)
+    # A random order's precision is that of the whole database, where every curve ends.
+    return _by_direction(rows, methods, draw, rows[0].curve[-1][1])
 
 
 def _by_direction(
-    rows: Sequence[Row], methods: Sequence[str], draw: Callable[[Axes, Sequence[Row], Style], None]
+    rows: Sequence[Row],
+    methods: Sequence[str],
+    draw: Callable[[Axes, Sequence[Row], Style], None],
+    chance: float,
 ) -> Markup:
     panels: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -63,7 +67,7 @@ def _by_direction(
                 colour = _COLOURS[methods.index(method) % len(_COLOURS)]
                 label = f"{method}, {kind}"
                 draw(axes, line, {"color": colour, "linestyle": _DASHES[kind], "label": label})
-            axes.axhline(rows[0].mean["chance"], color=_GREY, linewidth=0.8, label="chance")
+            axes.axhline(chance, color=_GREY, linewidth=0.8, label="chance")
             axes.set_title(title)
         figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize=9)
         return svg(figure)

@@ -108,7 +108,11 @@ class Evaluation:
             + (
                 f"± is the standard deviation over {n_seeds} seeds." if n_seeds > 1 else "One seed."
             ),
-            *(f"The grid search chose, at {n} bits: {w}" for n, w in self.trade_offs.items()),
+            *(
+                f"The grid search chose, at {n_bits} bits: "
+                + ", ".join(f"{name} {value:g}" for name, value in weights.items())
+                for n_bits, weights in self.trade_offs.items()
+            ),
         ]
 
     def tables(self, brief: bool = False) -> Iterator[Table]:

@@ -12,7 +12,7 @@ from ndcmh.arrays import Ints, Matrix
 from ndcmh.datasets.dataset import Dataset, Subset, join_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
-from ndcmh.features.views import count_rows, extract, fit_extractor
+from ndcmh.features.views import extract, fit_extractor
 from ndcmh.hashing.correlation import principal_axes
 from ndcmh.matrices import Centred
 from ndcmh.media import view_medium
@@ -47,7 +47,11 @@ class Split:
         chosen: Mapping[str, Extractor] | None = None,
     ) -> Self:
         """Extract all features, with extractors that are fitted to the training items alone."""
-        count_rows(train.views)
+        if len(train.views) < 2:
+            raise InvalidInputError(
+                f"retrieval across modalities needs two views, but the data has only "
+                f"{[*train.views]}; name each with --view MODALITY=NAME"
+            )
         if min(len(train), len(query)) < 2:
             raise InvalidInputError(
                 f"the split has {len(train)} training items and {len(query)} queries; "

@@ -129,6 +129,11 @@ def test_data_without_labels_gets_the_paired_measures(clusters, saved):
         evaluate(data, Settings(methods=["smfh"]))
 
 
+def test_data_with_one_view_is_told_to_name_another(clusters, saved):
+    with pytest.raises(InvalidInputError, match="--view"):
+        evaluate(load_dataset(saved(clusters), views={"image": "I_tr,I_te"}))
+
+
 def test_the_grid_search_leaves_trade_offs_that_neglect_the_labels(data):
     poor = TradeOffs(10.0, graph=1e-4, quantisation=1e-4, classification=1e-4, ridge=10.0)
     estimator, train = NDCMH(8, trade_offs=poor), (data.train.views, data.train.labels)
