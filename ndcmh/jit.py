@@ -21,6 +21,11 @@ def helper(function: F) -> F:
     return cast("F", numba.njit(forceinline=True, no_cpython_wrapper=True)(function))
 
 
+def bare_helper(function: F) -> F:
+    """Like `helper`, for a function that makes no array. It is spared counting references."""
+    return cast("F", numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False)(function))
+
+
 def array(dtype: str, ndim: int = 1, *, writable: bool = False) -> Any:
     """Return the type of a contiguous array. A read-only type takes writable arrays too."""
     return numba.types.Array(getattr(numba.types, dtype), ndim, "C", readonly=not writable)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ndcmh.arrays import Bytes, Distances, Ids, Ints
-from ndcmh.jit import INT, array, helper, kernel
+from ndcmh.jit import INT, array, bare_helper, kernel
 from ndcmh.search import simd
 from ndcmh.search.simd import BLOCK
 
@@ -67,7 +67,7 @@ def cost_tables(codes: Bytes, weights: Bytes) -> Bytes:
     return tables
 
 
-@helper
+@bare_helper
 def _split(planes: Bytes, first: int, stop: int, nibbles: Bytes) -> None:
     """Write each plane of blocks first:stop as two: its low nibbles, then its high ones."""
     start = first * planes.shape[1] * BLOCK
@@ -77,14 +77,15 @@ def _split(planes: Bytes, first: int, stop: int, nibbles: Bytes) -> None:
         simd.store(nibbles, 2 * at + BLOCK, simd.high_nibbles(lanes))
 
 
-@helper
-def _cost(codes: Bytes, is_split: bool, plane: int, tables: Bytes, table: int) -> Any:
+@bare_helper
+def _cost(codes: Bytes, is_split: bool, ahead: int, plane: int, tables: Bytes, table: int) -> Any:
     """Return what one byte of the code adds to the distance of each of a block's items."""
     if is_split:
         low, high = simd.load(codes, 2 * plane * BLOCK), simd.load(codes, (2 * plane + 1) * BLOCK)
     else:
-        simd.prefetch(codes, plane * BLOCK + AHEAD_BYTES)
-        simd.prefetch(codes, plane * BLOCK + AHEAD_BYTES + 64)
+        if ahead:
+            simd.prefetch(codes, plane * BLOCK + ahead)
+            simd.prefetch(codes, plane * BLOCK + ahead + 64)
         lanes = simd.load(codes, plane * BLOCK)
         low, high = simd.low_nibbles(lanes), simd.high_nibbles(lanes)
     return simd.add_saturating(
@@ -92,29 +93,29 @@ def _cost(codes: Bytes, is_split: bool, plane: int, tables: Bytes, table: int) -
     )
 
 
-@helper
-def _next_block(
+@bare_helper
+def next_block(
     codes: Bytes,
     is_split: bool,
     block: int,
     stop: int,
     tables: Bytes,
-    query: int,
+    table: int,
     bound: int,
     found: Distances,
 ) -> int:
     """Return the first block from `block` with an item nearer than `bound`, or else `stop`.
 
-    Its distances are left in `found`; those below the bound are exact.
+    Its distances are left in `found`; those below the bound are exact. The first byte is priced by
+    `table`, counting over all the queries' tables.
     """
-    n_bytes = tables.shape[1]
-    table = query * n_bytes
+    n_bytes, ahead = codes.shape[1], AHEAD_BYTES if stop - block > 4 else 0
     while block < stop:
         plane = block * n_bytes
-        narrow = _cost(codes, is_split, plane, tables, table)
+        narrow = _cost(codes, is_split, ahead, plane, tables, table)
         if bound <= 255:
             for byte in range(1, n_bytes):
-                cost = _cost(codes, is_split, plane + byte, tables, table + byte)
+                cost = _cost(codes, is_split, ahead, plane + byte, tables, table + byte)
                 narrow = simd.add_saturating(narrow, cost)
             if simd.any_below(narrow, bound):
                 simd.store(found, 0, simd.widen(narrow))
@@ -122,9 +123,9 @@ def _next_block(
         else:
             wide = simd.widen(narrow)
             for byte in range(1, n_bytes, 2):  # two bytes cost at most 240
-                narrow = _cost(codes, is_split, plane + byte, tables, table + byte)
+                narrow = _cost(codes, is_split, ahead, plane + byte, tables, table + byte)
                 if byte + 1 < n_bytes:
-                    cost = _cost(codes, is_split, plane + byte + 1, tables, table + byte + 1)
+                    cost = _cost(codes, is_split, ahead, plane + byte + 1, tables, table + byte + 1)
                     narrow = simd.add_saturating(narrow, cost)
                 wide = simd.add(wide, simd.widen(narrow))
             if simd.any_below(wide, bound):
@@ -141,12 +142,12 @@ def measure_all(planes: Bytes, tables: Bytes) -> Distances:
     distances = np.empty(shape, np.uint16)
     for query in range(len(tables)):
         for block in range(len(planes)):
-            found = distances[query, block * BLOCK :]
-            _next_block(planes, False, block, block + 1, tables, query, NO_BOUND, found)
+            found, table = distances[query, block * BLOCK :], query * planes.shape[1]
+            next_block(planes, False, block, block + 1, tables, table, NO_BOUND, found)
     return distances
 
 
-@helper
+@bare_helper
 def _prune(rows: Ints, distances: Distances, size: int, bound: int, n_ties: int) -> int:
     """Keep the candidates below `bound` and the first `n_ties` at it. Return how many."""
     kept = 0
@@ -177,23 +178,23 @@ def scan(planes: Bytes, ids: Ids, allowed: Ids, tables: Bytes, k: int, radii: In
 
     tile = max(1, TILE_BYTES // (planes.shape[1] * BLOCK)) if n_queries > 1 else len(planes) + 1
     is_split = n_queries >= SPLIT_QUERIES
-    nibbles = np.empty(2 * tile * planes.shape[1] * BLOCK if is_split else 0, np.uint8)
+    nibbles = np.empty((tile * is_split, planes.shape[1], 2 * BLOCK), np.uint8)
     for first in range(0, len(planes), tile):
         stop = min(first + tile, len(planes))
         if is_split:
             _split(planes, first, stop, nibbles)
         for query in range(n_queries):
             bound, below, size = state[query, 0], state[query, 1], state[query, 2]
-            block = first
+            block, table = first, query * planes.shape[1]
             while bound:
                 while block < stop and not allowed[2 * block] | allowed[2 * block + 1]:
                     block += 1
                 if is_split:
-                    block = first + _next_block(
-                        nibbles, True, block - first, stop - first, tables, query, bound, found
+                    block = first + next_block(
+                        nibbles, True, block - first, stop - first, tables, table, bound, found
                     )
                 else:
-                    block = _next_block(planes, False, block, stop, tables, query, bound, found)
+                    block = next_block(planes, False, block, stop, tables, table, bound, found)
                 if block == stop:
                     break
                 if size > 2 * k:

@@ -12,21 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ndcmh.arrays import Bytes
-from ndcmh.jit import INT, array, helper, kernel
+from ndcmh.jit import INT, array, bare_helper, helper, kernel
+from ndcmh.search.kernels import fill_planes
 from ndcmh.search.simd import BLOCK
 
 Words = NDArray[np.uint32]
 
 LEAF, EQUAL_CODES = 0, 1  # any greater link is a cell's position
-LEAF_ROWS = 64
+LEAF_ROWS = 192
 STEM_BYTES = 2  # the levels of these are always split, so no row needs to repeat them
 LEAST_BYTES = 1 << 19  # a smaller segment is scanned in the time that a walk takes to start
 WIDEST_BYTES = 16
-CELL_SHARE = 0.44  # the cells may take this share of the codes' own memory
+CELL_SHARE = 0.4  # the cells may take this share of the codes' own memory
 
 
 class Trie(NamedTuple):
-    """`tails` holds each sorted row's code, less the stem. `credit` is `walk`'s running account."""
+    """`tails` is the planes of the sorted codes, less the stem. `credit` is `walk`'s account."""
 
     cells: Words
     rows: Words
@@ -43,16 +44,20 @@ class Trie(NamedTuple):
         n_bytes = planes.shape[1]
         # NumPy's allocations get huge pages, on which the walk's scattered reads are far quicker.
         rows = np.empty(n_rows, np.uint32)
-        tails = np.empty((n_rows, max(0, n_bytes - STEM_BYTES)), np.uint8)
+        width = max(0, n_bytes - STEM_BYTES)
+        tails = np.zeros((len(planes) * BLOCK, width), np.uint8)
         cells = np.empty((80_000 + int(CELL_SHARE * n_rows * n_bytes / 8), 2), np.uint32)
         n_cells = _split(cells, _sort_by_stem(planes, rows, tails), rows, tails, 2 * n_bytes)
-        return cls(cells[:n_cells], rows, tails, np.zeros(1, np.int64))
+        as_planes = tails.reshape(len(planes), width, BLOCK)
+        for start in range(0, len(tails), 512 * BLOCK):  # in place
+            fill_planes(as_planes, start, tails[start : start + 512 * BLOCK].copy())
+        return cls(cells[:n_cells], rows, as_planes, np.zeros(1, np.int64))
 
 
 _SORTED = (array("uint32", writable=True), array("uint8", 2, writable=True))
 
 
-@helper
+@bare_helper
 def _stem(planes: Bytes, block: int, lane: int) -> int:
     second = planes[block, 1, lane] if planes.shape[1] > 1 else np.uint8(0)
     return np.int64(planes[block, 0, lane]) << 8 | second  # type: ignore[return-value]
@@ -78,7 +83,7 @@ def _sort_by_stem(planes: Bytes, rows: Words, tails: Bytes) -> Words:
     return starts
 
 
-@helper
+@bare_helper
 def _are_equal(tails: Bytes) -> bool:
     for row in range(1, len(tails)):
         for byte in range(tails.shape[1]):
