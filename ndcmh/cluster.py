@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
@@ -53,6 +54,8 @@ def quiet_settings() -> Iterator[None]:
         "", "ray", parent if len(parent) < 20 else "/tmp", True
     ) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").mkdir()
+        Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))  # or Ray announces one
         cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
         with _environment({**_QUIET, **user, "HOME": home, "RAY_TMPDIR": home}), _reaping(home):

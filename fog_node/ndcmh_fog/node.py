@@ -27,7 +27,7 @@ R = TypeVar("R")
 Errors = dict[int, NdcmhError]
 
 BATCH_ITEMS = 256
-BATCHES_IN_FLIGHT = 4
+BATCHES_IN_FLIGHT = 16  # so that a long round trip to the cloud seldom makes a query wait
 UNBATCHED_IN_FLIGHT = 64
 INLINE_ITEMS = 4  # so few are encoded sooner than they are handed to a thread
 CLOUD_TIMEOUT_S = 30.0

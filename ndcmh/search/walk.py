@@ -138,7 +138,8 @@ def _read_leaves(
                 start = start + 1 if _offer(rows, allowed, heap, stem << 32 | start) else stop
                 work += HIT_WORK // 4
             continue
-        block, end = start // BLOCK, (stop - 1) // BLOCK + 1
+        block: Any = start // BLOCK
+        end = (stop - 1) // BLOCK + 1
         while block < end and cost <= heap[0] >> 32 and work <= budget:
             bound, before = (heap[0] >> 32) - stem + 1, block
             block = next_block(tails, False, block, end, table, STEM_BYTES, bound, found)  # type: ignore[arg-type]
