@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,5 +83,6 @@ def run(*parts):
     given = parser.parse_args()
     if unknown := set(given.parts) - set(by_name):
         parser.error(f"there is no part {min(unknown)}")
+    warnings.simplefilter("ignore", UserWarning)  # some runs have very few rows on purpose
     for name in given.parts or by_name:
         by_name[name](range(given.seeds))

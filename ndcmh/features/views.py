@@ -18,7 +18,8 @@ BUILT_IN: dict[str, type[Extractor]] = {
     "text": TextFeatures,
     "audio": AudioFeatures,
 }
-EXTRACTORS = (*BUILT_IN.values(), PretrainedImage, PretrainedText)  # what a model file may name
+# What a model file may name.
+EXTRACTORS: tuple[type, ...] = (*BUILT_IN.values(), PretrainedImage, PretrainedText)
 
 
 def count_rows(views: Mapping[str, Any], least_views: int = 2) -> int:

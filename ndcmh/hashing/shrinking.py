@@ -26,15 +26,16 @@ class Summary(NamedTuple):
     counts: Floats
 
 
-def choose_vectors(kernel: Floats, outputs: Floats, most: int) -> Ints:
+def choose_vectors(kernel: Floats, outputs: Floats, most: int, favour: Floats | float) -> Ints:
     """Return the vectors that best reproduce `outputs`, the most useful first.
 
     This is a pivoted Cholesky factorisation whose pivot most lowers the error in the kernel's norm.
+    Each vector's gain is multiplied by its `favour`.
     """
     factor, chosen = np.empty((most, len(kernel)), np.float32), np.empty(most, np.int64)
     unexplained, residual = np.full(len(kernel), 1 + JITTER), outputs.copy()
     for step in range(most):
-        gains = np.einsum("ij,ij->i", residual, residual) / unexplained.clip(JITTER)
+        gains = np.einsum("ij,ij->i", residual, residual) * favour / unexplained.clip(JITTER)
         gains[chosen[:step]] = -1
         pivot = chosen[step] = gains.argmax()
         length = np.float32(max(unexplained[pivot], JITTER) ** 0.5)
@@ -47,12 +48,12 @@ def choose_vectors(kernel: Floats, outputs: Floats, most: int) -> Ints:
 class Pruner:
     """Refits a machine on its most useful vectors, to give the outputs that it gives now."""
 
-    def __init__(self, summary: Summary, most: int) -> None:
+    def __init__(self, summary: Summary, most: int, favour: Floats | float = 1.0) -> None:
         self.machine, self.counts = summary
         points = self.machine.points
         self.kernel = rbf_kernel(points, points, self.machine.gamma)
         self.outputs = self.kernel @ single(self.machine.coefficients)
-        self.order = choose_vectors(self.kernel, self.outputs, min(most, len(self.counts)))
+        self.order = choose_vectors(self.kernel, self.outputs, min(most, len(self.counts)), favour)
 
     def keep(self, n_vectors: int) -> Summary:
         """Return the machine with `n_vectors`. Each of the others counts for its nearest."""
@@ -61,8 +62,7 @@ class Pruner:
         machine = space.fit_ridge(self.outputs + self.machine.intercepts, REFIT_C)
         near = self.kernel[:, kept]
         near[kept, np.arange(len(kept))] = 1 + JITTER  # ahead of any copy of itself
-        shares = self.counts * near.max(axis=1).clip(max=1)
-        return Summary(machine, single(np.bincount(near.argmax(axis=1), shares, len(kept))))
+        return Summary(machine, single(np.bincount(near.argmax(axis=1), self.counts, len(kept))))
 
 
 def narrowed(machine: KernelMachine) -> KernelMachine:
@@ -89,7 +89,7 @@ def size_bytes(name: str, function: HashFunction) -> int:
 def within_budget(
     functions: Mapping[str, HashFunction], counts: Mapping[str, Floats], budget_bytes: int
 ) -> dict[str, Summary]:
-    """Share `budget_bytes` evenly among the modalities; what one leaves goes to the rest."""
+    """Share `budget_bytes` among the modalities, in proportion to what each could give up."""
     sizes = {name: size_bytes(name, function) for name, function in functions.items()}
     summaries = {name: Summary(functions[name].machine, counts[name]) for name in functions}
 
@@ -105,8 +105,10 @@ def within_budget(
             f"the size budget is {-spare:,} bytes too small: the vocabulary, the feature settings "
             "and the detail bits cannot shrink. Raise it, or train with fewer detail bits"
         )
-    for done, name in enumerate(sorted(sizes, key=lambda name: sizes[name] - floors[name])):
-        allowed = floors[name] + spare // (len(sizes) - done)
+    slack = {name: sizes[name] - floors[name] for name in functions}
+    for name in sorted(slack, key=slack.__getitem__):
+        allowed = floors[name] + spare * slack[name] // (sum(slack.values()) or 1)
+        del slack[name]
         if sizes[name] > allowed:
             summaries[name] = _fitted(name, functions[name], counts[name], allowed)
         spare -= _size(name, functions[name], summaries[name].machine) - floors[name]

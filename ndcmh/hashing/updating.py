@@ -26,6 +26,8 @@ from ndcmh.matrices import single, stack, widened
 from ndcmh.media import view_medium
 
 LEAST_MEMORY = 500  # vectors that a model may grow to, however small its updates
+MEMORY_CHUNKS = 3
+FRESH_FAVOUR = 3.0  # new rows are about to be indexed, and their own vectors encode them best
 LEAST_TRIAL_ROWS = 10
 WORTH_REENCODING = 0.05
 
@@ -132,10 +134,13 @@ def corrected(
 def updated(
     summary: Summary, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
 ) -> Summary:
-    """Return `corrected`, with no more vectors than the machine or the new rows had before."""
-    most = min(max(LEAST_MEMORY, len(summary.counts), len(codes)), LANDMARKS)
+    """Return `corrected`, pruned to a size that depends on the largest update, not their number."""
+    most = min(max(LEAST_MEMORY, len(summary.counts), MEMORY_CHUNKS * len(codes)), LANDMARKS)
     grown = corrected(summary, mapped, codes, c, rng)
-    return grown if len(grown.counts) <= most else Pruner(grown, most).keep(most)
+    if len(grown.counts) <= most:
+        return grown
+    favour = np.where(np.arange(len(grown.counts)) < len(summary.counts), 1, FRESH_FAVOUR)
+    return Pruner(grown, most, favour).keep(most)
 
 
 def share_placed(margins: Floats, labels: Flags, codebook: Floats) -> float:
