@@ -1,5 +1,6 @@
 """ndcmh train"""
 
+import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,6 +102,8 @@ def train(
             "--update keeps the model's settings; leave out --bits, --detail-bits, --pretrained, "
             "--loss and --grid, or train a new model"
         )
+    if max_mb is not None and math.isnan(max_mb):
+        raise InvalidInputError("--max-mb must be a number, not nan")
     _check_target(out, data)
     dataset = reading.load(data)
     rows = dataset.items if all_rows else dataset.train

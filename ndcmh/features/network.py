@@ -30,7 +30,7 @@ def locate(source: str, revision: str | None) -> tuple[Path, str | None]:
         )
     if revision is None and Path(source).is_dir():
         return Path(source), None
-    from transformers.utils.hub import snapshot_download
+    from huggingface_hub import snapshot_download  # type: ignore[import-not-found,unused-ignore]
 
     try:
         folder = Path(snapshot_download(source, revision=revision, allow_patterns=list(FILES)))
