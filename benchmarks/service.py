@@ -134,7 +134,7 @@ async def unary_times(server, client, idle, name, singles):
                     requests,
                     nothing,
                 ),
-                "Client": (partial(client.search, name, "m"), singles, blocking),
+                "Client (open stream)": (partial(client.search, name, "m"), singles, blocking),
                 "AsyncClient (open stream)": (partial(ours.search, name, "m"), singles, nothing),
             }
             times = {}

@@ -5,10 +5,13 @@ Both kinds have the same coroutines. The blocking kind's never suspend, which le
 """
 
 import asyncio
+import math
+import os
 import queue
 import threading
 import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Protocol
 
 import grpc
@@ -45,7 +48,6 @@ def _late(timeout_s: float | None) -> DeadlineExceededError:
 class AsyncChannel:
     """A connection for use on one event loop."""
 
-    KEEPS_STREAMS = True  # a round trip on an open stream costs a third of a call
     API: Any = grpc.aio
 
     def __init__(self, address: str, tls: grpc.ChannelCredentials | None, direct: bool) -> None:
@@ -123,7 +125,6 @@ class _AsyncStream:
 class BlockingChannel(AsyncChannel):
     """A connection that any number of threads may share."""
 
-    KEEPS_STREAMS = False  # each would need a thread
     API = grpc
 
     async def call(
@@ -150,19 +151,38 @@ class _BlockingStream:
         self._outbox.put(None)
 
     async def receive(self, timeout_s: float | None) -> bytes | None:
-        # gRPC has deadlines for whole calls only.
-        alarm = threading.Timer(timeout_s or threading.TIMEOUT_MAX, self._call.cancel)
-        alarm.daemon, start = True, time.monotonic()
-        alarm.start()
+        deadlines = _deadlines(os.getpid())
+        due = deadlines[self] = time.monotonic() + (timeout_s or math.inf)
         try:
             return next(self._call, None)
         except grpc.RpcError:
-            if timeout_s and time.monotonic() - start >= timeout_s:
+            if time.monotonic() >= due:
                 raise _late(timeout_s) from None
             raise
         finally:
-            alarm.cancel()
+            del deadlines[self]
 
     def cancel(self) -> None:
         self._call.cancel()
         self._outbox.put(None)  # ends gRPC's thread that waits on it
+
+    __del__ = cancel
+
+
+@cache
+def _deadlines(pid: int) -> dict[_BlockingStream, float]:
+    """Return the streams that a thread cancels when due; gRPC's deadlines cover whole calls."""
+    deadlines: dict[_BlockingStream, float] = {}
+
+    def cancel_the_late() -> None:
+        for stream, due in deadlines.copy().items():
+            if time.monotonic() >= due:
+                stream.cancel()
+
+    def watch() -> None:
+        while True:
+            time.sleep(0.05)
+            cancel_the_late()
+
+    threading.Thread(target=watch, name="ndcmh deadlines", daemon=True).start()
+    return deadlines

@@ -21,7 +21,6 @@ from ndcmh.query import Queries, Scope, Where, as_filter
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
 from ndcmh.rpc import wire
-from ndcmh.rpc.fragments import WIRE_BYTES
 from ndcmh.v1 import cloud_pb2 as pb
 
 if TYPE_CHECKING:
@@ -56,13 +55,6 @@ def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
     if not all(isinstance(name, str) and name for name in listed):
         raise InvalidInputError("keys must all be strings, and not empty")
     return key_ids(listed), list(listed)
-
-
-def reply_is_small(n_queries: int, options: SearchOptions) -> bool:
-    """Return whether the reply to a search is sure to fit in one message."""
-    hit_bytes = 14 + options.with_keys * (limits.KEY_BYTES.most + 8)
-    most = n_queries * (options.scope.k or WIRE_BYTES) * hit_bytes
-    return not options.with_payloads and most < WIRE_BYTES // 2
 
 
 def _rows_of_bytes(codes: ArrayLike) -> Bytes:
@@ -102,9 +94,7 @@ class AsyncClient(BaseClient):
         """Search the table of `modality`, as `HammingIndex.search` does its own."""
         options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
         request = _search_request(collection, modality, codes, weights, model, options)
-        n_queries = len(request.codes) // request.code_bytes
-        is_small = reply_is_small(n_queries, options) and request.ByteSize() <= WIRE_BYTES
-        reply = await self._transport.search(request, is_small=is_small)
+        reply = await self._transport.call("SearchStream", request)
         return wire.read_hits(reply.hits, options)
 
     async def search_stream(

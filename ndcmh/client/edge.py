@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndcmh import limits
-from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, reply_is_small, version_of
+from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
 from ndcmh.client.transport import BaseClient
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.items import ItemTags, Payload, check_rows
@@ -17,7 +17,6 @@ from ndcmh.query import Queries, Scope, Where, as_tags
 from ndcmh.records import Receipt, SearchOptions
 from ndcmh.results import Hits, Results
 from ndcmh.rpc import wire
-from ndcmh.rpc.fragments import WIRE_BYTES
 from ndcmh.rpc.status import error_from
 from ndcmh.v1 import fog_pb2 as pb
 
@@ -159,8 +158,7 @@ class AsyncEdgeClient(BaseClient):
             plain=plain,
             model=version_of(model),
         )
-        is_small = reply_is_small(len(messages), options) and request.ByteSize() <= WIRE_BYTES
-        reply = await self._transport.search(request, is_small=is_small and len(messages) <= 500)
+        reply = await self._transport.call("SearchStream", request)
         return Answers(wire.read_hits(reply.hits, options), _errors(reply, errors))
 
     async def index(

@@ -3,7 +3,16 @@
 import copy
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -88,9 +97,17 @@ class Transport:
         return twin
 
     async def close(self) -> None:
-        self._idle.clear()
+        for key in list(self._idle):
+            for stream in self._take_idle(key):
+                stream.cancel()
         for channel in self._channels:
             await channel.close()
+
+    def _take_idle(self, key: tuple[AsyncChannel, str, Metadata]) -> Iterator[Stream]:
+        idle = self._idle.pop(key, [])
+        with suppress(IndexError):  # another thread may be taking them too
+            while True:
+                yield idle.pop()
 
     async def call(self, name: str, request: Any) -> Any:
         """Return the one reply to `request`, whatever the shape of the method."""
@@ -101,11 +118,6 @@ class Transport:
             lambda channel: channel.call(method.path, parts, self._metadata, self._timeout_s)
         )
         return method.reply_kind.FromString(data)
-
-    async def search(self, request: Any, *, is_small: bool) -> Any:
-        """Search in the cheapest way. `is_small` says that both request and reply fit a message."""
-        unary = is_small and not self._channels[0].KEEPS_STREAMS
-        return await self.call("Search" if unary else "SearchStream", request)
 
     async def _retrying(self, attempt: Callable[[AsyncChannel], Awaitable[R]]) -> R:
         failures, give_up = 0, 0.0
@@ -128,8 +140,12 @@ class Transport:
                     await channel.sleep(min(0.01 * 2 ** min(rounds, 8), 0.25))
 
     async def _round_trip(self, channel: AsyncChannel, method: _Method, parts: list[bytes]) -> Any:
-        idle = self._idle[channel, method.path, self._metadata]
-        stream = idle.pop() if idle else channel.open(method.path, self._metadata)
+        """Ask on a stream. One that takes more requests is kept, being cheaper than a call."""
+        key = channel, method.path, self._metadata
+        try:
+            stream = self._idle.get(key, []).pop()
+        except IndexError:
+            stream = channel.open(method.path, self._metadata)
         try:
             for part in parts:
                 await stream.send(part)
@@ -139,13 +155,11 @@ class Transport:
             if reply is None:
                 raise UnavailableError(f"{channel.address} ended the stream without a reply")
         except BaseException:
-            while idle:  # its fellows are as likely to be stale
-                idle.pop().cancel()
-            self._idle.pop((channel, method.path, self._metadata), None)
-            stream.cancel()
+            for stale in (stream, *self._take_idle(key)):  # its fellows are as likely to be stale
+                stale.cancel()
             raise
-        if method.takes_stream and channel.KEEPS_STREAMS and len(idle) < IDLE_STREAMS:
-            self._idle[channel, method.path, self._metadata].append(stream)
+        if method.takes_stream and len(self._idle[key]) < IDLE_STREAMS:
+            self._idle[key].append(stream)
         else:
             stream.cancel()
         return raise_error(reply) if method.takes_stream else reply

@@ -9,7 +9,7 @@ from ndcmh.arrays import Bytes, Distances, Ids, Ints
 from ndcmh.codes import MAX_WEIGHT
 from ndcmh.query import Queries, Scope
 from ndcmh.results import Results
-from ndcmh.search import kernels
+from ndcmh.search import kernels, layout
 from ndcmh.search.kernels import Columns
 from ndcmh.search.segment import Segment
 from ndcmh.search.simd import BLOCK
@@ -72,7 +72,7 @@ def merge(parts: Sequence[Results], k: int | None) -> Results:
 def all_distances(codes: Bytes) -> Callable[[Queries], Distances]:
     """Return a function from queries of the same width to their distances to all `codes`."""
     planes = np.zeros((-(-len(codes) // BLOCK), codes.shape[1], BLOCK), np.uint8)
-    kernels.fill_planes(planes, 0, codes)
+    layout.fill_planes(planes, 0, codes)
     return lambda queries: kernels.measure_all(planes, _cost_tables(queries))
 
 

@@ -1,8 +1,7 @@
-"""The compiled loops of search. They check no bounds; `segment` and `engine` do so for them.
+"""The scan, and merging hits. These loops check no bounds; `engine` does so for them.
 
-Codes lie in *planes*, (n_blocks, n_bytes, BLOCK): byte j of a block's items is contiguous. A query
-becomes one 16-entry table of costs per nibble, so a byte shuffle prices 32 items at once, and
-plain and weighted queries of any width run the same instructions.
+A query becomes one 16-entry table of costs per nibble, so a byte shuffle prices 32 items of a plane
+(see `layout`) at once, and plain and weighted queries of any width run the same instructions.
 """
 
 from typing import Any
@@ -21,31 +20,6 @@ NO_BOUND = 65_535
 
 Columns = tuple[Ints, Ids, Distances]  # offsets, ids and distances, as in Results
 _COLUMNS = (array("int64"), array("uint64"), array("uint16"))
-
-
-@kernel(array("uint8", 3, writable=True), INT, array("uint8", 2))
-def fill_planes(planes: Bytes, first_row: int, codes: Bytes) -> None:
-    """Write (n, n_bytes) codes into the rows of `planes` from `first_row` on."""
-    done = 0
-    while done < len(codes):
-        block, first = divmod(first_row + done, BLOCK)
-        rows = codes[done : done + BLOCK - first]
-        for byte in range(codes.shape[1]):
-            lanes = planes[block, byte, first:]
-            for lane in range(len(rows)):
-                lanes[lane] = rows[lane, byte]
-        done += len(rows)
-
-
-@kernel(array("uint8", 3), array("int64"))
-def from_planes(planes: Bytes, rows: Ints) -> Bytes:
-    """Return the (len(rows), n_bytes) codes at `rows`."""
-    codes = np.empty((len(rows), planes.shape[1]), np.uint8)
-    for i in range(len(rows)):
-        block, lane = divmod(np.uint64(rows[i]), np.uint64(BLOCK))
-        for byte in range(planes.shape[1]):
-            codes[i, byte] = planes[block, byte, lane]
-    return codes
 
 
 @kernel(array("uint8", 2), array("uint8", 2))

@@ -10,7 +10,7 @@ import numpy as np
 from ndcmh.arrays import Bytes, Flags, Ids, Ints
 from ndcmh.items import Items, Postings, take_postings
 from ndcmh.query import TagFilter
-from ndcmh.search import kernels
+from ndcmh.search import layout
 from ndcmh.search.simd import BLOCK
 from ndcmh.search.trie import Trie
 
@@ -47,13 +47,11 @@ class Segment:
         return builder.finish()
 
     def find(self, ids: Ids) -> Ints:
-        """Return the rows of those of the distinct `ids` that are alive here."""
-        rows = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
-        rows = rows[self.ids[rows] == ids]
-        return np.asarray(rows[self.alive.view(np.uint8)[rows >> 3] >> (rows & 7) & 1 == 1])
+        """Return the rows of those of the ascending `ids` that are alive here."""
+        return layout.locate(self.ids, self.alive, ids)
 
     def without(self, ids: Ids) -> Self:
-        """Return this segment less the distinct `ids`."""
+        """Return this segment less the ascending `ids`."""
         rows = self.find(ids)
         if not len(rows):
             return self
@@ -73,7 +71,7 @@ class Segment:
     def take(self, rows: Ints) -> Items:
         """Return the items at the distinct `rows`."""
         postings = take_postings(self.postings, rows, len(self.ids))
-        return Items(self.ids[rows], kernels.from_planes(self.planes, rows), postings)
+        return Items(self.ids[rows], layout.from_planes(self.planes, rows), postings)
 
     def allowed(self, where: TagFilter | None) -> Ids:
         """Return a bitmap of the live rows that match `where`."""
@@ -126,7 +124,7 @@ class SegmentBuilder:
         if stop > len(self._ids) or items.codes.shape != (len(items), self._planes.shape[1]):
             raise ValueError("the items do not fit the segment")
         self._ids[start:stop], self._size = items.ids, stop
-        kernels.fill_planes(self._planes, start, items.codes)
+        layout.fill_planes(self._planes, start, items.codes)
         for tag, rows in items.postings.items():
             self._rows_by_tag[tag].append(np.add(rows, start, dtype=np.uint32, casting="unsafe"))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ndcmh.arrays import Bytes
 from ndcmh.jit import INT, array, bare_helper, helper, kernel
-from ndcmh.search.kernels import fill_planes
+from ndcmh.search.layout import fill_planes
 from ndcmh.search.simd import BLOCK
 
 Words = NDArray[np.uint32]

@@ -15,6 +15,7 @@ PERIOD_S = 0.25
 WASTE = 0.3  # the share of a table's live bytes that its history may take before it is compacted
 LEAST_WASTE_BYTES = 65_536
 ROW_BYTES = 256  # what a log row costs to keep and replay, beyond its data
+QUICK_LOG_BYTES = 32 << 20
 TRIM_BYTES = 8 << 20
 
 
@@ -64,8 +65,8 @@ class Upkeep:
             if not log_rows and n_items:
                 self._item_bytes[table] = chunk_bytes / n_items
             live = n_items * self._item_bytes.get(table, 8 + code_bytes(n_bits))
-            # The log counts as waste even when it is all live, since it is slower to load.
-            waste = chunk_bytes + log_bytes - live + log_bytes / 2 + log_rows * ROW_BYTES
+            waste = chunk_bytes + log_bytes - live + log_rows * ROW_BYTES
+            waste += max(0, log_bytes - QUICK_LOG_BYTES) / 2  # live or not, it is slower to load
             if log_rows and waste > WASTE * live + LEAST_WASTE_BYTES:
                 await self.compact(table, n_bits, max(1, TRIM_BYTES * log_rows // log_bytes))
             self._seen[table] = written
