@@ -1,7 +1,7 @@
 """The simulator against the real services, on scenarios that it was not calibrated on.
 
-    python benchmarks/replay.py DATA [SCENARIO ...]      # by default all; about 50 s each
-    python benchmarks/replay.py DATA interface           # see `against_interface`
+    python benchmarks/replay.py DATA SCENARIO     # one of SCENARIOS; about 50 s
+    python benchmarks/replay.py DATA interface    # see `against_interface`
 
 DATA is a set of captioned pictures. Its model is kept in out/replay.model for the next run.
 """
@@ -133,10 +133,10 @@ async def against_interface(name, scenario, corpus):
     row(name, f"{stream:,.0f}", f"{wire:,.0f}", f"{counted:,}", f"{wire / counted - 1:+.1%}")
 
 
-def main(data, *names):
+def main(data, name):
     corpus = load_corpus(scenario_of(TEXTS, data))
     corpus.model.save(MODEL)
-    if names == ("interface",):
+    if name == "interface":
         heading("Both hops together", "Queries", "Stream", "Wire", "Interface", "Error")
         for modality, rate in (("image", "4 /s"), ("text", "1 /s"), ("text", "10 /s")):
             tables = {
@@ -149,9 +149,10 @@ def main(data, *names):
         return
     columns = [f"{hop} stream bytes (up, down)" for hop in HOPS]
     heading("The simulator's error", "Scenario", "Strategy", "Answered", *columns, "p50", "p95")
-    for name in names or SCENARIOS:
-        against_relays(name, scenario_of(SCENARIOS[name], data), corpus)
+    against_relays(name, scenario_of(SCENARIOS[name], data), corpus)
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3 or sys.argv[2] not in (*SCENARIOS, "interface"):
+        sys.exit(f"{__doc__}\nSCENARIOS: {', '.join(SCENARIOS)}")
     main(*sys.argv[1:])

@@ -13,7 +13,7 @@ from ndcmh_sim.state import COST, EDGE_DOWN, EDGE_UP, FOG_DOWN, FOG_UP
 from ndcmh_sim.workload import Stock, Workload, query_bytes
 
 # The built-in features of a 256 x 256 JPEG, a sentence and half a second of sound, on one core.
-EXTRACT_S = {"image": 0.004, "text": 0.0001, "audio": 0.002}
+EXTRACT_S = {"image": 0.006, "text": 0.0003, "audio": 0.0008}
 
 
 def cost_table(scenario: Scenario, strategy: Strategy, workload: Workload) -> Any:

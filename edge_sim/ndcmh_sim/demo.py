@@ -25,14 +25,14 @@ MOST_ITEMS = 1000
 RAW, FOG = "raw to the cloud", "codes at the fog"
 NETWORK = load_scenario(
     {
-        "duration": "12 s",  # the longest that one modality's queries take, for each strategy
+        "duration": "8 s",  # the longest that one modality's queries take, for each strategy
         "data": {"path": "generated"},  # only the network is taken from this scenario
         "groups": {"devices": {"devices": 8, "link": "wifi", "traffic": {"rate": "10 /s"}}},
         "fog": {"nodes": 2, "link": "wan"},
         "strategies": {RAW: {}, FOG: {"hash_at": "fog", "batching": True}},
     }
 )
-QUERIES_PER_S = 40.0
+QUERIES_PER_S = 40.0  # leaves two cores enough time for the devices, relays, fog and cloud
 BATCH_BYTES = 2_000_000
 
 

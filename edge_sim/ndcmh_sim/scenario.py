@@ -148,7 +148,7 @@ class Machine(Section):
 
     workers: Annotated[int, Field(ge=1, le=4096)] = 2
     slowdown: Weight = 1.0
-    per_message: Seconds = 0.0005
+    per_message: Seconds = 0.001
     longest_wait: Seconds = LONGEST_WAIT_S
 
 
@@ -157,7 +157,7 @@ class Fog(Machine):
 
     nodes: Annotated[int, Field(ge=1, le=100_000)] = 1
     link: str = "wan"
-    calls: Count = 4
+    calls: Count = 16
     unbatched_calls: Count = 64
     batch: Count = 256
 
@@ -190,8 +190,8 @@ class Modality(Section):
     """The work of encoding an item and, if there is no data set, its sizes."""
 
     extract: Seconds | None = None
-    hash: Seconds = 0.0003
-    recompress: Seconds = 0.002
+    hash: Seconds = 0.0005
+    recompress: Seconds = 0.0006
     size: ItemSize | None = None
     distribution: Literal["fixed", "exponential", "lognormal"] = "fixed"
     sigma: Annotated[float, Field(ge=0, le=3)] = 0.5

@@ -106,7 +106,7 @@ def _with(tables: Any, values: Mapping[str, Any]) -> dict[str, Any]:
         try:
             for key in parents:
                 table = table[int(key)] if isinstance(table, list) else table.setdefault(key, {})
-            table[last] = value
+            table[last] = copy.deepcopy(value)
         except (ValueError, IndexError, TypeError, AttributeError):
             raise InvalidInputError(f"the scenario has no table that holds {dotted}") from None
     return changed

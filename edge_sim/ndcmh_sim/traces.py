@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,'\u2019\s]*\d([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?\d{2,4}(?!\d)")
 _UNIX_SECONDS = (1e9, 1e10)  # 2001 to 2286
-_SOME_DAY = datetime(2000, 1, 1)
+_SOME_DAY = datetime(1900, 1, 1)  # for times of day alone
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,15 @@ def _dates(table: Table, cells: list[str], day_first: bool | None) -> Floats:
         if _NUMBER.fullmatch(cell) and not _DAY_AND_MONTH.match(cell):
             raise ValueError
         swapped = is_day_first and bool(_DAY_AND_MONTH.match(cell))
-        return parser.parse(cell, _SOME_DAY, dayfirst=swapped)
+        return parser.parse(cell, default=_SOME_DAY, dayfirst=swapped)
 
     moments = _each(table, cells, read, "a date and time")
     zoned = [moment.tzinfo is not None for moment in moments]
     if len(set(zoned)) > 1:
         raise table.error(zoned.index(not zoned[0]), "some times have a time zone and some none")
+    for row, (before, moment) in enumerate(pairwise(moments), 1):
+        if moment.date() == _SOME_DAY.date() and before - moment > timedelta(hours=12):
+            raise table.error(row, f"{cells[row]!r} may be past midnight; add a column of dates")
     moments = [moment if moment.tzinfo else moment.replace(tzinfo=UTC) for moment in moments]
     return np.array([(moment - moments[0]).total_seconds() for moment in moments])
 

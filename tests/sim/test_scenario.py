@@ -1,0 +1,80 @@
+"""Reading scenarios, and the errors that name what is wrong."""
+
+import pytest
+
+from ndcmh.errors import InvalidInputError
+from ndcmh_fog import node
+from ndcmh_sim import presets, simulate
+from ndcmh_sim.scenario import Fog, Link
+from ndcmh_sim.study import load_scenario, load_study
+from sim.scenarios import IDLE
+
+
+@pytest.mark.parametrize(
+    ("rate", "bytes_per_s"),
+    [("20 Mbit/s", 2.5e6), ("20Mbps", 2.5e6), ("20 MB/s", 2e7), ("1.5e3 kbit/s", 187_500)],
+)
+def test_rates_are_read_with_their_units(rate, bytes_per_s):
+    assert load_scenario(IDLE, {"links.edge.up": rate}).links["edge"].up == bytes_per_s
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("links.edge.dealy", "1 s", "unknown key links.edge.dealy; did you mean delay?"),
+        ("groups.all.traffic.rat", "1 /s", "unknown key groups.all.traffic.rat;"),
+        ("links.edge.up", 20, "links.edge.up: 20 has no unit"),
+        ("links.edge.up", "20 mb/s", "unknown unit 'mb/s'"),
+        ("links.edge.up", "1,500 kB/s", "links.edge.up: '1,500 kB/s' is not an amount"),
+        ("links.edge.up", "0 B/s", "links.edge.up: it should be greater than 0"),
+        ("links.edge.loss", 0.5, "links.edge.loss: 0.5 has no unit"),
+        ("links.edge.delay", "-1 s", "zero or more"),
+        ("links.edge.preset", "6g", "no preset '6g'"),
+        ("links.lte.up", "1 MB/s", "links.lte is used by no group"),
+        ("duration", "1e400 s", "too large"),
+        ("duration", "1 ns", "no request arrives"),
+        ("duration", "9000 d", "past the limit"),
+        ("groups.all.link", "fibre", "no link is named 'fibre'"),
+        ("groups.all.devices", 2.5, "groups.all.devices: it should be a valid integer"),
+        ("groups.all.mix", {"video": 1}, "groups.all.mix names 'video'"),
+        ("groups.all.popularity", float("nan"), "groups.all.popularity"),
+        ("groups.more.devices", 1, "groups.more.link is missing"),
+        ("strategies.odd", {"send": "codes", "hash_at": "fog"}, "only go together"),
+        ("outages", [{"at": "0 s", "lasts": "1 s", "fog_node": 1}], "counts from 0 to 0"),
+        ("data.path", "generated", "modalities.item.items comes from [data]"),
+        ("duration.hours", 1, "no table that holds duration.hours"),
+        ("sweep.k", 5, "give k a list"),
+        ("replications", 0, "replications must be"),
+    ],
+)
+def test_a_mistake_is_named(key, value, message):
+    with pytest.raises(InvalidInputError) as caught:
+        simulate(IDLE, {key: value})
+    assert message in str(caught.value)
+
+
+def test_a_file_s_paths_start_from_its_folder_and_an_override_ends_a_sweep(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        '\ufeffduration = "1 min"\ndata.path = "pairs.jsonl"\nsweep.k = [1, 2]\n'
+        'groups.a = { link = "lte", traffic = { rate = "1 /s" } }'
+    )
+    first, _ = load_study(tmp_path / "mine.toml").points
+    assert (first.scenario.name, first.scenario.data.path) == ("mine", tmp_path / "pairs.jsonl")
+    (only,) = load_study(tmp_path / "mine.toml", {"k": 7, "strategies.raw.plain": True}).points
+    assert (only.scenario.k, len(only.scenario.strategies)) == (7, 5)
+
+
+def test_a_value_without_quotes_is_explained(tmp_path):
+    (tmp_path / "bad.toml").write_text("duration = 10 s")
+    with pytest.raises(InvalidInputError, match=r"line 1.*goes in quotes"):
+        load_study(tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize("name", presets.LINKS)
+def test_every_preset_has_a_source(name):
+    assert Link.model_validate({"preset": name}).source
+
+
+def test_the_simulated_fog_node_has_the_real_one_s_limits():
+    real = node.BATCHES_IN_FLIGHT, node.UNBATCHED_IN_FLIGHT, node.BATCH_ITEMS
+    assert (Fog().calls, Fog().unbatched_calls, Fog().batch) == real

@@ -1,0 +1,123 @@
+"""ndcmh simulate, replay and demo, as processes of their own."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from services import COMMAND
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def marked(mark):
+    """Return the live processes that inherited the mark, whoever their parent is by now."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            found += [process] * (process.environ().get("NDCMH_TEST_MARK") == mark)
+    return found
+
+
+@contextmanager
+def started(*arguments):
+    """Run a command, and check that no process of its outlives it."""
+    mark, pipe = secrets.token_hex(8), subprocess.PIPE
+    with subprocess.Popen(
+        [*COMMAND, *map(str, arguments)],
+        stdout=pipe,
+        stderr=pipe,
+        text=True,
+        env=os.environ | {"NDCMH_TEST_MARK": mark},
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as child:
+        try:
+            child.mark = mark
+            yield child
+            child.wait()
+        finally:
+            for process in (left := marked(mark)):
+                process.kill()
+    assert not left
+
+
+def finished(*arguments):
+    with started(*arguments) as child:
+        out, err = child.communicate()
+    assert "Traceback" not in err
+    return child.returncode, out, err
+
+
+@pytest.fixture(scope="module")
+def features(tmp_path_factory):
+    """Generated feature vectors in two views, which train at once."""
+    rng, labels = np.random.default_rng(0), np.arange(150) % 3
+    views = {name: rng.normal(size=(3, 200))[labels] + rng.normal(size=(150, 200)) for name in "IT"}
+    path = tmp_path_factory.mktemp("features") / "features.npz"
+    np.savez(path, image=views["I"], text=views["T"], labels=labels)
+    return path
+
+
+def test_simulate_prints_tables_and_writes_every_output(tmp_path):
+    code, out, _ = finished(
+        *("simulate", EXAMPLES / "codes-do-not-pay.toml", "--replications", 2, "--out", tmp_path),
+        *("--set", "duration=4 h", "--log", tmp_path / "log.csv"),
+    )
+    assert code == 0
+    assert "shipping the model never pays" in out
+    names = {"report.html", "results.json", "strategies.csv", "hops.csv", "log.csv"}
+    assert {path.name for path in tmp_path.iterdir()} == names
+
+
+def test_simulate_sweeps_from_the_command_line_and_names_a_mistake():
+    example = EXAMPLES / "codes-do-not-pay.toml"
+    _, out, _ = finished("simulate", example, "--sweep", "links.wan.delay=1 ms, 2 s", "--json")
+    assert [row["links.wan.delay"] for row in json.loads(out)["strategies"][::3]] == ["1 ms", "2 s"]
+    code, _, err = finished("simulate", example, "--set", "links.wan.delay=5")
+    assert (code, "links.wan.delay: 5 has no unit" in err) == (1, True)
+
+
+def test_the_demo_searches_counts_writes_its_page_and_leaves_nothing(drawn_manifest, tmp_path):
+    code, out, _ = finished("demo", drawn_manifest, "--out", tmp_path, "--json")
+    assert code == 0
+    image, text = json.loads(out)["modalities"]
+    for row in (image, text):
+        assert row["map"] > 5 * row["chance"]
+        assert row["fog"]["answered"] == row["raw"]["answered"] == 48
+    sizes = [path.stat().st_size for path in sorted(drawn_manifest.parent.glob("images/*"))[4::5]]
+    assert 0 < image["raw"]["per_query"]["fog-cloud"]["up_stream_bytes"] - np.mean(sizes) < 200
+    assert image["wire_saving"]["fog-cloud"] > 0.9
+    assert abs(image["wire_saving"]["edge-fog"]) < 0.02
+    assert (tmp_path / "demo.html").read_text().count('src="data:image/jpeg') == 5 + 5 * 6
+
+
+@pytest.mark.parametrize(
+    ("command", "stage", "stop"),
+    [
+        ("demo", "Starting fog actors", lambda pid: os.killpg(pid, signal.SIGINT)),
+        ("replay", "Replaying", lambda pid: os.kill(pid, signal.SIGTERM)),
+    ],
+    ids=["ctrl-c", "sigterm"],
+)
+def test_an_interrupted_run_leaves_no_process(command, stage, stop, features, tmp_path):
+    arguments = {
+        "demo": [features, "--out", tmp_path],
+        "replay": [
+            *(EXAMPLES / "city-cameras.toml", "--set", f"data.path={features}"),
+            *("--set", "groups.cameras.devices=4", "--set", "groups.phones.devices=4"),
+        ],
+    }[command]
+    with started(command, *arguments) as child:
+        assert any(stage in line for line in child.stderr)
+        assert len(marked(child.mark)) > 3
+        stop(child.pid)
+        assert "Traceback" not in child.stderr.read()
+    assert child.returncode != 0
