@@ -1,7 +1,6 @@
 """What the queries search. The same model scores very differently from one protocol to the next."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict
 from functools import cache
 from itertools import permutations
 from typing import Any, NamedTuple
@@ -21,7 +20,8 @@ PROTOCOLS = {
     LEARNED: "The database is the training items, with the codes that training learned for them.",
     RE_ENCODED: "The database is the training items, encoded from their features alone.",
     NEVER_SEEN: "The database is items that training never saw, as in a live service.",
-    PAIRED: "Each query looks for its own pair among the query items; an identical caption counts.",
+    PAIRED: "Each query looks for its pair among the query items. An identical caption counts, "
+    "except in Own MRR.",
 }
 PAIR_K = 10
 
@@ -132,8 +132,14 @@ def _halved(queries: Any, items: Any, labels: Flags, k: int, halvings: int) -> M
 
 
 def _paired(queries: Any, items: Any, captions: Ints) -> Measured:
-    figures = asdict(score_pairs(_rank(queries, items), captions[:, 0], captions, PAIR_K))
-    del figures["k"]
+    ranking, rows = _rank(queries, items), np.arange(len(items))
+    found = score_pairs(ranking, captions[:, 0], captions, PAIR_K)
+    figures = {
+        "mrr": found.mrr,
+        "recall_at_k": found.recall_at_k,
+        "percentage": found.percentage,
+        "own_mrr": score_pairs(ranking, rows, rows).mrr,
+    }
     return Measured(figures | {"n_items": len(items)} | _distinct(items), [])
 
 

@@ -17,6 +17,7 @@ _TITLES = {
     "recall_at_k": "R@{k}",
     "f_measure_at_k": "F@{k}",
     "mrr": "MRR",
+    "own_mrr": "Own MRR",
     "percentage": "In top 20%",
 }
 
@@ -118,7 +119,7 @@ class Evaluation:
     def tables(self, brief: bool = False) -> Iterator[Table]:
         """Yield a table per protocol and two modalities, with joint codes apart.
 
-        A `brief` table has only the first three measures, to fit a terminal.
+        A `brief` table leaves out recall and F-measure, to fit a terminal.
         """
         order, groups = list(self.set_up["features"]), defaultdict(list)
         for row in sorted(self.rows, key=lambda r: ([*PROTOCOLS].index(r.protocol), r.joint)):
@@ -132,7 +133,7 @@ class Evaluation:
             if "chance" in rows[0].mean:
                 caption += f" Chance MAP is {short(rows[0].mean['chance'])}."
             shown = [name for name in rows[0].mean if name in _TITLES]
-            shown = shown[: 3 if brief else None]
+            shown = shown[: 3 if brief and protocol != PAIRED else None]
             titles = [_TITLES[name].format(k=self._cut_off(protocol)) for name in shown]
             columns = ["Queries", "Method", "Bits", *titles, "Distinct", "Train s"]
             yield Table(protocol, title, caption, columns, _lines(rows, shown))

@@ -9,6 +9,7 @@ from ndcmh.evaluation.experiment import Settings, evaluate
 from ndcmh.evaluation.grid import GRID, Validation, search_grid
 from ndcmh.evaluation.method import Method, Trained
 from ndcmh.evaluation.metrics import rank_codes, score
+from ndcmh.evaluation.protocols import measure
 from ndcmh.evaluation.split import Split
 from ndcmh.features.image import ImageFeatures
 from ndcmh.hashing.solver import TradeOffs
@@ -111,6 +112,13 @@ def test_a_text_asks_with_its_first_caption_and_is_stored_with_all():
     assert np.count_nonzero(held[0]) == 4
     is_pair = (split.captions[:, :1, None] == split.captions).any(axis=2)
     assert [np.flatnonzero(row).tolist() for row in is_pair] == [[0, 2], [0, 1], [0, 2], [3], [4]]
+
+
+def test_an_identical_caption_counts_as_the_pair_except_in_own_mrr():
+    items = Subset({"image": np.eye(2), "text": ["a cat"] * 2}, np.ones((2, 1), bool), ["a", "b"])
+    same = Trained(lambda *_: np.ones((2, 8), bool), {"plain": lambda *_: np.ones((2, 8), bool)})
+    for _, found in measure(same, Split.of(items, items), ["paired"]):
+        assert (found.figures["mrr"], found.figures["own_mrr"]) == (1, 0.75)
 
 
 def test_each_picture_is_read_once_however_many_fits_follow(drawn, monkeypatch):
