@@ -36,15 +36,12 @@ def median_ms(operation, times=60):
 
 
 def operations():
+    queries = uniform_codes(60, 32, seed=1)
     for n in (1_000_000, 10_000_000):
         heading(
             f"{n:,} uniform 32-bit codes, ms", "operation", "HammingIndex", "Client", "AsyncClient"
         )
-        codes, queries, index = (
-            uniform_codes(n, 32),
-            uniform_codes(60, 32, seed=1),
-            HammingIndex(32),
-        )
+        codes, index = uniform_codes(n, 32), HammingIndex(32)
         with cloud_process() as server, Client(server.address) as client:
             client.create_collection("c", 32)
             tags = [
@@ -97,7 +94,7 @@ def streams():
     with cloud_process() as server, Client(server.address) as client:
         client.create_collection("c", 32)
         fill(client, "c", uniform_codes(1_000_000, 32))
-        for callers in (1, 30, 400):
+        for callers in (1, 30, 1000):
             row(
                 callers,
                 f"{uvloop.run(ask(server.address, callers, uniform_codes(12_000, 32, 1))):,.0f}",

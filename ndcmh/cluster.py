@@ -20,6 +20,7 @@ from ndcmh.rpc.security import split_address
 
 NAMESPACE = "ndcmh"
 OBJECT_STORE_BYTES = 256 << 20
+_TOKEN = secrets.token_hex(32)  # Ray keeps the first one that it reads for the life of the process
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -55,7 +56,7 @@ def quiet_settings() -> Iterator[None]:
     ) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         Path(home, ".ray").mkdir()
-        Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))  # or Ray announces one
+        Path(home, ".ray", "auth_token").write_text(_TOKEN)
         cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
         with _environment({**_QUIET, **user, "HOME": home, "RAY_TMPDIR": home}), _reaping(home):

@@ -274,6 +274,8 @@ def _typed(error: Any, channel: AsyncChannel) -> NdcmhError:
     code, details = error.code(), error.details() or ""
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return InvalidInputError(f"{channel.address} is not the right service: cloud or fog?")
+    if details == "Internal error from Core":  # grpc.aio's word for a write to a call that ended
+        return UnavailableError(f"{channel.address} closed the call")
     if "failed to connect" in details:
         cause = details.rpartition("last error: ")[2].rpartition(f"{channel.address}: ")[2]
         details = (

@@ -15,12 +15,12 @@ from ndcmh.files import replacing
 from ndcmh.labels import Labels
 from ndcmh.matrices import stack
 
-TRAIN, QUERY, DATABASE, VALIDATION = range(4)  # only a Reading has the last
+TRAIN, QUERY, DATABASE = range(3)
 SIDES = ("train", "query", "database")
 SIDE_WORDS = {
     **dict.fromkeys(("train", "training", "tr", "restval", "trainval"), TRAIN),
     **dict.fromkeys(("test", "testing", "te", "query", "queries"), QUERY),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), QUERY),
     **dict.fromkeys(("database", "db", "retrieval", "gallery", "dbase"), DATABASE),
 }
 

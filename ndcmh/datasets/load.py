@@ -13,10 +13,7 @@ from ndcmh.arrays import Ints
 from ndcmh.datasets import layouts, splits
 from ndcmh.datasets.dataset import (
     DATABASE,
-    QUERY,
-    SIDES,
     TRAIN,
-    VALIDATION,
     Dataset,
     Options,
     Reading,
@@ -103,10 +100,6 @@ def _split(reading: Reading, saved: Path | None, seed: int) -> tuple[Ints, str]:
         return made, f"made with seed {seed}, stratified by label"
     if TRAIN not in sides:
         sides[sides == DATABASE] = TRAIN
-    if VALIDATION in sides:
-        side = TRAIN if QUERY in sides else QUERY
-        sides[sides == VALIDATION] = side
-        reading.notes.append(f"the validation items count as {SIDES[side]} items")
     return sides, "given by the data"
 
 

@@ -26,7 +26,7 @@ from ndcmh.rpc.status import error_message, status_of
 
 log = logging.getLogger(__name__)
 
-MOST_REQUESTS = 2048
+MOST_REQUESTS = 8192
 MOST_HELD_BYTES = 1024 * limits.MIB
 STREAM_REQUESTS = 16
 STREAM_BYTES = 16 * limits.MIB

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -118,12 +119,23 @@ def read_payload(message: types_pb2.Payload) -> Payload:
         return Payload(data, uri)
     try:
         metadata = json.loads(text)
-        json.dumps([[[[[[[[metadata]]]]]]]], allow_nan=False)  # it must fit in a reply too
+        text = json.dumps(metadata, allow_nan=False)  # as a reply will spell it
     except (ValueError, RecursionError):
         metadata = None
+    limits.METADATA_DEPTH.check(_depth(metadata))
     if not isinstance(metadata, dict):
         raise InvalidInputError(f"metadata must be a JSON object, not {text[:80]!r}")
+    limits.METADATA_BYTES.check(len(uri) + len(text))
     return Payload(data, uri, metadata)
+
+
+def _depth(value: Any) -> int:
+    level, depth = [value], 0
+    while level := [
+        v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+    ]:
+        level, depth = list(chain(*level)), depth + 1
+    return depth
 
 
 def hits_message(results: Results) -> types_pb2.Hits:

@@ -80,7 +80,7 @@ class Cloud:
         before = self.state
         write = await plan(before)
         is_same = write.catalog is before.catalog
-        dropped = [] if is_same else [t for t in before.heads if t not in write.catalog.tables]
+        dropped = [] if is_same else list(before.heads.keys() - write.catalog.tables)
         counts = await self.shards.prepare(before.sequence + 1, write.changes, dropped)
         after = self._committing = before.following(write.catalog, counts)
         changed = sum(abs(n - before.heads.get(table, (0,))[0]) for table, n in counts.items())

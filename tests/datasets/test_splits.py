@@ -76,11 +76,11 @@ def test_ids_that_start_again_in_each_file_are_refused_until_dropped(tmp_path):
     assert len(set(load_dataset(tmp_path, ids="").items.keys)) == 2
 
 
-def test_validation_items_are_queries_only_if_there_are_no_test_items(tmp_path):
+def test_validation_items_are_never_trained_on(tmp_path):
     write_lists(tmp_path, train=[0, 1], val=[2])
     assert load_dataset(tmp_path).query.keys == [str(tmp_path / "2.jpg")]
     write_lists(tmp_path, test=[3])
-    assert load_dataset(tmp_path).query.keys == [str(tmp_path / "3.jpg")]
+    assert load_dataset(tmp_path).train.keys == [str(tmp_path / f"{n}.jpg") for n in (0, 1)]
 
 
 def test_inspect_reports_the_split_and_the_missing_and_broken_files(drawn, tmp_path):

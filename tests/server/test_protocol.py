@@ -105,6 +105,8 @@ def test_a_bad_request_on_a_stream_fails_alone(server, cloud, name):
 
 
 def test_health_is_answered_behind_200_idle_streams(server, cloud, name):
+    before = server.load.calls
+
     async def check():
         async with grpc.aio.insecure_channel(server.address) as channel:
             streams = [cloud_pb2_grpc.CloudStub(channel).SearchStream() for _ in range(200)]
@@ -114,7 +116,7 @@ def test_health_is_answered_behind_200_idle_streams(server, cloud, name):
             return await health_pb2_grpc.HealthStub(channel).Check(request, timeout=5)
 
     assert run(check()).status == health_pb2.HealthCheckResponse.SERVING
-    assert eventually(lambda: server.load.calls == 0)
+    assert eventually(lambda: server.load.calls <= before)
 
 
 def test_a_thousand_aborted_streams_leave_the_clients_level(server, cloud, monkeypatch):
