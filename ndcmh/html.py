@@ -12,6 +12,7 @@ import jinja2
 import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from ndcmh.files import replacing
 
@@ -23,7 +24,7 @@ _CHART_STYLE: Any = {
     "svg.fonttype": "none",  # the browser sets the text, so every script has a font
     "svg.hashsalt": "ndcmh",  # equal figures give equal pages
     "font.size": 10,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#8a94a0",

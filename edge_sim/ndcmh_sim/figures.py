@@ -133,7 +133,7 @@ def compare(hop: Row, answered: int, baseline: Row, baseline_answered: int, mode
 
 def averaged(rows: Sequence[Row]) -> Row:
     """Merge a row's replications. Of several, each figure gets its 95% half-width as `*_ci95`."""
-    merged, n = {}, len(rows)
+    merged, n = Row(), len(rows)
     for key, first in rows[0].items():
         values = [row[key] for row in rows]
         if isinstance(first, str):

@@ -297,8 +297,8 @@ class Scenario(Section):
     @classmethod
     def _names_stand_for_presets(cls, given: Any) -> Any:
         """Start a link or strategy that has the name of a built-in one from that one."""
-        built_in = {"links": {n: {"preset": n} for n in presets.LINKS}, "strategies": STRATEGIES}
-        for section, known in built_in.items():
+        links: dict[str, Any] = {name: {"preset": name} for name in presets.LINKS}
+        for section, known in (("links", links), ("strategies", STRATEGIES)):
             if isinstance(given, dict) and isinstance(given.get(section), dict):
                 tables = {
                     name: {**known.get(name, {}), **keys} if isinstance(keys, dict) else keys

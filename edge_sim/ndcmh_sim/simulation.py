@@ -127,8 +127,10 @@ class Experiment:
             for start in range(0, len(arrivals), LOG_ROWS):
                 part = slice(start, start + LOG_ROWS)
                 jobs, devices, items = all_jobs[part], arrivals.devices[part], arrivals.items[part]
-                times = jobs["elapsed_s"], figures.queueing_s(jobs)
-                times += jobs["transmission_s"], jobs["compute_s"]
+                times = (
+                    *(jobs["elapsed_s"], figures.queueing_s(jobs)),
+                    *(jobs["transmission_s"], jobs["compute_s"]),
+                )
                 columns = (
                     *(
                         np.full(len(jobs), name),

@@ -70,7 +70,8 @@ def read_recording(trace: Trace) -> Recording:
         times = (times - times.min()) * _unit_s(table, names[0], trace.time_unit, times)
     else:
         times = _dates(table, cells, trace.day_first)
-    columns = {others[name]: _filled(table, name) for name in table.columns if name in others}
+    used = [name for name in others if any(c is not None for c in table.columns.get(name, ()))]
+    columns = {others[name]: _filled(table, name) for name in used}
     return Recording(table, times - times.min(), columns)
 
 
@@ -133,7 +134,7 @@ def _unit_s(table: Table, name: str, unit: str | None, times: Floats) -> float:
 def _dates(table: Table, cells: list[str], day_first: bool | None) -> Floats:
     is_day_first = _is_day_first(table, cells) if day_first is None else day_first
 
-    def read(cell: str) -> datetime:
+    def read(cell: str) -> Any:
         with suppress(ValueError):
             return datetime.fromisoformat(cell)
         if _NUMBER.fullmatch(cell) and not _DAY_AND_MONTH.match(cell):
@@ -168,7 +169,7 @@ def _is_day_first(table: Table, cells: list[str]) -> bool:
 
 def read_capacity(path: Path) -> Floats:
     """Return the seconds at which 1,500 bytes may pass. The trace repeats after the last."""
-    moments = []
+    moments: list[int] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if text := line.strip():
             if not text.isdecimal() or len(text) > 15 or (moments and int(text) < moments[-1]):
@@ -179,4 +180,4 @@ def read_capacity(path: Path) -> Floats:
             moments.append(int(text))
     if not any(moments):
         raise InvalidInputError(f"{path} must end with a millisecond after 0")
-    return np.array(moments) / 1000
+    return np.asarray(np.array(moments) / 1000)
