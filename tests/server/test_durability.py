@@ -1,15 +1,17 @@
 """Crashes, full disks, damaged files, compaction and backups."""
 
+import gzip
 import resource
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from history import N_IDS, History, crash_repeatedly
-from ndcmh import Client, Payload, errors
+from ndcmh import Client, Payload, errors, key_ids
 from ndcmh_server.store import backups
 from ndcmh_server.store.store import Request, Store
 from references import random_codes
@@ -187,3 +189,19 @@ def test_old_request_ids_are_forgotten(tmp_path, monkeypatch):
         assert store.receipt_of(Request("0", 0)) is None
         with pytest.raises(errors.AlreadyExistsError):
             store.receipt_of(Request("299", 0))
+
+
+def test_a_folder_of_format_1_opens_whole(tmp_path):
+    stored = Path(__file__).with_name("store-format-1.sqlite.gz").read_bytes()
+    (tmp_path / "store.sqlite").write_bytes(gzip.decompress(stored))
+
+    (page,), (collection,) = contents(tmp_path)
+
+    assert page == (
+        [0, *key_ids(["key"]).tolist(), 2**64 - 1],
+        [[1, 16], [4, 64], [3, 48]],
+        ["", "key", ""],
+        [["a"], [], ["a", "b"]],
+        [Payload(), Payload(b"data", "s3://x", {"n": 1}), Payload()],
+    )
+    assert (collection.n_bits, collection.aliases) == (12, ("live",))
