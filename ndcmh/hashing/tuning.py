@@ -53,9 +53,13 @@ def held_out_agreement(kernel: Floats, codes: Floats, c: float) -> float:
     kernel[np.diag_indices_from(kernel)] += 1 / c + 1e-3
     lower = linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
     root = linalg.lapack.strtri(lower, lower=True, overwrite_c=True)[0]
-    held_out = centred - root.T @ (root @ centred) / np.einsum("ij,ij->j", root, root)[:, None]
-    size = np.linalg.norm(held_out) * np.linalg.norm(centred)
-    return float(np.vdot(held_out, centred) / size) if size else 0.0
+    # SciPy's BLAS throughout: NumPy has its own, and each one's idle threads slow the other's.
+    solved = linalg.blas.strmm(
+        1, root, linalg.blas.strmm(1, root, centred, lower=1), lower=1, trans_a=1
+    )
+    held_out = centred - solved / np.einsum("ij,ij->j", root, root)[:, None]
+    size = np.sqrt(np.square(held_out).sum() * np.square(centred).sum())
+    return float((held_out * centred).sum() / size) if size else 0.0
 
 
 def tune(features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.Generator) -> Tuned:

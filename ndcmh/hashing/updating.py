@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ndcmh import progress
 from ndcmh.arrays import Flags, Floats, Matrix
@@ -28,6 +29,7 @@ from ndcmh.media import view_medium
 LEAST_MEMORY = 500  # vectors that a model may grow to, however small its updates
 MEMORY_CHUNKS = 3
 FRESH_FAVOUR = 3.0  # new rows are about to be indexed, and their own vectors encode them best
+SMALL_ROWS = 2000
 LEAST_TRIAL_ROWS = 10
 WORTH_REENCODING = 0.05
 
@@ -82,7 +84,11 @@ def update(
     for name, function in functions.items():
         old, c = Summary(function.machine, record.counts[name]), record.kernels[name]["c"]
         mapped = function.feature_map(features[name])
-        with progress.listening(lambda name, total: lambda steps: None):
+        # On small matrices, NumPy's and SciPy's pools of BLAS threads only hinder each other.
+        threads = threadpool_limits(
+            1 if len(old.counts) + len(codes) < SMALL_ROWS else None, "blas"
+        )
+        with threads, progress.listening(lambda name, total: lambda steps: None):
             if tried := trial(old, mapped, codes, flags, codebook, c, rng):
                 trials[name] = tried
             machine, counts[name] = updated(old, mapped, codes, c, rng)
