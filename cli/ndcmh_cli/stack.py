@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,13 +38,16 @@ class Stack:
             cloud, self.credentials, cache_s=strategy.cache, batching=strategy.batching
         )
         advance = progress.stage("Starting fog actors", nodes)
-        fleet = running_fleet(settings, nodes, self.listener)
-        addresses = await asyncio.to_thread(fleet.__enter__)  # they call the cloud on this loop
-        advance(nodes)
-        try:
-            yield addresses
-        finally:
-            await asyncio.to_thread(fleet.__exit__, None, None, None)
+        fleet, held = running_fleet(settings, nodes, self.listener), ExitStack()
+        # Off the loop, which serves the cloud that they call. One thread keeps the order, so that
+        # a fleet whose start was interrupted is still stopped, and before Ray is.
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                addresses = await asyncio.wrap_future(thread.submit(held.enter_context, fleet))
+                advance(nodes)
+                yield addresses
+            finally:
+                await asyncio.shield(asyncio.wrap_future(thread.submit(held.close)))
 
 
 def run_on_stack(
