@@ -27,7 +27,6 @@ _QUIET = {
     # Despite its name, 0 selects loopback everywhere, without a probe of a public resolver.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, the working folder is uploaded
-    "RAY_BACKEND_LOG_LEVEL": "error",
     "RAY_timeout_ms_task_wait_for_death_info": "0",  # or a call to a dead actor takes 2 s to fail
 }
 
@@ -55,7 +54,8 @@ def quiet_settings() -> Iterator[None]:
         "", "ray", parent if len(parent) < 20 else "/tmp", True
     ) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        Path(home, ".ray").mkdir()
+        Path(home, ".ray").mkdir(0o700)
+        Path(home, ".ray", "auth_token").touch(0o600)
         Path(home, ".ray", "auth_token").write_text(_TOKEN)
         cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}

@@ -33,6 +33,13 @@ def code_bytes(n_bits: int) -> int:
     return (n_bits + 7) // 8
 
 
+def as_array(codes: ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(codes)
+    except ValueError:
+        raise InvalidInputError("the rows must all have one length") from None
+
+
 def pack_bits(bits: ArrayLike) -> Bytes:
     """Pack (n, n_bits) bits, given as 0/1, booleans or -1/+1, in `numpy.packbits` order."""
     values = np.asarray(bits)
@@ -50,7 +57,7 @@ def as_codes(codes: ArrayLike, n_bits: int | None = None) -> Bytes:
     `codes` is packed already, or has one column per bit. A single code may be a vector.
     Without `n_bits`, uint8 input counts as packed and anything else as bits.
     """
-    array = np.asarray(codes)
+    array = as_array(codes)
     if array.ndim == 1:
         array = array[None]
     if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.shape[1]:
@@ -120,5 +127,8 @@ def as_ids(ids: ArrayLike | Iterable[int]) -> Ids:
 
 def key_ids(keys: Iterable[str]) -> Ids:
     """Return the id of each string key: its 8-byte BLAKE2b digest, read as little-endian."""
-    digests = b"".join(hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys)
+    try:
+        digests = b"".join(hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys)
+    except UnicodeEncodeError as error:
+        raise InvalidInputError(f"the key {error.object!r} is not valid Unicode") from None
     return np.frombuffer(digests, "<u8")

@@ -213,7 +213,8 @@ def rollout(
         earlier = next(each for each in client.list_collections() if each.uid == before.uid)
     output.say(f"{name!r} is now the collection {now.name!r}, with the model {now.model}")
     undo = f"--model {before.model}" if earlier.uid == now.uid else f"--back-to {earlier.name}"
-    output.say(f"To go back: ndcmh rollout {name} {undo}")
+    if before.model:
+        output.say(f"To go back: ndcmh rollout {name} {undo}")
 
 
 COMMANDS = {"index": index, "search": search, "rollout": rollout}

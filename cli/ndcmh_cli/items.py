@@ -2,10 +2,12 @@
 
 import base64
 import json
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -56,7 +58,7 @@ class Finding(Tagged):
         scope = {"k": self.k, "radius": self.radius, "where": self.where()}
         return scope | {
             "with_keys": True,
-            "with_payloads": self.payloads,
+            "with_payloads": self.payloads or self.save is not None,
             "allow_partial": self.partial,
         }
 
@@ -127,7 +129,7 @@ def _print_records(records: "Records") -> None:
         print(json.dumps(fields | _content(payload)))
 
 
-def _read_records(file: Path) -> "Iterator[Records]":
+def _read_records(file: Path, lines: IO[str]) -> "Iterator[Records]":
     from ndcmh.codes import as_ids, key_ids
     from ndcmh.items import Items, Payload
     from ndcmh.query import as_tags
@@ -139,34 +141,34 @@ def _read_records(file: Path) -> "Iterator[Records]":
         return Records(Items.of(ids, _codes(codes), tags, None), keys, payloads)
 
     rows, n_bytes = list[Any](), 0
-    with file.open(encoding="utf-8-sig") as lines:
-        for number, line in ((n, line) for n, line in enumerate(lines, 1) if line.strip()):
-            row = parse_json(line, file, number)
-            try:
-                key = row.get("key", "")
-                data = (
-                    base64.b64decode(row.get("base64", ""), validate=True)
-                    or row.get("text", "").encode()
+    lines.seek(0)
+    for number, line in ((n, line) for n, line in enumerate(lines, 1) if line.strip()):
+        row = parse_json(line, file, number)
+        try:
+            key = row.get("key", "")
+            data = (
+                base64.b64decode(row.get("base64", ""), validate=True)
+                or row.get("text", "").encode()
+            )
+            payload = Payload(data, row.get("uri", ""), row.get("metadata", {}))
+            ids = key_ids([key]) if key else as_ids([row["id"]])
+            rows.append(
+                (
+                    ids[0],
+                    key,
+                    bytes.fromhex(row["code"]).hex(),
+                    as_tags(row.get("tags", ())),
+                    payload,
                 )
-                payload = Payload(data, row.get("uri", ""), row.get("metadata", {}))
-                ids = key_ids([key]) if key else as_ids([row["id"]])
-                rows.append(
-                    (
-                        ids[0],
-                        key,
-                        bytes.fromhex(row["code"]).hex(),
-                        as_tags(row.get("tags", ())),
-                        payload,
-                    )
-                )
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
-                raise InvalidInputError(
-                    f'{file}, line {number}: expected a "key" or "id", and a hex "code": {error!r}'
-                ) from None
-            n_bytes += len(line)
-            if len(rows) == BATCH_ITEMS or n_bytes > BATCH_BYTES:
-                yield joined(rows)
-                rows, n_bytes = [], 0
+            )
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InvalidInputError(
+                f'{file}, line {number}: expected a "key" or "id", and a hex "code": {error!r}'
+            ) from None
+        n_bytes += len(line)
+        if len(rows) == BATCH_ITEMS or n_bytes > BATCH_BYTES:
+            yield joined(rows)
+            rows, n_bytes = [], 0
     if rows:
         yield joined(rows)
 
@@ -188,12 +190,16 @@ def _names(names: list[str], are_ids: bool) -> Any:
 
 def upsert(collection: str, modality: str, file: Path, server: Cloud, model: MadeBy = "") -> None:
     """Add or replace the items of a JSON Lines file, such as `export` prints."""
-    n_items = sum(map(len, _read_records(file)))  # a bad line is found before anything is written
-    with server.client() as client:
-        added = sum(
-            client.put(collection, modality, batch, model=model).changed
-            for batch in _read_records(file)
-        )
+    from ndcmh.rpc import wire
+
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as lines, server.client() as client:
+        with file.open(encoding="utf-8-sig") as given:  # perhaps a pipe, which reads only once
+            shutil.copyfileobj(given, lines)
+        n_items, n_bits = 0, client.describe_collection(collection).n_bits
+        for batch in _read_records(file, lines):  # so that a bad line stops it before any write
+            n_items += len(wire.read_items(wire.items_message(batch), n_bits))
+        batches = _read_records(file, lines)
+        added = sum(client.put(collection, modality, each, model=model).changed for each in batches)
     output.say(f"Stored {n_items:,} items, of which {added:,} were new")
 
 

@@ -41,22 +41,27 @@ class Raw(NamedTuple):
 
 
 def choose_modality(model: HashModel, given: str, items: Sequence[Raw]) -> str:
-    """Return the modality that the caller named, or else the only one that takes such items."""
-    first = next((item for item in items if item.kind), None)
-    if given or first is None or first.kind == "code":
+    """Return the modality that the caller named, or else the first that an item points to."""
+    raw = [item for item in items if item.kind not in ("", "code")]
+    if given or not raw:
         return given
-    if first.kind == "vector":
-        fits = [n for n, f in model.functions.items() if 4 * f.n_features == len(first.content)]
-        what = f"vectors of {len(first.content) // 4}"
-    else:
-        what = medium_of(first.content) if first.kind == "file" else first.kind
-        fits = [name for name, medium in model.modalities.items() if medium == what]
-    if what in fits or len(fits) == 1:
-        return what if what in fits else fits[0]
+    for item in raw:
+        if len(fits := _modalities_for(model, item)) == 1:
+            return fits[0]
     raise InvalidInputError(
         f"{'several' if fits else 'none'} of this node's modalities, {model.modalities}, "
-        f"take {what} items; name the modality"
+        "take such items; name the modality"
     )
+
+
+def _modalities_for(model: HashModel, item: Raw) -> list[str]:
+    if item.kind == "vector":
+        return [
+            name for name, f in model.functions.items() if 4 * f.n_features == len(item.content)
+        ]
+    medium = medium_of(item.content) if item.kind == "file" else "text"
+    fits = [name for name, takes in model.modalities.items() if takes == medium]
+    return [medium] if medium in fits else fits
 
 
 def check_code_model(model: HashModel, named: str, items: Sequence[Raw]) -> None:

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from ndcmh import limits
 from ndcmh.arrays import Bytes, Ids
 from ndcmh.client.transport import BaseClient, raise_error
-from ndcmh.codes import as_codes, as_ids, as_weights, check_width, key_ids
+from ndcmh.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.files import replacing
 from ndcmh.items import Items, ItemTags, Payload, check_rows
-from ndcmh.query import Queries, Scope, Where, as_filter
+from ndcmh.query import Queries, Scope, Where, as_filter, as_tags
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
 from ndcmh.rpc import wire
@@ -36,11 +36,12 @@ def new_request_id() -> str:
 
 def version_of(model: Any) -> str:
     """Return the version of an NDCMH or a HashModel; a string is one already."""
-    return (
-        model or ""
-        if model is None or isinstance(model, str)
-        else getattr(model, "model_", model).version
-    )
+    version = getattr(getattr(model, "model_", model), "version", model or "")
+    if not isinstance(version, str):
+        raise InvalidInputError(
+            f"model must be a trained NDCMH, a HashModel or a version, not {model!r}"
+        )
+    return version
 
 
 def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
@@ -57,13 +58,15 @@ def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
     return key_ids(listed), list(listed)
 
 
-def _rows_of_bytes(codes: ArrayLike) -> Bytes:
-    """Return codes as uint8, packed or not: only the server knows the collection's width."""
-    array = np.asarray(codes)
-    if array.dtype.kind in "iu" and array.dtype != np.uint8 and array.size and array.min() >= 0:
-        array = array.astype(np.uint8) if array.max() <= 255 else array
-    packed = as_codes(array)
-    return packed if array.dtype == np.uint8 else np.unpackbits(packed, 1, array.shape[-1])
+def _rows_of_bytes(codes: ArrayLike) -> tuple[Bytes, int]:
+    """Return codes as uint8, and their bits if they can only be bits.
+
+    Whether 0/1 integers are packed depends on the collection's width, so the server decides that.
+    """
+    array = as_array(codes)
+    if array.dtype.kind in "iu" and array.size and array.dtype != np.uint8:
+        array = array.astype(np.uint8) if 0 <= array.min() <= array.max() <= 255 else array
+    return as_codes(array), 0 if array.dtype == np.uint8 else array.shape[-1]
 
 
 class AsyncClient(BaseClient):
@@ -148,11 +151,14 @@ class AsyncClient(BaseClient):
         """Add or replace items, atomically and durably. `ids` are integers, or string keys."""
         numbers, keys = ids_and_keys(ids)
         limits.BATCH_ITEMS.check(len(numbers))
-        items = Items.of(numbers, _rows_of_bytes(codes), tags, None)
+        rows, n_bits = _rows_of_bytes(codes)
+        items = Items.of(numbers, rows, tags, None)
         if payloads is not None:
             check_rows("payloads", len(payloads), len(items))
         records = Records(items, keys, [p or Payload() for p in payloads] if payloads else None)
-        return await self.put(collection, modality, records, model=model, request_id=request_id)
+        request = _upsert_request(collection, modality, records, model)
+        request.items.n_bits = n_bits
+        return await self._write("Upsert", request, request_id)
 
     async def put(
         self,
@@ -164,10 +170,7 @@ class AsyncClient(BaseClient):
         request_id: str | None = None,
     ) -> Receipt:
         """Upsert Records, such as `get` and `export` return."""
-        items, version = wire.items_message(records), version_of(model)
-        request = pb.UpsertRequest(
-            collection=collection, modality=modality, items=items, model=version
-        )
+        request = _upsert_request(collection, modality, records, model)
         return await self._write("Upsert", request, request_id)
 
     async def delete(
@@ -214,11 +217,11 @@ class AsyncClient(BaseClient):
         modalities: Sequence[str] = (),
     ) -> Receipt:
         """Create a collection of `n_bits`-bit codes, or one bound to `model`, publishing that."""
-        if model is not None and not isinstance(model, str):
+        if version_of(model) and not isinstance(model, str):
             await self.publish_model(model)
         width = None if n_bits is None else check_width(n_bits)
         request = pb.CreateCollectionRequest(name=name, n_bits=width, model=version_of(model))
-        request.modalities.extend([modalities] if isinstance(modalities, str) else modalities)
+        request.modalities.extend(as_tags(modalities))
         return await self._write("CreateCollection", request)
 
     async def update_collection(
@@ -288,7 +291,7 @@ class AsyncClient(BaseClient):
 
     async def fetch_model_file(self, name: str, modalities: Sequence[str] = ()) -> bytes:
         """Return the file of a version, or of a collection's model; only `modalities` if given."""
-        request = pb.FetchModelRequest(name=name, modalities=modalities)
+        request = pb.FetchModelRequest(name=name, modalities=as_tags(modalities))
         return bytes((await self._transport.call("FetchModel", request)).data)
 
     async def fetch_model(self, name: str, modalities: Sequence[str] = ()) -> "HashModel":
@@ -312,8 +315,15 @@ class AsyncClient(BaseClient):
                         file.write(piece.data)
 
     async def _write(self, method: str, request: Any, request_id: str | None = None) -> Receipt:
-        request.request_id = request_id or new_request_id()
+        request.request_id = str(request_id or new_request_id())
         return wire.read_receipt(await self._transport.call(method, request))
+
+
+def _upsert_request(
+    collection: str, modality: str, records: Records, model: Any
+) -> pb.UpsertRequest:
+    items, version = wire.items_message(records), version_of(model)
+    return pb.UpsertRequest(collection=collection, modality=modality, items=items, model=version)
 
 
 def _search_request(
@@ -326,16 +336,17 @@ def _search_request(
 ) -> pb.SearchRequest:
     if isinstance(codes, Queries):
         weights, codes = codes.weights if weights is None else weights, codes.codes
-    rows = _rows_of_bytes(codes)
+    rows, n_bits = _rows_of_bytes(codes)
     limits.QUERIES.check(len(rows))
     if weights is not None:
-        is_unpacked = np.shape(weights)[-1:] == rows.shape[1:]
+        is_unpacked = not n_bits and np.shape(weights)[-1:] == rows.shape[1:]
         weights = as_weights(weights, rows[:, ::8] if is_unpacked else rows)
     return pb.SearchRequest(
         collection=collection,
         modality=modality,
         codes=rows.tobytes(),
         code_bytes=rows.shape[1],
+        n_bits=n_bits,
         weights=wire.pack_weights(weights),
         model=version_of(model),
         options=wire.options_message(options),

@@ -1,7 +1,7 @@
 """AsyncEdgeClient: what an edge device asks of a fog node. It needs no model and no Ray."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from ndcmh import limits
 from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
 from ndcmh.client.transport import BaseClient
+from ndcmh.codes import as_array
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.items import ItemTags, Payload, check_rows
 from ndcmh.query import Queries, Scope, Where, as_tags
@@ -80,26 +81,30 @@ def raw_message(item: Any) -> pb.RawItem:
             exif=item.getexif(),
         )
         item = buffer.getvalue()
-    if isinstance(item, bytes):
+    if isinstance(item, bytes | bytearray | memoryview):
         limits.PAYLOAD_BYTES.check(len(item))
-        return pb.RawItem(file=item)
+        return pb.RawItem(file=bytes(item))
     if isinstance(item, Queries):
         return pb.RawItem(code=item.codes.tobytes() + wire.pack_weights(item.weights))
-    vector = np.asarray(item.toarray() if hasattr(item, "toarray") else item)
+    vector = as_array(item.toarray() if hasattr(item, "toarray") else item)
     if vector.dtype.kind not in "biuf" or vector.size != max(vector.shape, default=0):
         raise InvalidInputError(f"an item is a text, a Path, bytes or a vector, not {item!r:.60}")
     return pb.RawItem(vector=vector.astype("<f4").tobytes())
+
+
+def _is_one_item(items: Any) -> bool:
+    if isinstance(items, np.ndarray):
+        return items.ndim == 1 and items.dtype.kind in "biuf"
+    return isinstance(items, str | bytes | bytearray | memoryview) or not isinstance(
+        items, Iterable
+    )
 
 
 def _raw_messages(items: Any) -> tuple[list[pb.RawItem], dict[int, NdcmhError]]:
     """Convert one item or several. One that cannot be read goes empty, and its error is kept."""
     if isinstance(items, Queries):
         items = [items[row : row + 1] for row in range(len(items))]
-    elif (
-        isinstance(items, str | bytes | PurePath)
-        or hasattr(items, "getbands")
-        or (getattr(items, "ndim", 0) == 1 and items.dtype.kind in "biuf")
-    ):
+    elif _is_one_item(items):
         items = [items]
     messages, errors = [], dict[int, NdcmhError]()
     for position, item in enumerate(items):
@@ -180,11 +185,12 @@ class AsyncEdgeClient(BaseClient):
         """
         numbers, keys = ids_and_keys(ids)
         messages, errors = _raw_messages(items)
+        tags = [tags] if isinstance(tags, str) else tags
         for name, column in (("items", messages), ("sets of tags", tags), ("payloads", payloads)):
             if column is not None:
                 check_rows(name, len(column), len(numbers))
         request = pb.IndexRequest(collection=collection, modality=modality, store_items=store_items)
-        request.model, request.request_id = version_of(model), request_id or new_request_id()
+        request.model, request.request_id = version_of(model), str(request_id or new_request_id())
         for row, (number, raw) in enumerate(zip(numbers.tolist(), messages, strict=True)):
             request.items.add(
                 key=keys and keys[row],

@@ -1,7 +1,7 @@
 """Switching a name to another model, without losing or hiding a write."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count
 from typing import Any
 
@@ -37,8 +37,12 @@ def roll_out(
         raise FailedPreconditionError(
             f"the model has no modality {lacking[0]!r}, which {name!r} holds"
         )
+    if old.name == name:  # first, so that callers who name no collection still have a default
+        cloud.update_collection(
+            name, rename=_free_name(cloud, f"{name}-{code_space_of(old.model) or 'old'}")
+        )
     with ExitStack() as undo:
-        _freeze(cloud, old, undo)
+        _freeze(cloud, cloud.describe_collection(name), undo)
         new = _free_name(cloud, f"{name}-{model.code_space}")
         cloud.publish_model(model, new)
         undo.callback(cloud.drop_collection, new)
@@ -49,10 +53,6 @@ def roll_out(
             raise FailedPreconditionError(
                 f"{len(tally.failures):,} items cannot be re-encoded, so {name!r} is unchanged; "
                 f"the first is the {modality} of {item!r}: {reason}"
-            )
-        if old.name == name:
-            cloud.update_collection(
-                name, rename=_free_name(cloud, f"{name}-{code_space_of(old.model) or 'old'}")
             )
         cloud.set_alias(name, new)
         undo.pop_all()
@@ -101,11 +101,12 @@ def _entries(
 
 
 def _stored_item(payload: Payload, medium: str, what: str) -> Any:
-    if not payload.data:
-        raise FailedPreconditionError(
-            f"the cloud does not hold the {what}, so it cannot be re-encoded; "
-            "give the data set that was indexed with --data"
-        )
-    if medium == "vector":
-        return np.frombuffer(payload.data, "<f4", len(payload.data) // 4)
-    return payload.data.decode(errors="replace") if medium == "text" else payload.data
+    with suppress(ValueError):  # it was stored in another form than this model takes
+        if payload.data and medium == "vector":
+            return np.frombuffer(payload.data, "<f4")
+        if payload.data:
+            return payload.data.decode() if medium == "text" else payload.data
+    raise FailedPreconditionError(
+        f"the cloud does not hold the {what}, so it cannot be re-encoded; "
+        "give the data set that was indexed with --data"
+    )

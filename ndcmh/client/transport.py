@@ -29,7 +29,7 @@ from ndcmh.rpc.status import error_from
 R = TypeVar("R")
 
 TIMEOUT_S, RETRY_S = 60.0, 3.0
-IDLE_STREAMS = 64
+IDLE_STREAMS, IDLE_TOKENS = 64, 8
 AHEAD = 4  # requests sent on a stream before the first reply is awaited
 
 
@@ -82,6 +82,8 @@ class Transport:
         if not listed:
             raise InvalidInputError("give at least one address")
         credentials = credentials or Credentials.load()
+        if not isinstance(credentials, Credentials):
+            raise InvalidInputError("give a token as Credentials(token=...)")
         self._channels = [
             channel_kind(address, credentials.for_channel(address), is_loopback(address))
             for address in map(str.strip, listed)
@@ -158,6 +160,9 @@ class Transport:
             for stale in (stream, *self._take_idle(key)):  # its fellows are as likely to be stale
                 stale.cancel()
             raise
+        if key not in self._idle and len(self._idle) >= IDLE_TOKENS:  # a fog node has many callers'
+            for stale in self._take_idle(next(iter(self._idle.copy()), key)):
+                stale.cancel()
         if method.takes_stream and len(self._idle[key]) < IDLE_STREAMS:
             self._idle[key].append(stream)
         else:

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import Callable
+from contextlib import aclosing, nullcontext
 from inspect import isasyncgenfunction
 from typing import Any
 
@@ -16,6 +16,7 @@ from ndcmh import limits
 from ndcmh.errors import (
     InvalidInputError,
     LimitExceededError,
+    NdcmhError,
     ResourceExhaustedError,
     UnavailableError,
 )
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 MOST_REQUESTS = 8192
 MOST_HELD_BYTES = 1024 * limits.MIB
+UNREAD_S = 5.0
 STREAM_REQUESTS = 16
 STREAM_BYTES = 16 * limits.MIB
 
@@ -38,6 +40,19 @@ class Load:
     def __init__(self) -> None:
         self.calls = self.requests = self.held_bytes = 0
         self.is_draining = False
+
+    def __enter__(self) -> None:
+        """Count a request as in progress, or refuse it."""
+        if self.is_draining:
+            raise UnavailableError("the server is shutting down")
+        if self.requests >= MOST_REQUESTS:
+            raise ResourceExhaustedError(
+                f"overloaded: {MOST_REQUESTS:,} requests are in progress; try again later"
+            )
+        self.requests += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.requests -= 1
 
 
 class Call:
@@ -116,42 +131,51 @@ class Endpoint:
             log.log(level, "%s from %s: %s %r", self.method.name, context.peer(), code.name, text)
 
     async def _reply(self, request: Any, call: Call) -> bytes:
-        load, start = self.load, time.perf_counter()
-        if load.is_draining:
-            raise UnavailableError("the server is shutting down")
-        if load.requests >= MOST_REQUESTS:
-            raise ResourceExhaustedError(
-                f"overloaded: {MOST_REQUESTS:,} requests are in progress; try again later"
-            )
-        load.requests += 1
-        try:
+        start = time.perf_counter()
+        with self.load:
             data: bytes = (await self.answer(request, call)).SerializeToString()
-        finally:
-            load.requests -= 1
         limits.MESSAGE_BYTES.check(len(data))
         self.record(grpc.StatusCode.OK, time.perf_counter() - start)
         return data
 
     async def _read(self, context: Any, call: Call) -> Any:
-        """Return the stream's next whole request, or None at its end."""
+        """Return the stream's next request, the error that it alone has, or None at the end."""
         joiner = fragments.Joiner(self.request_kind)
         while (data := await context.read()) is not grpc.aio.EOF:
-            call.hold(2 * len(data))
-            if (request := joiner.add(data or b"")) is not None:
+            try:
+                request = joiner.add(data or b"")
+                call.hold(2 * len(data))
+            except NdcmhError as error:
+                if joiner.is_midway:
+                    raise
+                return error
+            if request is not None:
                 return request
         if joiner.is_midway:
             raise InvalidInputError("the stream ended before the last fragment of its request")
         return None
 
-    async def _write(self, context: Any, data: bytes) -> None:
+    async def _write(self, context: Any, data: bytes, call: Call) -> None:
         for part in fragments.split(self.reply_kind, data):
-            await context.write(part)
+            if call.held_bytes < limits.MIB:
+                await context.write(part)
+                continue
+            writing = asyncio.ensure_future(context.write(part))
+            try:
+                while not (await asyncio.wait([writing], timeout=UNREAD_S))[0]:
+                    if 2 * self.load.held_bytes > MOST_HELD_BYTES:
+                        raise ResourceExhaustedError("a reply went unread while memory was short")
+                await writing
+            finally:
+                writing.cancel()
 
     async def _single(self, incoming: Any, context: Any, token: str | None) -> bytes:
         call = Call(self.load, token)
         try:
             if self.method.client_streaming:
                 request = await self._read(context, call)
+                if isinstance(request, NdcmhError):
+                    raise request
                 if request is None or await context.read() is not grpc.aio.EOF:
                     raise InvalidInputError(f"{self.method.name} takes exactly one request a call")
             else:
@@ -171,12 +195,13 @@ class Endpoint:
         call, request = Call(self.load, token), fragments.parse(self.request_kind, incoming)
         try:
             if not isasyncgenfunction(self.answer):
-                return await self._write(context, await self._reply(request, call))
-            replies: AsyncIterator[Any]
-            async with aclosing(self.answer(request, call)) as replies:
-                async for reply in replies:
-                    await self._write(context, reply.SerializeToString())
-                    call.release()
+                return await self._write(context, await self._reply(request, call), call)
+            # A watch never ends by itself, so draining does not wait for it.
+            with nullcontext() if self.method.name == "Watch" else self.load:
+                async with aclosing(self.answer(request, call)) as replies:
+                    async for reply in replies:
+                        await self._write(context, reply.SerializeToString(), call)
+                        call.release()
             return self.record(grpc.StatusCode.OK, None)
         finally:
             call.release()
@@ -184,54 +209,44 @@ class Endpoint:
     async def _conversation(self, _: Any, context: Any, token: str | None) -> None:
         """Answer requests side by side, reply in order, and read no further ahead than is safe."""
         turns: deque[tuple[asyncio.Task[None], Call]] = deque()
-
-        async def take_turn(request: Any, call: Call, before: asyncio.Task[None] | None) -> None:
-            try:
-                try:
-                    if isinstance(request, Exception):
-                        raise request
-                    data = await self._reply(request, call)
-                except Exception as error:
-                    self._failed(*status_of(error), context)
-                    data = self.reply_kind(error=error_message(error)).SerializeToString()
-                if before is not None:
-                    await before
-                await self._write(context, data)
-            finally:
-                call.release()
-
         call = Call(self.load, token)
         try:
-            while (request := await self._next_request(context, call)) is not None:
-                task = asyncio.create_task(
-                    take_turn(request, call, turns[-1][0] if turns else None)
-                )
-                turns.append((task, call))
-                call = Call(self.load, token)
-                if len(turns) > 1:
-                    await asyncio.sleep(0)  # let it say how much it will hold
-                while turns and (
-                    turns[0][0].done()
-                    or len(turns) >= STREAM_REQUESTS
-                    or sum(held.held_bytes for _, held in turns) > STREAM_BYTES
-                ):
-                    await turns[0][0]
-                    turns.popleft()
-            if turns:
-                await turns[-1][0]
+            async with asyncio.TaskGroup() as group:
+                while (request := await self._read(context, call)) is not None:
+                    before = turns[-1][0] if turns else None
+                    turns.append(
+                        (group.create_task(self._turn(context, request, call, before)), call)
+                    )
+                    call = Call(self.load, token)
+                    if len(turns) > 1:
+                        await asyncio.sleep(0)  # let it say how much it will hold
+                    while turns and (
+                        turns[0][0].done()
+                        or len(turns) >= STREAM_REQUESTS
+                        or sum(held.held_bytes for _, held in turns) > STREAM_BYTES
+                    ):
+                        await turns[0][0]
+                        turns.popleft()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
         finally:
-            call.release()
-            for task, held in turns:
-                if not task.cancel() and not task.cancelled():
-                    task.exception()  # seen: the caller has gone
+            for held in (call, *(held for _, held in turns)):
                 held.release()
 
-    async def _next_request(self, context: Any, call: Call) -> Any:
-        """Like `_read`, but a whole message that does not parse is returned as its error."""
+    async def _turn(
+        self, context: Any, request: Any, call: Call, before: asyncio.Task[None] | None
+    ) -> None:
         try:
-            return await self._read(context, call)
-        except fragments.GarbledError as error:
-            return error
+            if isinstance(request, NdcmhError):
+                raise request
+            data = await self._reply(request, call)
+        except Exception as error:
+            self._failed(*status_of(error), context)
+            data = self.reply_kind(error=error_message(error)).SerializeToString()
+        if before is not None:
+            await before
+        await self._write(context, data, call)
+        call.release()
 
 
 def _token(context: Any) -> str | None:

@@ -12,10 +12,6 @@ WIRE_BYTES = 4 * limits.MIB
 FRAGMENT_BYTES = 2 * limits.MIB
 
 
-class GarbledError(InvalidInputError):
-    """Bytes are not a message of the expected kind."""
-
-
 def split(kind: Any, data: bytes) -> Iterator[bytes]:
     """Yield the serialised message `data`, of the class `kind`, whole or as fragments."""
     if len(data) <= WIRE_BYTES:
@@ -33,7 +29,7 @@ def parse(kind: Any, data: bytes) -> Any:
     try:
         return kind.FromString(data)
     except DecodeError:
-        raise GarbledError(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
+        raise InvalidInputError(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
 
 
 class Joiner:

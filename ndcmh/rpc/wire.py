@@ -40,8 +40,12 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def read_codes(data: bytes, width: int, n_bits: int) -> Bytes:
+def read_codes(data: bytes, width: int, n_bits: int, said_bits: int = 0) -> Bytes:
     """Return the packed codes of a table of `n_bits`, sent as rows of `width` bytes."""
+    if said_bits not in (0, n_bits):
+        raise InvalidInputError(
+            f"codes have {said_bits} columns of bits, but the table's have {n_bits}"
+        )
     width = width or code_bytes(n_bits)
     if len(data) % width:
         raise InvalidInputError(f"codes have {len(data)} bytes, not a multiple of {width}")
@@ -170,19 +174,20 @@ def items_message(records: Records) -> cloud_pb2.Items:
         payloads=None if records.payloads is None else map(payload_message, records.payloads),
         tags=[
             cloud_pb2.TaggedRows(tag=tag, rows=rows.astype("<u4").tobytes())
-            for tag, rows in items.postings.items()
+            for tag, rows in sorted(items.postings.items())  # a retry must be the same bytes
         ],
     )
 
 
 def read_items(message: cloud_pb2.Items, n_bits: int) -> Records:
-    codes = read_codes(message.codes, message.code_bytes, n_bits)
+    codes = read_codes(message.codes, message.code_bytes, n_bits, message.n_bits)
     limits.BATCH_ITEMS.check(len(codes))
     keys = message.keys[:] or None
     ids = _ids(read_ids(message.ids), keys)
     check_rows("codes", len(codes), len(ids))
     if message.payloads:
         check_rows("payloads", len(message.payloads), len(ids))
+    limits.BATCH_TAGS.check(len(message.tags))
     postings = {}
     for tagged in message.tags:
         rows = read_array(tagged.rows, "<u4", "the rows of a tag")
@@ -191,7 +196,7 @@ def read_items(message: cloud_pb2.Items, n_bits: int) -> Records:
                 f"the tag {tagged.tag!r} is repeated, or has a row past the last"
             )
         if len(rows) and len(ids):
-            postings[tagged.tag] = np.flatnonzero(np.bincount(rows)) if len(rows) > 1 else rows
+            postings[tagged.tag] = rows if (rows[1:] > rows[:-1]).all() else np.unique(rows)
     payloads = list(map(read_payload, message.payloads)) or None
     return Records(Items(ids, codes, postings), keys, payloads)
 

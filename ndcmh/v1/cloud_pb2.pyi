@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SearchRequest(_message.Message):
-    __slots__ = ("collection", "modality", "codes", "code_bytes", "weights", "model", "options", "fragment")
+    __slots__ = ("collection", "modality", "codes", "code_bytes", "weights", "model", "options", "n_bits", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class SearchRequest(_message.Message):
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    N_BITS_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
@@ -24,8 +25,9 @@ class SearchRequest(_message.Message):
     weights: bytes
     model: str
     options: _types_pb2.SearchOptions
+    n_bits: int
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., weights: _Optional[bytes] = ..., model: _Optional[str] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., weights: _Optional[bytes] = ..., model: _Optional[str] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., n_bits: _Optional[int] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class SearchReply(_message.Message):
     __slots__ = ("hits", "error", "fragment")
@@ -38,20 +40,22 @@ class SearchReply(_message.Message):
     def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class Items(_message.Message):
-    __slots__ = ("ids", "codes", "code_bytes", "keys", "payloads", "tags")
+    __slots__ = ("ids", "codes", "code_bytes", "keys", "payloads", "tags", "n_bits")
     IDS_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     CODE_BYTES_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
+    N_BITS_FIELD_NUMBER: _ClassVar[int]
     ids: bytes
     codes: bytes
     code_bytes: int
     keys: _containers.RepeatedScalarFieldContainer[str]
     payloads: _containers.RepeatedCompositeFieldContainer[_types_pb2.Payload]
     tags: _containers.RepeatedCompositeFieldContainer[TaggedRows]
-    def __init__(self, ids: _Optional[bytes] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[_types_pb2.Payload, _Mapping]]] = ..., tags: _Optional[_Iterable[_Union[TaggedRows, _Mapping]]] = ...) -> None: ...
+    n_bits: int
+    def __init__(self, ids: _Optional[bytes] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[_types_pb2.Payload, _Mapping]]] = ..., tags: _Optional[_Iterable[_Union[TaggedRows, _Mapping]]] = ..., n_bits: _Optional[int] = ...) -> None: ...
 
 class TaggedRows(_message.Message):
     __slots__ = ("tag", "rows")

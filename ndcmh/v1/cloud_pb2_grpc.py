@@ -158,7 +158,8 @@ class CloudServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SearchStream(self, request_iterator, context):
-        """One reply per request, in order. A request that fails sets `error`, and the stream goes on.
+        """One reply per request, in order. A request that fails sets `error`, and the stream goes on,
+        unless the failure comes between its fragments.
         The server stops reading while 16 replies, or 16 MiB of them, wait to be read.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -30,7 +30,7 @@ class FogStub:
 
     The caller's own token goes on to the cloud, so a fog node gives nobody more rights than they
     have. An item that cannot be encoded fails alone, in `item_errors`. An empty `collection` means
-    the cloud's only alias, or else its only collection.
+    the one named "default", or else the cloud's only alias, or else its only collection.
     """
 
     def __init__(self, channel):
@@ -66,7 +66,7 @@ class FogServicer:
 
     The caller's own token goes on to the cloud, so a fog node gives nobody more rights than they
     have. An item that cannot be encoded fails alone, in `item_errors`. An empty `collection` means
-    the cloud's only alias, or else its only collection.
+    the one named "default", or else the cloud's only alias, or else its only collection.
     """
 
     def Search(self, request, context):
@@ -134,7 +134,7 @@ class Fog:
 
     The caller's own token goes on to the cloud, so a fog node gives nobody more rights than they
     have. An item that cannot be encoded fails alone, in `item_errors`. An empty `collection` means
-    the cloud's only alias, or else its only collection.
+    the one named "default", or else the cloud's only alias, or else its only collection.
     """
 
     @staticmethod

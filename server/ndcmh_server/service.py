@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from ndcmh import limits
-from ndcmh.errors import FailedPreconditionError, InvalidInputError
+from ndcmh.errors import FailedPreconditionError, InvalidInputError, ResourceExhaustedError
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.model_file import ModelFile
 from ndcmh.items import Items
@@ -63,7 +63,9 @@ class CloudService:
             collection = view.state.catalog.resolve(request.collection)
             collection.check_model(request.model)
             table = collection.table(request.modality)
-            codes = wire.read_codes(request.codes, request.code_bytes, collection.n_bits)
+            codes = wire.read_codes(
+                request.codes, request.code_bytes, collection.n_bits, request.n_bits
+            )
             queries = wire.read_queries(codes, request.weights)
             results = await self._searcher.search(view, table, queries, options, call)
         return pb.SearchReply(hits=wire.hits_message(results))
@@ -130,7 +132,9 @@ class CloudService:
         return pb.FileReply(data=data)
 
     async def backup(self, request: pb.BackupRequest, call: Call) -> AsyncIterator[pb.FileReply]:
-        async with self._backing_up:  # each takes as much disk as the store
+        if self._backing_up.locked():  # each takes as much disk as the store
+            raise ResourceExhaustedError("another backup is being sent; try again when it ends")
+        async with self._backing_up:
             with await reading.finished(take_backup, self._cloud.store) as copy:
                 while piece := await reading.finished(copy.read, FRAGMENT_BYTES):
                     yield pb.FileReply(data=piece)

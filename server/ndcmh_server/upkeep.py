@@ -26,7 +26,6 @@ class Upkeep:
         self._cloud = cloud
         self._seen: dict[int, int] = {}
         self._item_bytes: dict[int, float] = {}  # per table, tags included, when last compacted
-        self.compactions = 0
 
     async def run(self) -> None:
         await asyncio.gather(self._keep_memory(), self._keep_disk())
@@ -49,8 +48,7 @@ class Upkeep:
                         pass
                     tidied = sequence
                 elif sequence != checkpointed:  # only once writes pause
-                    await finished(self._cloud.store.checkpoint)
-                    checkpointed = sequence
+                    checkpointed = sequence if await finished(self._cloud.store.checkpoint) else -1
             except NdcmhError as error:
                 log.warning("compaction is put off: %s", error)
                 await asyncio.sleep(20 * PERIOD_S)
@@ -95,5 +93,4 @@ class Upkeep:
             pass
         if n_items:
             self._item_bytes[table] = (await finished(self._stored_bytes, table))[0] / n_items
-        self.compactions += 1
         log.debug("compacted table %d: %d items", table, n_items)

@@ -61,6 +61,7 @@ def test_items_that_give_nothing_to_go_by_are_told_so(system, drawn):
     path = str(drawn.query.views["image"][0])
     images = system.edge.search([huge.getvalue(), path, np.ones(3)], modality="image").errors
 
+    assert list(system.edge.search([np.ones(3), "red"]).errors) == [0]
     assert list(texts) == [0, 1] and "empty" in str(texts[0]) and "knows none" in str(texts[1])
     assert isinstance(images[0], errors.LimitExceededError) and "pixels" in str(images[0])
     assert "not a text" in str(images[1])  # never opened as a path on the fog's machine
@@ -107,7 +108,7 @@ def test_a_node_fetches_only_the_modalities_that_it_serves(system, drawn):
     ):
         assert edge.describe().modalities == {"text": "text"}
         assert len(edge.search("red circles")[0]) == 10
-        with pytest.raises(errors.InvalidInputError, match="take image items"):
+        with pytest.raises(errors.InvalidInputError, match="take such items"):
             edge.search(drawn.query.views["image"][0])
 
 

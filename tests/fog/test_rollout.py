@@ -22,13 +22,15 @@ def indexer(system):
 
 
 def test_a_rollout_and_a_rollback_fail_and_mix_no_query(system, other_model):
-    old, before = system.cloud.describe_collection("default"), listed(system.edge.search(TEXTS))
+    system.cloud.update_collection("default", rename="photos")
+    system.cloud.set_alias("default", None)
+    old, before = system.cloud.describe_collection("photos"), listed(system.edge.search(TEXTS))
     with fog_server(system.server.address) as second, searching(second.address) as answers:
-        new = roll_out(system.cloud, "default", other_model, indexer(system))
+        new = roll_out(system.cloud, "photos", other_model, indexer(system))
         after = listed(system.edge.search(TEXTS))
         eventually(lambda: answers and answers[-1] == after)
         (kept,) = [each for each in system.cloud.list_collections() if each.uid == old.uid]
-        roll_back(system.cloud, "default", kept.name)
+        roll_back(system.cloud, "photos", kept.name)
         eventually(lambda: answers[-1] == before)
 
     assert (new.model, new.counts, kept.read_only) == (other_model.version, old.counts, True)
@@ -53,14 +55,15 @@ def test_writes_are_refused_during_a_rollout_and_later_ones_bar_the_way_back(sys
 
 def test_a_rollout_that_would_drop_an_item_changes_nothing(system, other_model):
     system.edge.index(["bare"], ["red circles"])
-    before = system.cloud.list_collections()
+    before = system.cloud.describe_collection("default")
 
     with pytest.raises(errors.FailedPreconditionError, match="does not hold the text of 'bare'"):
         roll_out(system.cloud, "default", other_model, indexer(system))
     with pytest.raises(errors.FailedPreconditionError, match="1 items cannot be re-encoded"):
         roll_out(system.cloud, "default", other_model, indexer(system), {"text": {"bare": "xyzzy"}})
 
-    assert system.cloud.list_collections() == before
+    (after,) = system.cloud.list_collections()
+    assert (after.uid, after.counts, after.read_only) == (before.uid, before.counts, False)
     roll_out(
         system.cloud, "default", other_model, indexer(system), {"text": {"bare": "red circles"}}
     )

@@ -158,6 +158,8 @@ def test_bits_in_any_spelling_work_as_they_do_locally(cloud, name):
         assert found.ids.tolist() == list(range(5))
     with pytest.raises(errors.InvalidInputError, match="12 columns"):
         cloud.search(name, "m", bits[:, :12])
+    with pytest.raises(errors.InvalidInputError, match="2 columns"):  # not two packed bytes
+        cloud.upsert(name, "m", range(5), bits[:, :2])
 
 
 def test_waiting_callers_share_passes_and_get_their_own_hits(server, cloud, name):

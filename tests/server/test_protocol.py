@@ -160,6 +160,21 @@ def test_a_caller_that_never_reads_is_held_back(server, cloud, stub, name):
     assert eventually(lambda: server.load.held_bytes == 0)
 
 
+def test_unread_replies_are_dropped_when_memory_is_short(server, cloud, stub, name, monkeypatch):
+    monkeypatch.setattr(calls, "UNREAD_S", 0.1)
+    monkeypatch.setattr(calls, "MOST_HELD_BYTES", 150 << 20)
+    cloud.upsert(name, "m", [1], ONE, payloads=[Payload(bytes(30 << 20))])
+    request = cloud_pb2.SearchRequest(collection=name, modality="m", codes=bytes(2))
+    request.options.with_payloads = True
+
+    unread = stub.SearchStream(iter([request]))
+    eventually(lambda: server.load.held_bytes > 80 << 20)
+
+    assert eventually(lambda: server.load.held_bytes == 0)
+    assert len(cloud.search(name, "m", ONE, with_payloads=True).payloads) == 1
+    unread.cancel()
+
+
 def test_a_deadline_stops_the_work(server, name, slow_passes):
     async def asynchronously():
         async with AsyncClient(server.address, timeout_s=0.3) as client:

@@ -65,9 +65,12 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
     return lock
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    """Return a connection whose commits reach the disk, and that any one thread may use."""
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+def connect(path: Path, *, shared: bool = False) -> sqlite3.Connection:
+    """Return a connection whose commits reach the disk. Threads take turns, unless `shared`."""
+    # Threads share a reader, and from Python 3.12 on they would share its cached statements too.
+    connection = sqlite3.connect(
+        path, isolation_level=None, check_same_thread=False, cached_statements=0 if shared else 128
+    )
     try:
         connection.executescript(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF;"

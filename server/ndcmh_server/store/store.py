@@ -95,7 +95,7 @@ class Store:
             connection = self._idle.pop()
         except IndexError:
             with explained():
-                connection = database.connect(self.path)
+                connection = database.connect(self.path, shared=True)
         return Reader(connection, self._take_back)
 
     def _take_back(self, connection: sqlite3.Connection) -> None:
@@ -183,12 +183,14 @@ class Store:
                 return True
         return False
 
-    def checkpoint(self) -> None:
-        """Empty the WAL into the main file, unless a reader still needs it."""
+    def checkpoint(self) -> bool:
+        """Empty the WAL into the main file. Return False at once if a reader still needs it."""
         with self._turn, explained():
-            self._connection.executescript(
-                "PRAGMA busy_timeout=0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout=5000"
-            )
+            self._connection.execute("PRAGMA busy_timeout = 0")
+            try:
+                return not self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            finally:
+                self._connection.execute("PRAGMA busy_timeout = 5000")
 
 
 def _put_catalog(
