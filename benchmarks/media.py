@@ -48,7 +48,7 @@ async def served_map(model, items, digits):
                 found = []
                 for query, target in zip(items, reversed(items), strict=True):
                     answers = await edge.search(items[query], len(items[target]), modality=query)
-                    table = np.array([hits.distances[hits.ids.argsort()] for hits in answers])
+                    table = np.uint16([hits.distances[hits.ids.argsort()] for hits in answers])
                     ranking = Ranking(*table.shape, int(table.max()), table.__getitem__)
                     found.append(score(ranking, digits[query], digits[target]).map)
                 return found
