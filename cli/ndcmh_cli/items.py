@@ -145,13 +145,14 @@ def _read_records(file: Path, lines: IO[str]) -> "Iterator[Records]":
     for number, line in ((n, line) for n, line in enumerate(lines, 1) if line.strip()):
         row = parse_json(line, file, number)
         try:
+            row = {name: value for name, value in row.items() if value is not None}
             key = row.get("key", "")
             data = (
                 base64.b64decode(row.get("base64", ""), validate=True)
                 or row.get("text", "").encode()
             )
             payload = Payload(data, row.get("uri", ""), row.get("metadata", {}))
-            ids = key_ids([key]) if key else as_ids([row["id"]])
+            ids = key_ids([key]) if key else as_ids([int(str(row["id"]))])
             rows.append(
                 (
                     ids[0],

@@ -46,6 +46,7 @@ def _before_any_command() -> None:
 
 def main() -> None:
     """Run the command line."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="ndcmh")
     except (NdcmhError, OSError, UnicodeError) as error:
