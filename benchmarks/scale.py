@@ -81,8 +81,7 @@ def hashes(n):
         index, queries = built(codes), queries[:100]
         ours, truth = each_s(index.search, queries), index.search(queries).distances
         peers = {
-            f"IndexBinaryHash, {b} bits": partial(faiss.IndexBinaryHash, 32, b)
-            for b in (16, 20, 24)
+            f"IndexBinaryHash, {b} bits": partial(faiss.IndexBinaryHash, 32, b) for b in (16, 24)
         }
         for name, make in {
             **peers,
@@ -90,9 +89,10 @@ def hashes(n):
         }.items():
             peer = make()
             peer.add(codes)
-            while (peer.search(queries, K)[0].ravel() != truth).any():
+            asked = queries[: 5 if each_s(peer.search, queries[:5]) > 0.05 else None]
+            while (peer.search(asked, K)[0].ravel() != truth[: K * len(asked)]).any():
                 peer.nflip += 1
-            theirs = each_s(peer.search, queries)
+            theirs = each_s(peer.search, asked)
             row(
                 kind,
                 name,
@@ -182,7 +182,7 @@ def served(n):
 
 if __name__ == "__main__":
     faiss.omp_set_num_threads(1)
-    plan = {speed: (10, 100), hashes: (10,), hard: (10,), memory: (100,), served: ()}
+    plan = {speed: (10, 100), hashes: (100,), hard: (10,), memory: (100,), served: ()}
     for part, usual in plan.items():
         if sys.argv[1:2] in ([], [part.__name__]):
             for millions in map(float, sys.argv[2:] or usual):

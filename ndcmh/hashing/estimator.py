@@ -125,7 +125,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             n_neighbours=int(self.n_neighbours),
             max_iter=int(self.max_iter),
         )
-        vars(self).pop("update_", None)
+        self.__dict__.pop("update_", None)
         return self._assemble(functions, record, parent=None)
 
     def partial_fit(
