@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from ndcmh.errors import UnavailableError
+from ndcmh.errors import FailedPreconditionError, UnavailableError
 from ndcmh.rpc.security import split_address
 
 NAMESPACE = "ndcmh"
@@ -118,8 +118,17 @@ def _reaping(folder: str) -> Iterator[None]:
         psutil.wait_procs(left, 5)
 
 
+def check_joined() -> None:
+    """Raise outside a Ray session, where any call to Ray would start one with its defaults."""
+    import ray
+
+    if not ray.is_initialized():
+        raise FailedPreconditionError("Ray is not running here; enter ndcmh.cluster.ray_session()")
+
+
 def live_nodes() -> list[Any]:
     """Return Ray's record of each node that is up."""
     import ray
 
+    check_joined()
     return [node for node in ray.nodes() if node["Alive"]]

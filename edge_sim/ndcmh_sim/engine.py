@@ -10,9 +10,8 @@ from typing import Any
 
 import numba
 
-from ndcmh.jit import kernel
+from ndcmh.jit import bare_helper, kernel
 from ndcmh_sim import framing, links, upkeep
-from ndcmh_sim.compiling import helper
 from ndcmh_sim.events import schedule, take_earliest
 from ndcmh_sim.state import (
     ANSWERED,
@@ -35,7 +34,7 @@ AT_DEVICE, AT_FOG, TO_CLOUD, LOOK_UP, AT_CLOUD, BACK_AT_FOG, PUSH_MODEL, STOP = 
 Next = tuple[float, int]
 
 
-@helper
+@bare_helper
 def _compute(world: World, station: Any, work_s: float, now: float) -> float:
     """Give work to the worker that is free first. Return when it ends, or NaN if it is refused."""
     if not work_s:
@@ -52,7 +51,7 @@ def _compute(world: World, station: Any, work_s: float, now: float) -> float:
     return float(start + work_s)
 
 
-@helper
+@bare_helper
 def _work(world: World, j: int, station: Any, work_s: float, now: float, then: int) -> Next:
     work_s *= station.slowdown
     done = _compute(world, station, work_s, now)
@@ -64,7 +63,7 @@ def _work(world: World, j: int, station: Any, work_s: float, now: float, then: i
     return done, then
 
 
-@helper
+@bare_helper
 def _drop(world: World, j: int, fate: int, now: float, holds_call: bool) -> Next:
     if holds_call:
         _end_call(world, j, now)
@@ -74,7 +73,7 @@ def _drop(world: World, j: int, fate: int, now: float, holds_call: bool) -> Next
     return now, STOP
 
 
-@helper
+@bare_helper
 def _at_device(world: World, j: int, now: float) -> Next:
     job = world.jobs[j]
     device = world.stations[job.station]
@@ -85,7 +84,7 @@ def _at_device(world: World, j: int, now: float) -> Next:
     return _work(world, j, device, world.costs[job.cost].device_s, now, EDGE_UP)
 
 
-@helper
+@bare_helper
 def _live_node(world: World, own: int, now: float) -> int:
     """Return a device's own fog node or, as its client fails over, the next one that is up."""
     n_nodes = world.plan[0].cloud
@@ -99,7 +98,7 @@ def _live_node(world: World, own: int, now: float) -> int:
     return NONE
 
 
-@helper
+@bare_helper
 def _at_fog(world: World, j: int, now: float) -> Next:
     if world.plan[0].bypasses_fog:
         return now, FOG_UP
@@ -107,12 +106,12 @@ def _at_fog(world: World, j: int, now: float) -> Next:
     return _work(world, j, world.stations[job.node], world.costs[job.cost].fog_s, now, TO_CLOUD)
 
 
-@helper
+@bare_helper
 def _takes_call(world: World, j: int) -> bool:
     return not (world.plan[0].bypasses_fog or world.costs[world.jobs[j].cost].is_upload)
 
 
-@helper
+@bare_helper
 def _to_cloud(world: World, j: int, now: float) -> Next:
     """Send a request on, or let a search wait in line until one of the node's calls ends."""
     job = world.jobs[j]
@@ -133,14 +132,14 @@ def _to_cloud(world: World, j: int, now: float) -> Next:
     return now, STOP
 
 
-@helper
+@bare_helper
 def _waiting_since(world: World, line: Any) -> float:
     if line.first == NONE:
         return math.inf
     return float(world.jobs[line.first].time_s + world.jobs[line.first].elapsed_s)
 
 
-@helper
+@bare_helper
 def _end_call(world: World, j: int, now: float) -> None:
     """Give the call that job `j` led to a batch from the line that has waited longest."""
     plan, node = world.plan[0], world.jobs[j].node
@@ -160,7 +159,7 @@ def _end_call(world: World, j: int, now: float) -> None:
     line.first, last.next = last.next, NONE
 
 
-@helper
+@bare_helper
 def _look_up(world: World, j: int, now: float) -> Next:
     """Mark the searches of a batch that the cache answers, or that repeat an earlier one in it."""
     if not world.plan[0].cache_s:
@@ -179,7 +178,7 @@ def _look_up(world: World, j: int, now: float) -> Next:
     return now, then
 
 
-@helper
+@bare_helper
 def _at_cloud(world: World, j: int, now: float) -> Next:
     work_s, member = world.plan[0].cloud_message_s, j
     while member != NONE:
@@ -188,7 +187,7 @@ def _at_cloud(world: World, j: int, now: float) -> Next:
     return _work(world, j, world.stations[world.plan[0].cloud], work_s, now, FOG_DOWN)
 
 
-@helper
+@bare_helper
 def _back_at_fog(world: World, j: int, now: float) -> Next:
     """Split a batch into its devices' replies. An upload empties the cache."""
     _end_call(world, j, now)
@@ -205,7 +204,7 @@ def _back_at_fog(world: World, j: int, now: float) -> Next:
     return now, EDGE_DOWN
 
 
-@helper
+@bare_helper
 def _message(world: World, j: int, leg: int, port: Any) -> tuple[float, float]:
     """Return the payload and stream bytes of a job and the rest of its batch."""
     payload = message = 0.0
@@ -219,7 +218,7 @@ def _message(world: World, j: int, leg: int, port: Any) -> tuple[float, float]:
     return payload, links.stream_bytes(world, port, payload, message)
 
 
-@helper
+@bare_helper
 def _cross(world: World, j: int, leg: int, now: float) -> Next:
     """Take one leg, as one message."""
     job, timeout_s, down = world.jobs[j], world.plan[0].timeout_s, leg >> 1
@@ -251,7 +250,7 @@ def _cross(world: World, j: int, leg: int, now: float) -> Next:
     return arrived, (AT_FOG, AT_CLOUD, BACK_AT_FOG, STOP)[leg]
 
 
-@helper
+@bare_helper
 def _cleared(
     world: World, station: Any, down: int, stream: float, now: float, patience_s: float
 ) -> float:
@@ -263,7 +262,7 @@ def _cleared(
     return links.clear_duty_cycle(port, station, stream, now, patience_s)
 
 
-@helper
+@bare_helper
 def _head_start_s(world: World, job: Any, leg: int, stream: float) -> float:
     """A router passes on each packet as it comes, so the two hops of a message overlap."""
     device = world.stations[job.station]
@@ -274,7 +273,7 @@ def _head_start_s(world: World, job: Any, leg: int, stream: float) -> float:
     return shorter * (1 - 1 / links.packets(edge, stream))
 
 
-@helper
+@bare_helper
 def _push_model(world: World, push: int, now: float) -> Next:
     """Send a model down a station's link, however long that takes. A fog node's cache ends."""
     station, size = world.stations[world.pushes[push].station], world.plan[0].model_bytes
@@ -289,7 +288,7 @@ def _push_model(world: World, push: int, now: float) -> Next:
     return now, STOP
 
 
-@helper
+@bare_helper
 def _take_step(world: World, subject: int, step: int, now: float) -> Next:
     if step <= EDGE_DOWN:
         return _cross(world, subject, step, now)
@@ -308,7 +307,7 @@ def _take_step(world: World, subject: int, step: int, now: float) -> Next:
     return _push_model(world, subject, now)
 
 
-@helper
+@bare_helper
 def _end_connections(world: World) -> None:
     """Count the last keepalives. A fog site that only routes has no connection of its own."""
     plan, are_all_routed = world.plan[0], True

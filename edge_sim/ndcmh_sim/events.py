@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from ndcmh_sim.compiling import helper
+from ndcmh.jit import bare_helper
 from ndcmh_sim.state import World
 
 
-@helper
+@bare_helper
 def _precedes(event: Any, time_s: float, subject: int) -> bool:
     return bool((event.time_s < time_s) | ((event.time_s == time_s) & (event.subject < subject)))
 
 
-@helper
+@bare_helper
 def _put(event: Any, time_s: float, subject: int, step: int) -> None:
     event.time_s, event.subject, event.step = time_s, subject, step
 
 
-@helper
+@bare_helper
 def schedule(world: World, time_s: float, subject: int, step: int) -> None:
     """Add an event. A subject has at most one, so the heap cannot overflow."""
     events, plan = world.events, world.plan[0]
@@ -28,7 +28,7 @@ def schedule(world: World, time_s: float, subject: int, step: int) -> None:
     _put(events[slot], time_s, subject, step)
 
 
-@helper
+@bare_helper
 def take_earliest(world: World) -> tuple[float, int, int]:
     """Remove the earliest event, and return its time, subject and step."""
     events, plan = world.events, world.plan[0]

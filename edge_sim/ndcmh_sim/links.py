@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ndcmh.jit import bare_helper
 from ndcmh_sim import framing
-from ndcmh_sim.compiling import helper
 from ndcmh_sim.state import ANSWERED, GRPC, LINK_QUEUE, LOSS, OUTAGE, World
 from ndcmh_sim.traces import OPPORTUNITY_BYTES
 
 _acknowledgements = helper(framing.acknowledgements)
 
 
-@helper
+@bare_helper
 def stream_bytes(world: World, port: Any, payload: float, message: float) -> float:
     """Return what a message is to the transport. Without gRPC, it is just its payload."""
     if port.framing != GRPC:
@@ -23,17 +23,17 @@ def stream_bytes(world: World, port: Any, payload: float, message: float) -> flo
     return float(framed + world.plan[0].tls_bytes * math.ceil(framed / framing.TLS_RECORD_HOLDS))
 
 
-@helper
+@bare_helper
 def packets(port: Any, stream: float) -> int:
     return max(1, int(math.ceil(stream / port.packet_holds)))  # noqa: RUF046
 
 
-@helper
+@bare_helper
 def airtime_s(port: Any, stream: float) -> float:
     return float((stream + packets(port, stream) * port.header_bytes) / port.bytes_per_s)
 
 
-@helper
+@bare_helper
 def size_model(world: World, up: Any, down: Any) -> None:
     """Note what one model takes on a pair of ports, without loss."""
     stream = stream_bytes(world, down, world.plan[0].model_bytes, world.plan[0].model_bytes)
@@ -42,7 +42,7 @@ def size_model(world: World, up: Any, down: Any) -> None:
         up.model_bytes = framing.TCP_IP_BYTES * _acknowledgements(packets(down, stream))
 
 
-@helper
+@bare_helper
 def clear_duty_cycle(port: Any, sender: Any, stream: float, now: float, patience_s: float) -> float:
     """Return when a message may take the channel, or NaN if that is too long to wait.
 
@@ -57,7 +57,7 @@ def clear_duty_cycle(port: Any, sender: Any, stream: float, now: float, patience
     return float(cleared)
 
 
-@helper
+@bare_helper
 def transmit(
     world: World,
     station: Any,
@@ -93,7 +93,7 @@ def transmit(
     return ANSWERED, start, channel.free_s + port.delay_s * (1 + 2 * rounds) + jitter
 
 
-@helper
+@bare_helper
 def _after_outages(world: World, port: Any, start: float) -> float:
     for row in range(len(world.outages)):
         outage = world.outages[row]
@@ -102,7 +102,7 @@ def _after_outages(world: World, port: Any, start: float) -> float:
     return start
 
 
-@helper
+@bare_helper
 def _losses(port: Any, n_packets: int) -> tuple[int, int]:
     """Return the packets that are lost until all are through, and the round trips that costs."""
     n_lost = rounds = 0
@@ -114,7 +114,7 @@ def _losses(port: Any, n_packets: int) -> tuple[int, int]:
     return n_lost, rounds
 
 
-@helper
+@bare_helper
 def _sent_by(world: World, port: Any, channel: Any, start: float, wire: float) -> float:
     """Return when the last byte leaves. On a trace, small packets may share an opportunity."""
     n = port.trace_stop - port.trace_start
@@ -129,7 +129,7 @@ def _sent_by(world: World, port: Any, channel: Any, start: float, wire: float) -
     return float(max(start, laps * period + moments[last] - channel.phase_s))
 
 
-@helper
+@bare_helper
 def _stay_awake(station: Any, start: float, until: float) -> None:
     station.awake_s += max(0.0, until - max(start, station.awake_until_s))
     station.awake_until_s = max(station.awake_until_s, until)

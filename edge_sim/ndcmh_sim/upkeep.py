@@ -5,19 +5,19 @@ They are counted, but take no turn on a channel. For small messages they are up 
 
 from typing import Any
 
+from ndcmh.jit import bare_helper
 from ndcmh_sim import framing
-from ndcmh_sim.compiling import helper
 from ndcmh_sim.state import GRPC, World
 
 
-@helper
+@bare_helper
 def is_routed(world: World, station: Any) -> bool:
     """Return whether a station is a device whose own connection reaches the cloud."""
     is_grpc = world.ports[0].framing == GRPC and world.ports[station.port].framing == GRPC
     return bool(world.plan[0].bypasses_fog and station.port > 0 and is_grpc)
 
 
-@helper
+@bare_helper
 def on_request(world: World, station: Any, j: int, n_packets: int, now: float) -> None:
     """Data starts a probe of the bandwidth: at once, or when the gap after the last has passed."""
     until(world, station, now)
@@ -41,7 +41,7 @@ def on_request(world: World, station: Any, j: int, n_packets: int, now: float) -
     _count(world, station, (pings + flushed, pings + flushed * (start == now)), 2, (1, 1))
 
 
-@helper
+@bare_helper
 def on_reply(world: World, station: Any, j: int, now: float) -> None:
     """Correct the two window updates that each message is sized with."""
     until(world, station, now)
@@ -54,7 +54,7 @@ def on_reply(world: World, station: Any, j: int, now: float) -> None:
         _count(world, station, (size * overlaps, -size * spared), 0, (0, 0))
 
 
-@helper
+@bare_helper
 def until(world: World, station: Any, now: float) -> None:
     """Count the keepalive pings on a station's connection since it was last used."""
     if now - station.heard_s >= world.plan[0].keepalive_s:
@@ -63,7 +63,7 @@ def until(world: World, station: Any, now: float) -> None:
     station.heard_s = max(station.heard_s, now)
 
 
-@helper
+@bare_helper
 def _count(
     world: World, station: Any, frames: tuple[int, int], writes: int, empties: tuple[int, int]
 ) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from ndcmh.cluster import NAMESPACE, live_nodes
+from ndcmh.cluster import NAMESPACE, check_joined, live_nodes
 from ndcmh.codes import check_count
 from ndcmh.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
 from ndcmh.rpc.security import split_address
@@ -45,6 +45,7 @@ class Fleet:
         self._started: list[Any] = []  # Ray ends an attached actor when its handle goes
 
     def _actors(self) -> dict[int, Any]:
+        check_joined()
         actors = {}
         for found in ray.util.list_named_actors(all_namespaces=True):
             fleet, _, index = found["name"].rpartition("/")

@@ -11,7 +11,9 @@ from services import cloud_server, fog_server
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/search.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/search.md", "docs/simulator.md"]
+)
 def test_the_python_examples_run(page, tmp_path, monkeypatch, drawn_manifest, drawn, drawn_model):
     shutil.copytree(drawn_manifest.parent, tmp_path, dirs_exist_ok=True)
     shutil.copy(drawn.query.views["image"][0], tmp_path / "photo.jpg")

@@ -9,6 +9,7 @@ from PIL import Image
 from ndcmh import AsyncEdgeClient, Client, EdgeClient, HammingIndex, errors, key_ids
 from ndcmh.query import Queries
 from ndcmh.rpc.serving import Listener
+from ndcmh_fog.fleet import Fleet
 from references import listed
 from services import cloud_server, eventually, fog_server, free_address, run
 
@@ -132,6 +133,13 @@ def test_a_node_fails_while_the_cloud_is_away_and_then_recovers(tmp_path, drawn_
         with cloud_server(tmp_path, listener):
             eventually(succeeds)
             assert edge.search("red circles", target="text")[0].keys == ["a"]
+
+
+def test_a_fleet_never_starts_ray_by_itself(monkeypatch):
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
+
+    with pytest.raises(errors.FailedPreconditionError, match="ray_session"):
+        Fleet().status()
 
 
 def test_an_edge_client_fails_over_to_the_next_node(system):
