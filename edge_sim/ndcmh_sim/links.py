@@ -11,7 +11,7 @@ from ndcmh_sim import framing
 from ndcmh_sim.state import ANSWERED, GRPC, LINK_QUEUE, LOSS, OUTAGE, World
 from ndcmh_sim.traces import OPPORTUNITY_BYTES
 
-_acknowledgements = helper(framing.acknowledgements)
+_acknowledgements = bare_helper(framing.acknowledgements)
 
 
 @bare_helper
