@@ -80,7 +80,7 @@ class FogNode:
         self.searches = Batcher(
             self._search_batch, BATCHES_IN_FLIGHT if settings.batching else UNBATCHED_IN_FLIGHT
         )
-        self._readers = Batcher(self._read_in_thread, thread_count() + 1)  # one always ready
+        self._readers = Batcher(self._read_in_thread, thread_count())
         self._trusted: dict[str | None, float] = {}
 
     async def route(self, token: str | None, collection: str) -> Route:

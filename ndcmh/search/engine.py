@@ -136,9 +136,8 @@ def _in_segment(
 ) -> Columns:
     k = min(k, len(segment.ids))
     for trie in segment.trie[:]:
-        work = segment.planes.size // n_threads
         offsets, ids, distances, n_given_up, given_up = walk(
-            *trie, segment.ids, allowed, tables, k, radii, work
+            *trie, segment.ids, allowed, tables, k, radii, segment.planes.size
         )
         if not n_given_up:
             return offsets, ids, distances

@@ -51,7 +51,7 @@ class Trie(NamedTuple):
         as_planes = tails.reshape(len(planes), width, BLOCK)
         for start in range(0, len(tails), 512 * BLOCK):  # in place
             fill_planes(as_planes, start, tails[start : start + 512 * BLOCK].copy())
-        return cls(cells[:n_cells], rows, as_planes, np.zeros(1, np.int64))
+        return cls(cells[:n_cells], rows, as_planes, np.array([planes.size]))
 
 
 _SORTED = (array("uint32", writable=True), array("uint8", 2, writable=True))
