@@ -3,6 +3,8 @@ BIN := .venv/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto
 SERVICES := proto/ndcmh/v1/cloud.proto proto/ndcmh/v1/fog.proto
 STUBS ?= .
+ONLY ?= search scale service store cluster interfaces training evaluation datasets simulator \
+	$(if $(NDCMH_DATA),quality updates)
 
 .PHONY: venv demo test lint stubs bench
 
@@ -32,5 +34,4 @@ stubs: venv
 	$(PROTOC) --grpc_python_out=$(STUBS) $(SERVICES)
 
 bench: venv
-	for script in $(or $(ONLY),$(basename $(notdir $(filter-out %/harness.py,$(wildcard benchmarks/*.py))))); do \
-		$(BIN)/python benchmarks/$$script.py || exit; done
+	for script in $(ONLY); do $(BIN)/python benchmarks/$$script.py || exit; done
