@@ -12,7 +12,7 @@ import numpy as np
 
 from ndcmh import Client, Payload, errors
 from references import nearest
-from services import free_address, process
+from services import eventually, free_address, process
 
 N_BITS, N_IDS = 32, 3000
 AWAY = (errors.UnavailableError, errors.DeadlineExceededError)
@@ -127,6 +127,8 @@ def crash_repeatedly(folder, kills, seed=0):
             try:
                 history.advance()
                 time.sleep(rng.uniform(0, 0.7))
+                if life == kills - 1:  # however short the run, a kill comes after a compaction
+                    eventually(lambda: "compacted" in (folder / "log").read_text())
             except BaseException:
                 history.__exit__()
                 raise

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from ndcmh_fog import service as fog_service
 from ndcmh_fog.node import FogSettings
 from ndcmh_server import serve
+from ndcmh_server.shards import LocalShards
 
 COMMAND = [sys.executable, "-m", "ndcmh_cli"]
 
@@ -42,6 +43,19 @@ def cloud_server(folder, listener=None, shards=1):
 def fog_server(cloud_address, listener=None, **settings):
     """A context manager for a fog node without Ray; its value has `.address`."""
     return entered(fog_service.serving(FogSettings(cloud_address, **settings), listener))
+
+
+def slow_down_passes(monkeypatch, seconds):
+    """Make each of the cloud's passes over a table take longer, and return a list of them."""
+    passes, search = [], LocalShards.search
+
+    async def slow(*arguments):
+        passes.append(len(arguments[3]))
+        await asyncio.sleep(seconds)
+        return await search(*arguments)
+
+    monkeypatch.setattr(LocalShards, "search", slow)
+    return passes
 
 
 def free_address():

@@ -28,6 +28,7 @@ from ndcmh_server.store.store import Request, Write
 
 log = logging.getLogger(__name__)
 
+BACKUP_WAIT_S = 20.0
 INLINE_BYTES = 200_000  # a larger upsert is parsed in a thread
 
 
@@ -132,12 +133,16 @@ class CloudService:
         return pb.FileReply(data=data)
 
     async def backup(self, request: pb.BackupRequest, call: Call) -> AsyncIterator[pb.FileReply]:
-        if self._backing_up.locked():  # each takes as much disk as the store
-            raise ResourceExhaustedError("another backup is being sent; try again when it ends")
-        async with self._backing_up:
+        try:  # one at a time, since each takes as much disk as the store
+            await asyncio.wait_for(self._backing_up.acquire(), BACKUP_WAIT_S)
+        except TimeoutError:
+            raise ResourceExhaustedError("another backup is being sent; try again later") from None
+        try:
             with await reading.finished(take_backup, self._cloud.store) as copy:
                 while piece := await reading.finished(copy.read, FRAGMENT_BYTES):
                     yield pb.FileReply(data=piece)
+        finally:
+            self._backing_up.release()
 
     async def _write(self, request: Any, plan: Plan) -> Receipt:
         limits.NAME_BYTES.check(len(request.request_id.encode()))

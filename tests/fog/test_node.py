@@ -11,7 +11,7 @@ from ndcmh.query import Queries
 from ndcmh.rpc.serving import Listener
 from ndcmh_fog.fleet import Fleet
 from references import listed
-from services import cloud_server, eventually, fog_server, free_address, run
+from services import cloud_server, eventually, fog_server, free_address, run, slow_down_passes
 
 
 def test_the_fog_answers_as_the_library_does(system, drawn, drawn_model):
@@ -73,7 +73,8 @@ def test_items_that_give_nothing_to_go_by_are_told_so(system, drawn):
         system.edge.search(Queries(np.zeros((1, 8), np.uint8)), target="text", model="other-model")
 
 
-def test_waiting_searches_travel_together(system):
+def test_waiting_searches_travel_together(system, monkeypatch):
+    slow_down_passes(monkeypatch, 0.2)
     texts = [
         f"{colour} {shape}" for colour in ("red", "blue") for shape in ("circles", "bars")
     ] * 25
@@ -91,11 +92,10 @@ def test_waiting_searches_travel_together(system):
 
 def test_a_cached_result_is_never_older_than_its_bound(system):
     with fog_server(system.server.address, cache_s=1.0) as fog, EdgeClient(fog.address) as edge:
-        first = edge.search("red circles", 1)[0].keys
+        asked_at, first = time.monotonic(), edge.search("red circles", 1)[0].keys
         system.cloud.delete("default", None, first)
-        deleted_at = time.monotonic()
         assert edge.search("red circles", 1, plain=True)[0].keys != first
-        if time.monotonic() - deleted_at < 0.5:
+        if time.monotonic() - asked_at < 0.5:
             assert edge.search(["blue bars", "red circles"], 1)[1].keys == first
         time.sleep(1.0)
 

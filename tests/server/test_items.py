@@ -8,7 +8,7 @@ import pytest
 from ndcmh import AsyncClient, Client, HammingIndex, Payload, TagFilter, errors, key_ids
 from ndcmh.rpc import wire
 from references import listed, random_codes
-from services import cloud_server, run
+from services import cloud_server, run, slow_down_passes
 
 
 def codes_of(*values):
@@ -162,7 +162,8 @@ def test_bits_in_any_spelling_work_as_they_do_locally(cloud, name):
         cloud.upsert(name, "m", range(5), bits[:, :2])
 
 
-def test_waiting_callers_share_passes_and_get_their_own_hits(server, cloud, name):
+def test_waiting_callers_share_passes_and_get_their_own_hits(server, cloud, name, monkeypatch):
+    slow_down_passes(monkeypatch, 0.1)
     cloud.upsert(name, "m", range(300), codes_of(*range(300)))
 
     async def ask_together():

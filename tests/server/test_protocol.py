@@ -23,9 +23,8 @@ from ndcmh import AsyncClient, Client, Payload, errors
 from ndcmh.rpc import calls
 from ndcmh.rpc.serving import Listener
 from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
-from ndcmh_server.shards import LocalShards
 from references import random_codes
-from services import cloud_server, eventually, free_address, process, run
+from services import cloud_server, eventually, free_address, process, run, slow_down_passes
 
 ONE = np.zeros((1, 2), np.uint8)
 
@@ -38,17 +37,8 @@ def stub(server):
 
 @pytest.fixture
 def slow_passes(monkeypatch):
-    """Makes each pass over a table take 50 ms, and lists them."""
-    passes, search = [], LocalShards.search
-
-    async def slow(*arguments):
-        passes.append(len(arguments[3]))
-        await asyncio.sleep(0.05)
-        return await search(*arguments)
-
-    monkeypatch.setattr(LocalShards, "search", slow)
     monkeypatch.setattr("ndcmh_server.reading.PASS_QUERIES", (1, 1))
-    return passes
+    return slow_down_passes(monkeypatch, 0.05)
 
 
 def test_messages_over_4_mib_are_split_and_joined_unseen(server, cloud, stub, name):
