@@ -43,7 +43,7 @@ class FogService:
 
     async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:
         options, items = wire.read_options(request.options), _raw_items(request.items, call)
-        call.hold(min(len(items) * (options.scope.k or 1), limits.HITS.most) * 30)
+        call.hold(min(len(items) * (options.scope.k or 1), limits.HITS.most) * wire.HIT_BYTES)
         ask = Ask(call.token, request.collection, request.modality, request.model)
         results, errors = await self._node.search(
             ask, items, request.target, options, request.plain

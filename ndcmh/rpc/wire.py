@@ -18,6 +18,8 @@ from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, 
 from ndcmh.results import Results
 from ndcmh.v1 import cloud_pb2, types_pb2
 
+HIT_BYTES = 30  # the memory that a hit takes: as arrays, as a message, and serialised
+
 
 def read_array(data: bytes, dtype: str, name: str) -> Any:
     """Return a packed field as a read-only vector."""

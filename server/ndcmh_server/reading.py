@@ -15,6 +15,7 @@ from ndcmh.records import Records, SearchOptions
 from ndcmh.results import Results
 from ndcmh.rpc.batching import Batcher
 from ndcmh.rpc.calls import Call
+from ndcmh.rpc.wire import HIT_BYTES
 from ndcmh.search.table import Page
 from ndcmh_server.cloud import View
 from ndcmh_server.shards import Shards
@@ -25,7 +26,6 @@ from ndcmh_server.store.reader import Reader
 PASS_WORK = 1_500_000_000
 PASS_QUERIES = (32, 2048)
 PASS_HITS = 2_000_000
-HIT_BYTES = 30  # as arrays, as a message, and serialised
 INLINE_DETAILS = 100
 PAGE_BYTES = 2 * limits.MIB
 
@@ -52,7 +52,7 @@ class Searcher:
         found = await self._shards.search(
             key.sequence, key.table, queries, key.scope, key.allow_partial
         )
-        return found.split(map(len, parts)) if len(parts) > 1 else [found]
+        return found.split(map(len, parts))
 
     async def search(
         self, view: View, table: int, queries: Queries, options: SearchOptions, call: Call
