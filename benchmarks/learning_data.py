@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -57,6 +58,45 @@ def generated_pairs(n, widths, n_labels=10, seed=0):
         views[name] = rng.standard_normal((n, width), np.float32)
         views[name] += hidden @ rng.standard_normal((hidden.shape[1], width), np.float32) / 25
     return views, labels
+
+
+def generated_classes(n, n_classes, labels_each=1, seed=0):
+    """Return two noisy views, of 256 and 128 dimensions, of items among many classes."""
+    rng = np.random.default_rng(seed)
+    own = rng.integers(n_classes, size=(labels_each, n))
+    labels = np.zeros((n, n_classes), bool)
+    labels[np.arange(n), own] = True
+    hidden = rng.standard_normal((n_classes, 64), np.float32)[own].sum(axis=0)
+    views = {}
+    for name, width in (("image", 256), ("text", 128)):
+        views[name] = rng.standard_normal((n, width), np.float32)
+        views[name] += hidden @ rng.standard_normal((64, width), np.float32) / 8
+    return views, labels
+
+
+def generated_texts(n, length, n_classes=20, n_words=200_000, seed=0):
+    """Return features and texts of about `length` words, whose frequencies follow Zipf's law.
+
+    About eight of a text's words are among the 2,000 that its class favours.
+    """
+    views, labels = generated_classes(n, n_classes, seed=seed)
+    rng = np.random.default_rng(seed)
+    names = np.array([f"w{number:x}" for number in range(n_words)], object)
+    favoured = rng.integers(100, n_words, size=(n_classes, 2000))
+
+    def zipf(count, most):
+        return (most ** rng.random(count)).astype(int) - 1
+
+    views["text"] = [
+        " ".join(names[np.append(zipf(length - 8, n_words), favoured[own, zipf(8, 2000)])])
+        for own in labels.argmax(axis=1)
+    ]
+    return views, labels
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
 
 
 def fit(train, seed=0, **settings):

@@ -32,7 +32,7 @@ def medium_of(item: Any) -> Medium:
 
 def view_medium(view: Any) -> Medium:
     """Return the medium of a whole view. Strings are file names only if the first few all are."""
-    if hasattr(view, "dtype") and view.dtype.kind not in "OUT":
+    if getattr(view, "ndim", 1) != 1:  # and iterating a data frame would give its column names
         return "vector"
     media = {medium_of(item) for item, _ in zip(view, range(16), strict=False)}
     return "text" if "text" in media else max(media, default="vector")

@@ -30,12 +30,13 @@ def open_image(item: Any, side: int) -> Image.Image:
         raise InvalidInputError(f"an image is a path, bytes or a PIL image, not {type(item)}")
     try:
         if isinstance(item, Image.Image):
-            return _plain(item)
+            return _plain(ImageOps.exif_transpose(item))
         with Image.open(
             io.BytesIO(item) if isinstance(item, bytes) else item, "r", FORMATS
         ) as file:
             limits.IMAGE_PIXELS.check(file.width * file.height)
             file.draft(None, (side, side))
+            ImageOps.exif_transpose(file, in_place=True)  # decodes, and spares a copy
             return _plain(file)
     except LimitExceededError:
         raise
@@ -50,7 +51,6 @@ def open_image(item: Any, side: int) -> Image.Image:
 
 
 def _plain(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
     if image.mode[0] in "IF":  # 16 or 32 bits of grey, which Pillow would clip at 255
         grey = np.nan_to_num(np.asarray(image, np.float32)).clip(0)
         white = next((top for top in (1, 255, 65_535) if grey.max() <= top), grey.max())

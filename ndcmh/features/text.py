@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -29,6 +29,9 @@ _RUN = regex.compile(
     rf"|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}\ufe0f]]+|\p{{Extended_Pictographic}})",
     regex.VERSION1,
 )
+_FIRST_UNSPACED = "\u0e00"  # Thai
+_LETTER = regex.compile(r"\X")
+_PUNCTUATION_TO_SPACE = bytes(b if b > 127 or chr(b).isalnum() else ord(" ") for b in range(256))
 
 
 def check_text(item: Any) -> str:
@@ -41,14 +44,27 @@ def check_text(item: Any) -> str:
 
 def words(text: str) -> list[str]:
     """Split `text` into words, ignoring case and how its accents are composed."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    # The pattern alone would find the same words, but this is several times faster.
+    pieces = folded.encode(errors="replace").translate(_PUNCTUATION_TO_SPACE).decode().split()
+    if folded.isascii():
+        return pieces
     found = []
-    for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text).casefold()):
-        if word:
-            found.append(word)
+    for piece in pieces:
+        if piece.isascii() or (piece.isalnum() and max(piece) < _FIRST_UNSPACED):
+            found.append(piece)
         else:
-            letters = regex.findall(r"\X", unspaced)
-            found += letters + list(map(str.__add__, letters, letters[1:]))
+            found += _matched_words(piece)
     return found
+
+
+def _matched_words(text: str) -> Iterator[str]:
+    for unspaced, word in _RUN.findall(text):
+        if word:
+            yield word
+        else:
+            letters = _LETTER.findall(unspaced)
+            yield from chain(letters, map(str.__add__, letters, letters[1:]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +110,11 @@ class TextFeatures(Extractor):
         return replace(self, vocabulary=vocabulary, idf=np.append(self.idf, idf).astype(np.float32))
 
     def matrix(self, readings: Sequence[Counter[str]]) -> Matrix:
-        known = [[word for word in reading if word in self.columns] for reading in readings]
-        columns = np.array([self.columns[word] for row in known for word in row], np.int32)
-        counts = [
-            reading[word] for reading, row in zip(readings, known, strict=True) for word in row
-        ]
-        weights = (1 + np.log(np.array(counts, np.float32))) * self.idf[columns]
-        offsets = np.cumsum([0, *map(len, known)], dtype=np.int32)
-        return unit_rows(sparse.csr_array((weights, columns, offsets), (len(known), len(self.idf))))
+        found = map(self.columns.get, chain.from_iterable(readings), repeat(-1))
+        columns = np.fromiter(found, np.int32)
+        counts = np.fromiter(chain.from_iterable(map(Counter.values, readings)), np.float32)
+        known = np.flatnonzero(columns >= 0)
+        weights = (1 + np.log(counts[known])) * self.idf[columns[known]]
+        offsets = known.searchsorted(np.cumsum([0, *map(len, readings)])).astype(np.int32)
+        shape = len(readings), len(self.idf)
+        return unit_rows(sparse.csr_array((weights, columns[known], offsets), shape))

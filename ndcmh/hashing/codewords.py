@@ -1,11 +1,13 @@
 """Well-separated codes for classes, from which Algorithm 1 starts and which updates keep."""
 
 import numpy as np
+from scipy import sparse
 
 from ndcmh.arrays import Flags, Floats
+from ndcmh.matrices import dense, unit_rows
 
 SWEEPS = 4
-DESCENTS = 64
+DESCENTS, MOST_FLIPS = 64, 24
 WORK = 2e10  # multiplications to spend at most
 
 
@@ -19,7 +21,7 @@ def class_codewords(n_classes: int, n_bits: int, rng: np.random.Generator) -> Fl
     halving = np.resize(np.array([1, -1], np.float32), n_classes)
     words = rng.permuted(np.tile(halving, (n_bits, 1)), axis=1)
     similarity = words.T @ words
-    for bit in list(range(n_bits)) * SWEEPS * (affordable >= 16):
+    for bit in list(range(n_bits)) * (SWEEPS if affordable >= 16 else 0):
         similarity -= np.outer(words[bit], words[bit])
         np.fill_diagonal(similarity, -np.inf)
         crowding = np.exp((similarity - similarity.max()) * (2 / n_bits**0.5))
@@ -32,13 +34,11 @@ def class_codewords(n_classes: int, n_bits: int, rng: np.random.Generator) -> Fl
 
 def label_codes(labels: Flags, n_bits: int, rng: np.random.Generator) -> Floats:
     """Return a -1/+1 code for each labelled row: its class's codeword, or a vote among several."""
-    used = labels[:, labels.any(axis=0)].astype(np.float64)
+    used = sparse.csr_array(labels)[:, labels.any(axis=0)].astype(np.float64)
     words = class_codewords(used.shape[1], n_bits, rng)
     if (used.sum(axis=1) == 1).all():
-        return used @ words
-    votes = (used / np.linalg.norm(used, axis=1, keepdims=True)) @ (
-        words * rng.uniform(0.9, 1.1, words.shape)
-    )
+        return np.asarray(used @ words)
+    votes = unit_rows(used) @ (words * rng.uniform(0.9, 1.1, words.shape))  # uneven, to break ties
     return np.where(votes > votes.mean(axis=0), 1.0, -1.0)
 
 
@@ -47,8 +47,8 @@ def fit_codebook(labels: Flags, codes: Floats) -> Floats:
 
     A class that no item has gets zeros.
     """
-    shares = labels / labels.sum(axis=1, keepdims=True).clip(1)
-    gram = shares.T @ shares + 1e-6 * np.eye(labels.shape[1])
+    shares = sparse.diags_array(1 / labels.sum(axis=1).clip(1)) @ sparse.csr_array(labels)
+    gram = dense(shares.T @ shares) + 1e-6 * np.eye(labels.shape[1])
     return np.linalg.solve(gram, shares.T @ codes).astype(np.float32)
 
 
@@ -71,17 +71,19 @@ def with_new_classes(
 
 
 def _farthest(words: Floats, rng: np.random.Generator) -> Floats:
-    """Return a word near none of `words`: the best of several descents, a bit at a time."""
-    n_bits = words.shape[1]
-    tried = rng.choice([-1.0, 1.0], (DESCENTS, n_bits))
+    """Return a word near none of `words`: the best of several descents, a bit at a time.
 
-    def crowding(similarity: Floats) -> Floats:
-        # Opposites count too: they would make every bit the same question.
-        return np.asarray(np.square(np.square(similarity + 1)).sum(axis=1))
-
-    similarity = tried @ words.T
-    for bit in list(range(n_bits)) * SWEEPS:
-        flipped = similarity - 2 * np.outer(tried[:, bit], words[:, bit])
-        better = crowding(flipped) < crowding(similarity)
-        similarity[better], tried[better, bit] = flipped[better], -tried[better, bit]
-    return np.asarray(tried[crowding(similarity).argmin()])
+    A descent lowers the sum of (similarity + 1)^4. Opposites count too, since they would make
+    every bit the same question.
+    """
+    tried = rng.choice(np.array([-1, 1], np.float32), (DESCENTS, words.shape[1]))
+    for _ in range(MOST_FLIPS):
+        near = tried @ words.T + 1
+        # What flipping each bit would save: near^4 less (near -+ 2)^4, expanded and divided by 8.
+        squares = near * near
+        savings = tried * (((squares + 4) * near) @ words) - (3 * squares + 2).sum(axis=1)[:, None]
+        moving = np.flatnonzero(savings.max(axis=1) > 0)
+        if not len(moving):
+            break
+        tried[moving, savings[moving].argmax(axis=1)] *= -1
+    return np.asarray(tried[np.square(np.square(tried @ words.T + 1)).sum(axis=1).argmin()])

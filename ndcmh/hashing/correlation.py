@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import linalg
 
 from ndcmh.arrays import Floats, Matrix
 from ndcmh.hashing.function import Projection
@@ -17,12 +18,16 @@ ROTATION_STEPS = 30
 MOST_ROWS = 30_000
 
 
+def _sample(view: Matrix) -> Matrix:
+    return view[:: -(-view.shape[0] // MOST_ROWS)]
+
+
 def principal_axes(view: Centred, rank: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Return the leading (d, rank) axes of `view` and their variances, by subspace iteration."""
-    n, width = view.matrix.shape
+    (n, width), precision = view.matrix.shape, view.matrix.dtype
     axes = rng.standard_normal((width, min(rank + 16, width, n)))
     for _ in range(3):
-        axes = np.linalg.qr(view.project(view.times(axes)).T)[0]
+        axes = linalg.qr(view.project(view.times(axes)).T.astype(precision), mode="economic")[0]
     scores = view.times(axes)
     variances, turn = np.linalg.eigh(scores.T @ scores / n)
     return (axes @ turn)[:, ::-1][:, :rank], variances[::-1][:rank].clip(0)
@@ -35,7 +40,7 @@ def canonical_projections(
 
     Each view is whitened; the variates are the leading eigenvectors of the cross-covariances.
     """
-    centred = [Centred(view[:: -(-view.shape[0] // MOST_ROWS)]) for view in views]
+    centred = [Centred(_sample(view)) for view in views]
     whiteners = []
     for view in centred:
         axes, variances = principal_axes(view, RANK, rng)
@@ -63,7 +68,7 @@ def shared_bits(
     """
     projections, correlations = canonical_projections(views, rng, shrinkage)
     emphasis = (correlations[:n_bits] / (correlations[0] or 1)) ** sharpness
-    sample = [view[:: -(-view.shape[0] // MOST_ROWS)] for view in views]
+    sample = map(_sample, views)
     variates = [p(view)[:, :n_bits] * emphasis for p, view in zip(projections, sample, strict=True)]
     common = np.mean(variates, axis=0)
     rotation = rng.standard_normal((len(emphasis), n_bits))

@@ -15,16 +15,19 @@ from ndcmh.arrays import Bytes, Floats, Matrix
 from ndcmh.codes import check_count, check_width
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, TrainingError
 from ndcmh.features.extractor import Extractor
+from ndcmh.features.pretrained import Pretrained
 from ndcmh.features.views import count_rows, fit_extractor
 from ndcmh.hashing import learning, shrinking, solver, updating
+from ndcmh.hashing.blas import THREADED_ROWS, one_blas_thread
 from ndcmh.hashing.codewords import fit_codebook
 from ndcmh.hashing.correlation import detail_projections
 from ndcmh.hashing.function import FeatureMap, HashFunction
+from ndcmh.hashing.graph import neighbour_graph
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.model_file import MALFORMED, TRAINING, ModelFile, digest
 from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.solver import TradeOffs
-from ndcmh.hashing.svm import EXACT_ROWS, fit_machine
+from ndcmh.hashing.svm import fit_machine, is_exact
 from ndcmh.hashing.tuning import KernelSettings, Tuned, is_signal, tune
 from ndcmh.labels import Labels, as_labels, distinct_rows
 from ndcmh.matrices import varies
@@ -93,38 +96,14 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             raise InvalidInputError(
                 "every labelled item is of one class; give two or more, or no labels at all"
             )
-        rng = np.random.default_rng(self.random_state)
         extractors, features = {}, {}
         for name, view in views.items():
             chosen = (self.features or {}).get(name)
             extractors[name], features[name] = fit_extractor(name, view, chosen)
             if not varies(features[name]):
                 raise InvalidInputError(f"every item of the {name} view has the same features")
-        codes, objective = self._learn_codes(list(features.values()), known, rng)
-        kernels, functions, mapped, counts = {}, {}, {}, {}
-        for name, matrix in features.items():
-            kernels[name] = self._tune(name, matrix, codes, rng)
-            feature_map = FeatureMap.fit(kernels[name].feature_map, matrix)
-            mapped[name] = feature_map(matrix)
-            machine, counts[name] = _fit_svms(name, mapped[name], codes, kernels[name], rng)
-            functions[name] = HashFunction(extractors[name], feature_map, machine)
-        if self.detail_bits:
-            details = detail_projections([*mapped.values()], self.detail_bits, rng)
-            for name, detail in zip(mapped, details, strict=True):
-                functions[name] = replace(functions[name], detail=detail)
-        record = TrainingRecord(
-            codes=learned_codes(
-                codes, [f.detail(mapped[m]) for m, f in functions.items() if f.detail]
-            ),
-            class_names=class_names(known.classes),
-            codebook=fit_codebook(known.matrix, codes),
-            counts=counts,
-            kernels={name: tuned._asdict() for name, tuned in kernels.items()},
-            objective=np.array(objective),
-            trade_offs={name: float(value) for name, value in self.trade_offs._asdict().items()},
-            n_neighbours=int(self.n_neighbours),
-            max_iter=int(self.max_iter),
-        )
+        with one_blas_thread(len(known.matrix) <= THREADED_ROWS):
+            functions, record = self._train(extractors, features, known)
         self.__dict__.pop("update_", None)
         return self._assemble(functions, record, parent=None)
 
@@ -175,12 +154,44 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             if isinstance(setting, Mapping) and (unknown := setting.keys() - views.keys()):
                 raise InvalidInputError(f"a setting names {min(unknown)!r}, not one of {[*views]}")
 
+    def _train(
+        self,
+        extractors: Mapping[str, Extractor | None],
+        features: Mapping[str, Matrix],
+        labels: Labels,
+    ) -> tuple[dict[str, HashFunction], TrainingRecord]:
+        rng = np.random.default_rng(self.random_state)
+        codes, objective = self._learn_codes(list(features.values()), labels, rng)
+        kernels, functions, mapped, counts = {}, {}, {}, {}
+        for name, matrix in features.items():
+            kernels[name] = self._tune(name, matrix, codes, rng)
+            feature_map = FeatureMap.fit(kernels[name].feature_map, matrix)
+            mapped[name] = feature_map(matrix)
+            machine, counts[name] = _fit_svms(name, mapped[name], codes, kernels[name], rng)
+            functions[name] = HashFunction(extractors[name], feature_map, machine)
+        if self.detail_bits:
+            details = detail_projections([*mapped.values()], self.detail_bits, rng)
+            for name, detail in zip(mapped, details, strict=True):
+                functions[name] = replace(functions[name], detail=detail)
+        votes = [f.detail(mapped[name]) for name, f in functions.items() if f.detail]
+        return functions, TrainingRecord(
+            codes=learned_codes(codes, votes),
+            class_names=class_names(labels.classes),
+            codebook=fit_codebook(labels.matrix, codes),
+            counts=counts,
+            kernels={name: tuned._asdict() for name, tuned in kernels.items()},
+            objective=np.array(objective),
+            trade_offs={name: float(value) for name, value in self.trade_offs._asdict().items()},
+            n_neighbours=int(self.n_neighbours),
+            max_iter=int(self.max_iter),
+        )
+
     def _learn_codes(
         self, features: Sequence[Matrix], labels: Labels, rng: np.random.Generator
     ) -> tuple[Floats, list[float]]:
         advance = progress.stage("Learning the codes", 3)
         mapped = [FeatureMap.fit("plain", matrix)(matrix) for matrix in features]
-        graphs = learning.neighbour_graphs(mapped, self.n_neighbours, rng)
+        graphs = [neighbour_graph(view, self.n_neighbours, rng) for view in mapped]
         advance(1)
         start = learning.starting_codes(mapped, labels.matrix, self.n_bits, graphs, rng)
         problem = learning.build_problem(
@@ -200,7 +211,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             warnings.warn(
                 f"the {name} features predict the codes of held-out items no better than chance; "
                 "check that rows and labels line up, or give more items",
-                stacklevel=3,
+                stacklevel=4,
             )
         advance(1)
         return tuned
@@ -259,6 +270,8 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         model = HashModel.load(path)
         if TRAINING not in model.file.parts:
             raise InvalidInputError(f"{path} is a fog node's copy; open it with HashModel.load")
+        extractors = {name: function.extractor for name, function in model.functions.items()}
+        networks = {name: e for name, e in extractors.items() if isinstance(e, Pretrained)}
         try:
             record = model.file.part(TRAINING, [TrainingRecord])
             return cls(
@@ -267,6 +280,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
                 trade_offs=TradeOffs(**record.trade_offs),
                 n_neighbours=record.n_neighbours,
                 max_iter=record.max_iter,
+                features=networks or None,
             )._adopt(model, record)
         except MALFORMED as error:
             raise InvalidInputError(f"{path} is not a usable ndcmh model: {error!r}") from None
@@ -294,5 +308,5 @@ def _fit_svms(
             "and the labels line up, and leave `kernel` unset so that it is chosen from them"
         )
     n_vectors = len(machine.coefficients)
-    each = 1 if len(codes) <= EXACT_ROWS else len(codes) / n_vectors
+    each = 1 if is_exact(codes, tuned.loss) else len(codes) / n_vectors
     return shrinking.Summary(machine, np.full(n_vectors, each, np.float32))

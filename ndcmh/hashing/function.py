@@ -10,6 +10,7 @@ from scipy import sparse
 from ndcmh.arrays import Floats, Matrix
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
+from ndcmh.hashing.blas import THREADED_BATCH, one_blas_thread
 from ndcmh.matrices import (
     Centred,
     blocks,
@@ -117,7 +118,7 @@ class KernelMachine:
         margins = np.empty((mapped.shape[0], len(self.intercepts)), np.float32)
         points, norms, coefficients = self._operands
         for part in blocks(len(margins), len(coefficients)):
-            rows = mapped if part.stop >= len(margins) and not part.start else mapped[part]
+            rows = mapped if len(margins) == 1 else mapped[part]  # slicing sparse rows is slow
             kernel = rbf_kernel(rows, points, self.gamma, norms)
             margins[part] = kernel @ coefficients + self.intercepts
         return margins
@@ -158,7 +159,8 @@ class HashFunction:
     def margins(self, features: Matrix) -> Floats:
         """Return (n, code_bits) margins of checked features; a bit is set where they are > 0."""
         self.check_columns(features)
-        with np.errstate(over="ignore", invalid="ignore"):
+        few = features.shape[0] < THREADED_BATCH
+        with np.errstate(over="ignore", invalid="ignore"), one_blas_thread(few):
             mapped = self.feature_map(features)
             margins = self.machine.margins(mapped)
             if self.detail is not None:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from ndcmh.arrays import Flags, Floats, Ints, Matrix
 from ndcmh.labels import distinct_rows
-from ndcmh.matrices import blocks, squared_distances, squared_norms
+from ndcmh.matrices import blocks, dense, squared_distances, squared_norms
 
 EXACT_ROWS = 8192  # up to this many rows, neighbours are exact
 LEAF_ROWS = 1024
@@ -52,8 +52,7 @@ def _nearest_in_trees(features: Matrix, count: int, rng: np.random.Generator) ->
     n = features.shape[0]
     # Trees split on a sketch: differences of random rows follow the directions that matter.
     ends = features[rng.choice(n, 64)] - features[rng.choice(n, 64)]
-    sketch = features @ ends.T
-    sketch = sketch.toarray() if sparse.issparse(sketch) else sketch
+    sketch = dense(features @ ends.T)
     found, distances = np.empty((n, TREES, count), np.int64), np.empty((n, TREES, count))
     for tree in range(TREES):
         for leaf in _leaves(sketch, np.arange(n), max(LEAF_ROWS, 2 * count + 2), rng):

@@ -1,7 +1,5 @@
 """Kernel machines on a fixed number of vectors, whatever the number of rows."""
 
-from typing import Any
-
 import numpy as np
 from scipy import linalg
 
@@ -12,6 +10,25 @@ from ndcmh.matrices import blocks, single
 
 LANDMARKS = 3000
 HINGE_STEPS = 12
+JITTER = 1e-3  # on the diagonal, so that a float32 kernel of repeated rows can be factorised
+
+
+def cholesky(symmetric: Floats, ridge: Floats | float) -> Floats:
+    """Return the upper factor of `symmetric` with `ridge` on its diagonal, overwriting it."""
+    symmetric[np.diag_indices_from(symmetric)] += ridge
+    # LAPACK wants columns, so the transpose spares a copy.
+    return np.asarray(linalg.cholesky(symmetric.T, overwrite_a=True, check_finite=False))
+
+
+def fit_ridge(
+    mapped: Matrix, targets: Floats, gamma: float, c: float, weights: Floats
+) -> KernelMachine:
+    """Return `LandmarkSpace.fit_ridge` with every row a landmark, at a tenth of its cost."""
+    factor = cholesky(rbf_kernel(mapped, mapped, gamma), 1 / (c * weights) + JITTER), False
+    both = single(np.column_stack([targets, np.ones(len(targets))]))
+    fitted, constant = np.split(linalg.cho_solve(factor, both, check_finite=False), [-1], axis=1)
+    intercepts = fitted.sum(axis=0) / constant.sum()
+    return KernelMachine(mapped, gamma, single(fitted - constant * intercepts), intercepts)
 
 
 class LandmarkSpace:
@@ -27,7 +44,8 @@ class LandmarkSpace:
         self.landmarks, self.gamma = landmarks, gamma
         self.weights = single(np.ones(n) if weights is None else weights)
         among = rbf_kernel(landmarks.astype(np.float64), landmarks.astype(np.float64), gamma)
-        self.whitener = single(linalg.lapack.dtrtri(linalg.cholesky(among + 1e-4 * np.eye(m)))[0])
+        upper = cholesky(among, 1e-4).astype(np.float32)
+        self.whitener = linalg.lapack.strtri(upper, overwrite_c=True)[0]
         self.features, gram = np.empty((n, m), np.float32), np.zeros((m, m))
         advance = progress.stage("Training SVMs on landmarks", n)
         for part in blocks(n, m // 4):
@@ -58,13 +76,13 @@ class LandmarkSpace:
             linear, intercepts = self._solve(factor, np.where(ahead * codes > 1, ahead, codes))
         return self._machine(linear, intercepts)
 
-    def _factor(self, c: float) -> Any:
-        return linalg.cho_factor(self.gram + (1 / c + 1e-7 * self.total) * np.eye(len(self.gram)))
+    def _factor(self, c: float) -> Floats:
+        return cholesky(self.gram.copy(), 1 / c + 1e-7 * self.total)
 
-    def _solve(self, factor: Any, targets: Floats) -> tuple[Floats, Floats]:
+    def _solve(self, factor: Floats, targets: Floats) -> tuple[Floats, Floats]:
         centre = self.weights @ targets / self.total
         moment = (single((targets - centre) * self.weights[:, None]).T @ self.features).T
-        linear = linalg.cho_solve(factor, moment, check_finite=False)
+        linear = linalg.cho_solve((factor, False), moment, check_finite=False)
         return linear, centre - self.mean @ linear
 
     def _machine(self, linear: Floats, intercepts: Floats) -> KernelMachine:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from ndcmh.arrays import Flags, Floats, Matrix
 from ndcmh.errors import TrainingError
 from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.hashing.codewords import label_codes
 from ndcmh.hashing.correlation import pair_codes
-from ndcmh.hashing.graph import Laplacian, neighbour_graph
+from ndcmh.hashing.graph import Laplacian
 from ndcmh.hashing.solver import Problem, TradeOffs
 from ndcmh.matrices import Centred
 
@@ -33,18 +34,11 @@ def build_problem(
     per_row = labels.sum() / labelled.sum() if labelled.any() else 1
     return Problem(
         views=[Centred(view, np.sqrt(2 * n_bits)) for view in mapped],  # see FeatureMap
-        labels=labels[labelled] * np.sqrt(n_bits / per_row),
+        labels=sparse.csr_array(labels[labelled]) * np.sqrt(n_bits / per_row),
         labelled=labelled,
         laplacian=Laplacian(graphs, labels),
         weights=weights,
     )
-
-
-def neighbour_graphs(
-    mapped: Sequence[Matrix], n_neighbours: int, rng: np.random.Generator
-) -> list[Matrix]:
-    """Return Eq. 9 for each view."""
-    return [neighbour_graph(view, n_neighbours, rng) for view in mapped]
 
 
 def starting_codes(

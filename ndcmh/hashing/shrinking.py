@@ -10,13 +10,13 @@ from scipy import sparse
 from ndcmh.arrays import Floats, Ints, Matrix
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.function import HashFunction, KernelMachine, rbf_kernel
-from ndcmh.hashing.landmarks import LandmarkSpace
+from ndcmh.hashing.landmarks import JITTER, LandmarkSpace
 from ndcmh.hashing.model_file import ModelFile
 from ndcmh.matrices import dense, scale_columns, single
 
 LEAST_VECTORS = 16
 REFIT_C = 300.0  # nearly an interpolation, but with coefficients that float16 can hold
-JITTER = 1e-3
+PANEL = 256
 
 
 class Summary(NamedTuple):
@@ -32,14 +32,17 @@ def choose_vectors(kernel: Floats, outputs: Floats, most: int, favour: Floats | 
     This is a pivoted Cholesky factorisation whose pivot most lowers the error in the kernel's norm.
     Each vector's gain is multiplied by its `favour`.
     """
-    factor, chosen = np.empty((most, len(kernel)), np.float32), np.empty(most, np.int64)
+    panel, chosen = np.empty((PANEL, len(kernel)), np.float32), np.empty(most, np.int64)
     unexplained, residual = np.full(len(kernel), 1 + JITTER), outputs.copy()
     for step in range(most):
+        row = step % PANEL
+        if step and not row:  # one matrix product, in place of reading the panel at every step
+            kernel = kernel - panel.T @ panel
         gains = np.einsum("ij,ij->i", residual, residual) * favour / unexplained.clip(JITTER)
         gains[chosen[:step]] = -1
         pivot = chosen[step] = gains.argmax()
         length = np.float32(max(unexplained[pivot], JITTER) ** 0.5)
-        column = factor[step] = (kernel[pivot] - factor[:step, pivot] @ factor[:step]) / length
+        column = panel[row] = (kernel[pivot] - panel[:row, pivot] @ panel[:row]) / length
         residual -= np.outer(column, residual[pivot] / length)
         unexplained -= column**2
     return chosen

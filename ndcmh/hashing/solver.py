@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Flags, Floats
+from ndcmh.arrays import Flags, Floats, Matrix
 from ndcmh.hashing.graph import Laplacian
-from ndcmh.matrices import Centred
+from ndcmh.matrices import Centred, squared_norms
 
 CONVERGED = 1e-3  # iteration stops once the objective falls by less than this share
 MOST_SWEEPS = 10
@@ -38,7 +38,7 @@ class Problem:
     """What Eq. 17 holds fixed."""
 
     views: Sequence[Centred]
-    labels: Floats  # (labelled rows, c)
+    labels: Matrix  # (labelled rows, c)
     labelled: Flags  # (n,)
     laplacian: Laplacian
     weights: TradeOffs
@@ -91,13 +91,22 @@ def solve_codes(problem: Problem, latent: Floats, classifier: Floats, start: Flo
     pull = weights.classification * classifier @ problem.labels.T
     pull += weights.quantisation * latent[labelled].T
     bits = np.ascontiguousarray(start[labelled].T)  # a row per bit, as in the paper
+    codes[labelled], items = bits.T, np.flatnonzero(labelled)
     for _ in range(MOST_SWEEPS):
-        if not ((pull - coupling @ bits) * bits < 0).any():
+        # Items are independent, so one that no bit improves is done.
+        unsettled = ((pull - coupling @ bits) * bits < 0).any(axis=0)
+        if not unsettled.any():
             break
+        items, pull, bits = (part.compress(unsettled, axis=-1) for part in (items, pull, bits))
         for bit in range(len(bits)):
             bits[bit, (pull[bit] - coupling[bit] @ bits) * bits[bit] < 0] *= -1
-    codes[labelled] = bits.T
+        codes[items] = bits.T
     return codes
+
+
+def _squared_error(squared_norm: float, gram: Floats, moment: Floats, fit: Floats) -> float:
+    """Return |Y - X fit|^2 from |Y|^2, X'X and X'Y, without forming anything of Y's size."""
+    return squared_norm + float(np.vdot(gram @ fit - 2 * moment, fit))
 
 
 def objective(problem: Problem, solution: Solution, moments: Sequence[Floats]) -> float:
@@ -105,15 +114,17 @@ def objective(problem: Problem, solution: Solution, moments: Sequence[Floats]) -
     codes, latent, bases, classifier = solution
     weights, gram = problem.weights, latent.T @ latent
     factorisation = sum(
-        view.squared_norm + np.vdot(gram @ basis - 2 * moment, basis)
+        _squared_error(view.squared_norm, gram, moment, basis)
         for view, basis, moment in zip(problem.views, bases, moments, strict=True)
     )
-    mistakes = problem.labels - codes[problem.labelled] @ classifier
+    known, labels = codes[problem.labelled], problem.labels
+    size = squared_norms(labels).sum()
+    mistakes = _squared_error(size, known.T @ known, known.T @ labels, classifier)
     return float(
         problem.alpha * factorisation
         + weights.graph * np.vdot(latent, problem.laplacian @ latent)
         + weights.quantisation * np.square(codes - latent).sum()
-        + weights.classification * np.square(mistakes).sum()
+        + weights.classification * mistakes
         + weights.ridge * sum(np.square(part).sum() for part in (*bases, classifier, latent))
     )
 
@@ -125,8 +136,8 @@ def solve(problem: Problem, start: Floats, max_iter: int) -> tuple[Solution, lis
     history: list[float] = []
     while True:
         known = codes[problem.labelled]
-        moment = known.T @ problem.labels
-        classifier = solve_ridge(known, moment, weights.classification, weights.ridge)
+        by_class = known.T @ problem.labels
+        classifier = solve_ridge(known, by_class, weights.classification, weights.ridge)
         bases = [solve_ridge(latent, moment, problem.alpha, weights.ridge) for moment in moments]
         latent = solve_latent(problem, bases, codes, latent)
         codes = solve_codes(problem, latent, classifier, codes)

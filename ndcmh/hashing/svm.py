@@ -5,7 +5,7 @@ from sklearn import config_context
 from sklearn.svm import SVC
 
 from ndcmh import progress
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.arrays import Floats, Ints, Matrix
 from ndcmh.hashing.function import KernelMachine, rbf_kernel
 from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace
 from ndcmh.hashing.tuning import SQUARED_HINGE
@@ -14,6 +14,19 @@ from ndcmh.matrices import blocks, single
 from ndcmh.threads import thread_count, thread_map
 
 EXACT_ROWS = 6000  # beyond this, the kernel matrix and its solver grow too fast
+EXACT_WORK = 32 * EXACT_ROWS**2  # LIBSVM's time goes as the distinct bits times the rows squared
+
+
+def is_exact(codes: Floats, loss: str) -> bool:
+    """Return whether LIBSVM trains these bits. If not, they are trained together, on landmarks."""
+    if len(codes) > EXACT_ROWS:
+        return False
+    return loss != SQUARED_HINGE or len(_distinct_bits(codes)[0]) * len(codes) ** 2 <= EXACT_WORK
+
+
+def _distinct_bits(codes: Floats) -> tuple[Ints, Ints]:
+    """Return the first of each group of equal or opposite bits, and each bit's group."""
+    return distinct_rows((codes * codes[0]).T > 0)
 
 
 def fit_machine(
@@ -28,9 +41,9 @@ def fit_machine(
 
     Past EXACT_ROWS they use a fixed number of landmarks, and always the squared hinge loss.
     """
-    if len(codes) <= EXACT_ROWS:
+    if is_exact(codes, loss):
         return fit_exact(mapped, codes, gamma, c, loss)
-    landmarks = mapped[np.sort(rng.choice(len(codes), LANDMARKS, replace=False))]
+    landmarks = mapped[np.sort(rng.choice(len(codes), min(len(codes), LANDMARKS), replace=False))]
     return LandmarkSpace(mapped, landmarks, gamma).fit_hinge(codes, c)
 
 
@@ -43,7 +56,7 @@ def fit_exact(mapped: Matrix, codes: Floats, gamma: float, c: float, loss: str) 
     if loss == SQUARED_HINGE:  # the same as a hard margin on a kernel with a ridge
         kernel[np.diag_indices(n)] += 1 / c
         bound = 1e6 * c
-    first, pattern = distinct_rows((codes * signs).T > 0)
+    first, pattern = _distinct_bits(codes)
     advance = progress.stage("Training an SVM per bit", len(first))
 
     def fit(bit: int) -> tuple[Floats, float]:

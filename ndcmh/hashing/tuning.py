@@ -1,17 +1,21 @@
 """Choosing a modality's kernel settings from its training rows."""
 
+from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.arrays import Floats, Ints, Matrix
 from ndcmh.errors import InvalidInputError
+from ndcmh.hashing.blas import one_blas_thread
 from ndcmh.hashing.function import MAPS, FeatureMap
-from ndcmh.matrices import squared_distances, values
+from ndcmh.hashing.landmarks import JITTER, cholesky
+from ndcmh.matrices import squared_distances, squared_norms, values
 
 MAP_ROWS, TUNING_ROWS = 1200, 2400
+LEAST_RUNS = 64  # holding out more than this share of the rows would skew the classes
 LEAST_GAIN, LUCK = 2e-4, 4.0
 SQUARED_HINGE = "squared-hinge"
 LOSSES = (SQUARED_HINGE, "hinge")
@@ -43,25 +47,37 @@ class Tuned(NamedTuple):
     agreement: float | None = None
 
 
-def held_out_agreement(kernel: Floats, codes: Floats, c: float) -> float:
-    """Return how well each row's code is predicted from the other rows, as a correlation.
+def runs_of(codes: Floats) -> list[slice]:
+    """Return the runs of two or more rows that are held out together.
 
-    The least-squares SVM stands in for the SVM, because its leave-one-out outputs have a closed
-    form: one factorisation takes the place of a fit per row and bit.
+    Neighbouring rows of one class are often near-copies: a burst of photos, the tiles of a scene.
+    Held out alone, each would be found through its twin, and settings that memorise would win.
+    """
+    edges = np.flatnonzero(np.r_[True, (codes[1:] != codes[:-1]).any(axis=1), True]).tolist()
+    runs = []
+    for start, stop in pairwise(edges):
+        if (size := min((stop - start) // 4, len(codes) // LEAST_RUNS)) > 1:
+            runs += [slice(first, first + size) for first in range(start, stop - size + 1, size)]
+    return runs
+
+
+def held_out_agreement(kernel: Floats, codes: Floats, c: float) -> float:
+    """Return how well each row's code is predicted from the rows outside its run, as a correlation.
+
+    The least-squares SVM stands in for the SVM, because its held-out outputs have a closed form:
+    one factorisation takes the place of a fit per row and bit. `kernel` is overwritten.
     """
     centred = (codes - codes.mean(axis=0)).astype(np.float32)
-    kernel[np.diag_indices_from(kernel)] += 1 / c + 1e-3
-    lower = linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-    root = linalg.lapack.strtri(lower, lower=True, overwrite_c=True)[0]
-    # SciPy's BLAS throughout: NumPy has its own, and each one's idle threads slow the other's.
-    solved = linalg.blas.strmm(
-        1, root, linalg.blas.strmm(1, root, centred, lower=1), lower=1, trans_a=1
-    )
-    held_out = centred - solved / np.einsum("ij,ij->j", root, root)[:, None]
+    root = linalg.lapack.strtri(cholesky(kernel, 1 / c + JITTER), overwrite_c=True)[0]
+    solved = root @ (root.T @ centred)
+    held_out = centred - solved / squared_norms(root)[:, None]
+    for run in runs_of(codes):
+        held_out[run] = centred[run] - np.linalg.solve(root[run] @ root[run].T, solved[run])
     size = np.sqrt(np.square(held_out).sum() * np.square(centred).sum())
     return float((held_out * centred).sum() / size) if size else 0.0
 
 
+@one_blas_thread()
 def tune(features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.Generator) -> Tuned:
     """Complete the `given` settings: choose the map on a few rows, then gamma and c on more."""
     _check(given)
@@ -78,11 +94,11 @@ def tune(features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.
         return usual
     best, rows = usual, rng.permutation(len(codes))
     if given.feature_map is None:
-        judge = _Judge(features[rows[:MAP_ROWS]], codes[rows[:MAP_ROWS]])
+        judge = _Judge(features, codes, rows[:MAP_ROWS])
         best = judge.climb(best, given)
         for name in maps:
             best = judge.better(best, best._replace(feature_map=name))
-    judge = _Judge(features[rows[:TUNING_ROWS]], codes[rows[:TUNING_ROWS]])
+    judge = _Judge(features, codes, rows[:TUNING_ROWS])
     best = judge.climb(best, given)
     # A best within the noise says nothing, and tends to be a machine that ignores its input.
     measured = judge.agreement(best)
@@ -102,8 +118,8 @@ def _check(given: KernelSettings) -> None:
 class _Judge:
     """Compares settings on some rows."""
 
-    def __init__(self, features: Matrix, codes: Floats) -> None:
-        self.features, self.codes = features, codes
+    def __init__(self, features: Matrix, codes: Floats, rows: Ints) -> None:
+        self.features, self.codes = features[np.sort(rows)], codes[np.sort(rows)]
         self.agreements: dict[Tuned, float] = {}
         self.mapped_by, self.distances = "", np.empty(0, np.float32)
 

@@ -10,15 +10,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ndcmh import progress
 from ndcmh.arrays import Flags, Floats, Matrix
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.views import extract
+from ndcmh.hashing.blas import THREADED_ROWS, one_blas_thread
 from ndcmh.hashing.codewords import with_new_classes
 from ndcmh.hashing.function import HashFunction, KernelMachine
-from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace
+from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace, fit_ridge
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.shrinking import Pruner, Summary
@@ -29,7 +29,6 @@ from ndcmh.media import view_medium
 LEAST_MEMORY = 500  # vectors that a model may grow to, however small its updates
 MEMORY_CHUNKS = 3
 FRESH_FAVOUR = 3.0  # new rows are about to be indexed, and their own vectors encode them best
-SMALL_ROWS = 2000
 LEAST_TRIAL_ROWS = 10
 WORTH_REENCODING = 0.05
 
@@ -76,26 +75,22 @@ def update(
     flags = labels.over(classes)
     codebook = with_new_classes(record.codebook, flags, votes, rng)
     # An unlabelled item's views teach each other: its code is the one that they vote for.
-    codes = np.where(
-        np.where(flags.any(axis=1, keepdims=True), flags @ codebook, votes) > 0, 1.0, -1.0
-    )
+    votes = np.where(flags.any(axis=1, keepdims=True), flags @ codebook, votes)
+    codes = np.where(votes > 0, 1.0, -1.0)
     counts, trials = {}, {}
     advance = progress.stage("Updating the hash functions", len(functions))
     for name, function in functions.items():
         old, c = Summary(function.machine, record.counts[name]), record.kernels[name]["c"]
         mapped = function.feature_map(features[name])
-        # On small matrices, NumPy's and SciPy's pools of BLAS threads only hinder each other.
-        threads = threadpool_limits(
-            1 if len(old.counts) + len(codes) < SMALL_ROWS else None, "blas"
-        )
+        threads = one_blas_thread(len(old.counts) + len(codes) <= THREADED_ROWS)
         with threads, progress.listening(lambda name, total: lambda steps: None):
             if tried := trial(old, mapped, codes, flags, codebook, c, rng):
                 trials[name] = tried
             machine, counts[name] = updated(old, mapped, codes, c, rng)
         functions[name] = replace(function, machine=machine)
         advance(1)
-    columns = (np.flatnonzero(book.any(axis=1)) for book in (codebook, record.codebook))
-    new = tuple(classes[column] for column in np.setdiff1d(next(columns), next(columns)))
+    now, before = (np.flatnonzero(book.any(axis=1)) for book in (codebook, record.codebook))
+    new = tuple(classes[column] for column in np.setdiff1d(now, before))
     words = sum(f.n_features - model.functions[name].n_features for name, f in functions.items())
     learned = learned_codes(codes, [details])
     record = replace(
@@ -110,11 +105,8 @@ def with_new_words(name: str, function: HashFunction, view: Any) -> tuple[HashFu
         return function, extract(name, view, function.extractor)
     readings = function.extractor.read_all(view)
     extractor = function.extractor.extended(readings)
-    features, feature_map, machine = (
-        extractor.matrix(readings),
-        function.feature_map,
-        function.machine,
-    )
+    features = extractor.matrix(readings)
+    feature_map, machine = function.feature_map, function.machine
     if added := features.shape[1] - function.n_features:
         feature_map = replace(feature_map, scale=np.pad(feature_map.scale, (0, added), "edge"))
         machine = replace(machine, vectors=widened(machine.points, added), step=None)
@@ -130,8 +122,12 @@ def corrected(
     vectors, outputs = stack([old.points, mapped[fresh]]), old.margins(mapped)
     errors = np.where(outputs * codes > 1, 0, codes - outputs)  # as in the hinge loss
     weights = np.append(counts, np.ones(len(codes)))
-    space = LandmarkSpace(stack([old.points, mapped]), vectors, old.gamma, weights)
-    change = space.fit_ridge(np.pad(errors, ((len(counts), 0), (0, 0))), c)
+    targets = np.pad(errors, ((len(counts), 0), (0, 0)))
+    if len(fresh) == len(codes):
+        change = fit_ridge(vectors, targets, old.gamma, c, weights)
+    else:
+        space = LandmarkSpace(stack([old.points, mapped]), vectors, old.gamma, weights)
+        change = space.fit_ridge(targets, c)
     coefficients = change.coefficients + np.pad(old.coefficients, ((0, len(fresh)), (0, 0)))
     machine = KernelMachine(vectors, old.gamma, coefficients, old.intercepts + change.intercepts)
     return Summary(machine, single(np.append(counts, [len(codes) / len(fresh)] * len(fresh))))
