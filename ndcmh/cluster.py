@@ -39,7 +39,10 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
@@ -49,10 +52,9 @@ def quiet_settings() -> Iterator[None]:
     Ray asks cloud metadata addresses which provider it is on, even with usage statistics off,
     unless its home folder has a bootstrap file. So its processes get a home of their own.
     """
-    parent = tempfile.gettempdir()  # the paths of Ray's sockets must be short
-    with tempfile.TemporaryDirectory(
-        "", "ray", parent if len(parent) < 20 else "/tmp", True
-    ) as home:
+    # The paths of Ray's sockets must be short.
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         Path(home, ".ray").mkdir(0o700)
         Path(home, ".ray", "auth_token").touch(0o600)

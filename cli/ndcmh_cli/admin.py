@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, confirm
 
+from ndcmh.errors import AlreadyExistsError, InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, Cloud
 
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
     from ndcmh.records import CollectionInfo
 
 Version = Annotated[str | None, Option("--model", metavar="VERSION", help="A published model.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
+
+
+def _check_new(file: Path, overwrite: bool) -> None:
+    if file.exists() and not overwrite:
+        raise AlreadyExistsError(f"{file} exists; choose another name, or add --overwrite")
 
 
 def _show(collections: "list[CollectionInfo]", as_json: bool) -> None:
@@ -51,6 +58,8 @@ def create(
     model: Version = None,
 ) -> None:
     """Create a collection of codes of one length, or one bound to a model."""
+    if bits is None and model is None:
+        raise InvalidInputError("give the code length with --bits, or a published --model")
     with server.client() as client:
         client.create_collection(collection, bits, model=model)
     describe(collection, server)
@@ -60,7 +69,9 @@ def update(
     collection: str,
     server: Cloud,
     model: Version = None,
-    read_only: Annotated[bool | None, Option("--read-only/--writable")] = None,
+    read_only: Annotated[
+        bool | None, Option("--read-only/--writable", help="Refuse or allow writes.")
+    ] = None,
     rename: Annotated[str | None, Option(help="A new name; the old one becomes an alias.")] = None,
 ) -> None:
     """Switch a collection's model within its code space, freeze or thaw it, or rename it."""
@@ -120,6 +131,8 @@ def publish(
     with server.client() as client:
         client.publish_model(model, collection)
     output.say(model.version)
+    if not collection:
+        output.note("To have the fog use it, add --collection NAME, or run `ndcmh rollout`.")
 
 
 def fetch(
@@ -127,8 +140,10 @@ def fetch(
     out: Annotated[Path, Option(help="The file to write.")],
     server: Cloud,
     modality: Annotated[list[str] | None, Option(help="Only these hash functions.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Save a published model."""
+    _check_new(out, overwrite)
     with server.client() as client:
         model = client.fetch_model(name, modality or ())
     model.save(out)
@@ -149,8 +164,9 @@ def watch(server: Cloud) -> None:
             output.say(json.dumps({k: list(map(asdict, v)) for k, v in listing._asdict().items()}))
 
 
-def backup(file: Path, server: Cloud) -> None:
+def backup(file: Path, server: Cloud, overwrite: Overwrite = False) -> None:
     """Copy a running cloud's whole store to a local file."""
+    _check_new(file, overwrite)
     with server.client() as client:
         client.backup(file)
     output.say(f"Wrote {file.stat().st_size:,} bytes to {file}")
@@ -165,8 +181,9 @@ def restore(
     output.say(f"Restored {backups.restore(file, data_dir):,} writes to {data_dir}")
 
 
-_COLLECTIONS = {"list": list_collections, "describe": describe, "create": create}
-_COLLECTIONS |= {"update": update, "drop": drop, "alias": alias}
+_COLLECTIONS = {"list": list_collections} | {
+    each.__name__: each for each in (describe, create, update, drop, alias)
+}
 _MODELS = {
     "list": list_models,
     "publish": publish,

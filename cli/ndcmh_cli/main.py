@@ -5,12 +5,25 @@ import signal
 import sys
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from ndcmh.errors import NdcmhError
-from ndcmh_cli import admin, data, demo, edge, evaluate, items, output, serve, simulate, train
+from ndcmh_cli import (
+    admin,
+    data,
+    demo,
+    evaluate,
+    fog,
+    index,
+    items,
+    output,
+    search,
+    serve,
+    simulate,
+    train,
+)
 from ndcmh_cli.options import flattened
 
 app = typer.Typer(
@@ -32,12 +45,24 @@ def _register(parent: typer.Typer, commands: Mapping[str, Any]) -> None:
             parent.command(name)(flattened(command))
 
 
-for module in (demo, data, train, evaluate, serve, edge, simulate, admin, items):
+for module in (demo, data, train, evaluate, serve, fog, index, search, simulate, admin, items):
     _register(app, module.COMMANDS)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        output.say(version("ndcmh"))
+        raise typer.Exit
+
+
 @app.callback()
-def _before_any_command() -> None:
+def _before_any_command(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     for number in (signal.SIGINT, signal.SIGTERM):  # either one unwinds, so that all is cleaned up
         signal.signal(number, signal.default_int_handler)

@@ -24,10 +24,20 @@ DataPath = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
-CloudAddress = Annotated[str, Option(metavar="HOST:PORT", envvar="NDCMH_CLOUD", help="The cloud.")]
+CloudAddress = Annotated[
+    str, Option("--cloud", metavar="HOST:PORT", envvar="NDCMH_CLOUD", help="The cloud.")
+]
 FogAddresses = Annotated[
     str,
     Option(metavar="HOST:PORT,...", envvar="NDCMH_FOG", help="Fog nodes, to fail over between."),
+]
+CollectionName = Annotated[str, Option(help="A collection or alias, if the cloud has several.")]
+Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where to listen.")]
+MetricsAddress = Annotated[
+    str | None, Option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics here.")
+]
+RayAddress = Annotated[
+    str | None, Option(metavar="HOST:PORT", help='A Ray cluster to join; "auto" finds a local one.')
 ]
 
 
@@ -131,10 +141,10 @@ class Access(Group):
             allow_insecure=self.insecure,
         )
 
-    def cloud(self, address: str) -> "Client":
+    def cloud(self, address: str, **options: Any) -> "Client":
         from ndcmh.client.blocking import Client
 
-        return Client(address, self.credentials())
+        return Client(address, self.credentials(), **options)
 
     def fog(self, addresses: str) -> "EdgeClient":
         from ndcmh.client.blocking import EdgeClient
@@ -146,9 +156,7 @@ class Access(Group):
 class Cloud(Access):
     """The cloud to call."""
 
-    address: Annotated[
-        str, Option("--cloud", metavar="HOST:PORT", envvar="NDCMH_CLOUD", help="The cloud.")
-    ] = CLOUD_ADDRESS
+    address: CloudAddress = CLOUD_ADDRESS
 
     def client(self) -> "Client":
         return self.cloud(self.address)
@@ -163,8 +171,12 @@ class Admission(Group):
     client_ca: Annotated[Path | None, Option(help="Demand certificates from this authority.")] = (
         None
     )
-    read_token_file: Annotated[Path | None, Option(help="Or set NDCMH_READ_TOKEN.")] = None
-    write_token_file: Annotated[Path | None, Option(help="Or set NDCMH_WRITE_TOKEN.")] = None
+    read_token_file: Annotated[
+        Path | None, Option(help="Holds the token that may read; or set NDCMH_READ_TOKEN.")
+    ] = None
+    write_token_file: Annotated[
+        Path | None, Option(help="Holds the token that may do all; or set NDCMH_WRITE_TOKEN.")
+    ] = None
     insecure: Insecure = False
 
     def guard(self) -> "Guard":

@@ -17,6 +17,11 @@ def printable(value: object) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
+def counted(number: int, noun: str) -> str:
+    """Return such words as "1 hit" and "1,000 hits"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def say(text: object = "") -> None:
     """Print a line of the result."""
     print(printable(text), flush=True)

@@ -3,17 +3,32 @@
 import asyncio
 import logging
 import os
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import ray
 
-from ndcmh.errors import NdcmhError
 from ndcmh.rpc.security import split_address
 from ndcmh.rpc.serving import Listener, tune_process
 from ndcmh_fog.node import FogSettings
 from ndcmh_fog.service import serving
 
 RETRY_S = 0.5
+
+
+@dataclass(frozen=True)
+class FleetSpec:
+    """Node i listens on the listener's port + i. Each takes `resources` on a machine with `labels`.
+
+    A `detached` fleet outlives the process that started it.
+    """
+
+    settings: FogSettings
+    listener: Listener = field(default_factory=Listener)
+    resources: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    detached: bool = False
 
 
 class NodeStatus(NamedTuple):
@@ -30,15 +45,13 @@ class NodeStatus(NamedTuple):
 class FogActor:
     """After a crash Ray runs only the constructor again, so that is where serving starts."""
 
-    async def __init__(  # type: ignore[misc]
-        self, index: int, settings: FogSettings, listener: Listener, spec: Any
-    ) -> None:
+    async def __init__(self, index: int, listener: Listener, spec: FleetSpec) -> None:  # type: ignore[misc]
         logging.basicConfig(level=logging.INFO)
         tune_process()
         self._index, self._listener, self._spec = index, listener, spec
-        self._problem: NdcmhError | None = None
+        self._problem: Exception | None = None
         self._tried, self._stopping = asyncio.Event(), asyncio.Event()
-        self._serving = asyncio.create_task(self._serve(settings))
+        self._serving = asyncio.create_task(self._serve(spec.settings))
 
     async def _serve(self, settings: FogSettings) -> None:
         while not self._stopping.is_set():
@@ -47,7 +60,8 @@ class FogActor:
                     self._problem = None
                     self._tried.set()
                     await self._stopping.wait()
-            except NdcmhError as error:  # such as a port that the last incarnation still holds
+            except Exception as error:  # such as a port that the last incarnation still holds
+                logging.getLogger(__name__).warning("cannot serve: %r", error)
                 self._problem = error
                 self._tried.set()
                 await asyncio.sleep(RETRY_S)
@@ -59,7 +73,7 @@ class FogActor:
         address = f"{machine if host in ('0.0.0.0', '[::]') else host}:{port}"
         return NodeStatus(self._index, address, machine, os.getpid(), str(self._problem or ""))
 
-    async def spec(self) -> Any:
+    async def spec(self) -> FleetSpec:
         return self._spec
 
     async def drain(self) -> None:

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -13,28 +13,14 @@ import ray
 from ndcmh.cluster import NAMESPACE, check_joined, live_nodes
 from ndcmh.codes import check_count
 from ndcmh.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
-from ndcmh.rpc.security import split_address
+from ndcmh.rpc.security import is_loopback, split_address
 from ndcmh.rpc.serving import DRAIN_S, Listener
-from ndcmh_fog.actor import FogActor, NodeStatus
+from ndcmh_fog.actor import FleetSpec, FogActor, NodeStatus
 from ndcmh_fog.node import FogSettings
 from ndcmh_fog.service import check_rights
 
 START_S = 90.0
 STATUS_S = 5.0
-
-
-@dataclass(frozen=True)
-class FleetSpec:
-    """Node i listens on the listener's port + i. Each takes `resources` on a machine with `labels`.
-
-    A `detached` fleet outlives the process that started it.
-    """
-
-    settings: FogSettings
-    listener: Listener = field(default_factory=Listener)
-    resources: Mapping[str, float] = field(default_factory=dict)
-    labels: Mapping[str, str] = field(default_factory=dict)
-    detached: bool = False
 
 
 class Fleet:
@@ -91,26 +77,15 @@ class Fleet:
         _remove(list(self._running().values()))
 
     def _add(self, spec: FleetSpec, indexes: list[int], n_running: int) -> list[NodeStatus]:
-        _check_room(spec, n_running, len(indexes))
-        resources, actors = dict(spec.resources), {}
-        placement: dict[str, Any] = {
-            "num_cpus": resources.pop("CPU", 0),
-            "num_gpus": resources.pop("GPU", 0),
-            "resources": resources,
-            "scheduling_strategy": "SPREAD",
-            "lifetime": "detached" if spec.detached else None,
-            "namespace": NAMESPACE,
-        }
-        if spec.labels:  # a node whose machine is lost may then move to any other
-            placement |= {
-                "label_selector": dict(spec.labels),
-                "fallback_strategy": [{"label_selector": {}}],
-            }
+        machines = [node for node in live_nodes() if spec.labels.items() <= node["Labels"].items()]
+        _check_room(spec, machines, n_running, len(indexes))
+        _check_reach(spec, machines)
+        placement, actors = _placement(spec), {}
         try:
             for index in indexes:
                 own = _listener_of(spec.listener, index)
                 creator = FogActor.options(name=f"{self.name}/{index}", **placement)  # type: ignore[attr-defined]
-                actors[index] = creator.remote(index, spec.settings, own, spec)
+                actors[index] = creator.remote(index, own, spec)
             statuses = _statuses(actors, START_S)
             if failed := next((status for status in statuses if status.problem), None):
                 raise FailedPreconditionError(
@@ -122,6 +97,24 @@ class Fleet:
             raise
         self._started += actors.values()
         return statuses
+
+
+def _placement(spec: FleetSpec) -> dict[str, Any]:
+    """Return Ray's options for a node's actor."""
+    resources = dict(spec.resources)
+    options = {
+        "num_cpus": resources.pop("CPU", 0),
+        "num_gpus": resources.pop("GPU", 0),
+        "resources": resources,
+        "scheduling_strategy": "SPREAD",
+        "lifetime": "detached" if spec.detached else None,
+        "namespace": NAMESPACE,
+    }
+    if not spec.labels:
+        return options
+    # A node whose machine is lost may then move to any other.
+    anywhere = [{"label_selector": dict[str, str]()}]
+    return options | {"label_selector": dict(spec.labels), "fallback_strategy": anywhere}
 
 
 def _listener_of(listener: Listener, index: int) -> Listener:
@@ -138,9 +131,8 @@ def _listener_of(listener: Listener, index: int) -> Listener:
     return replace(listener, address=shifted(listener.address), metrics_address=metrics)
 
 
-def _check_room(spec: FleetSpec, n_running: int, n_new: int) -> None:
+def _check_room(spec: FleetSpec, machines: list[Any], n_running: int, n_new: int) -> None:
     """Raise if the nodes cannot be placed; Ray would keep them waiting for ever."""
-    machines = [node for node in live_nodes() if spec.labels.items() <= node["Labels"].items()]
     if not machines:
         raise FailedPreconditionError(
             f"no machine in the cluster has the labels {dict(spec.labels)}"
@@ -155,11 +147,24 @@ def _check_room(spec: FleetSpec, n_running: int, n_new: int) -> None:
             )
 
 
+def _check_reach(spec: FleetSpec, machines: list[Any]) -> None:
+    """Raise if a node could land on another machine, and there be cut off by a loopback address."""
+    others = {
+        node["NodeManagerAddress"]
+        for node in machines
+        if all(name in node["Resources"] for name in spec.resources)
+    } - {ray.util.get_node_ip_address()}
+    for option, address in (("--listen", spec.listener.address), ("--cloud", spec.settings.cloud)):
+        if others and is_loopback(address):
+            raise FailedPreconditionError(
+                f"a fog node may run on {min(others)}, where {address} means that machine alone; "
+                f"give {option} an address on the network"
+            )
+
+
 def _statuses(actors: Mapping[int, Any], timeout_s: float) -> list[NodeStatus]:
-    asked, deadline = (
-        {i: actor.status.remote() for i, actor in actors.items()},
-        time.monotonic() + timeout_s,
-    )
+    asked = {index: actor.status.remote() for index, actor in actors.items()}
+    deadline = time.monotonic() + timeout_s
     statuses = []
     for index, answer in asked.items():
         try:

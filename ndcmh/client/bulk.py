@@ -3,13 +3,13 @@
 import hashlib
 import os
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ndcmh import progress
 from ndcmh.client.blocking import EdgeClient
@@ -19,10 +19,14 @@ from ndcmh.items import Payload
 from ndcmh.limits import MIB
 from ndcmh.rpc.security import Credentials
 
+if TYPE_CHECKING:
+    from ndcmh.datasets.dataset import Subset
+
 BATCH_ITEMS, BATCH_BYTES = 1000, 3 * MIB
 FILE_BYTES = 50_000  # a file counts as at least this, since it is slow to read
 IN_FLIGHT = 2  # per fog node
-RETRY_S, BUSY_TRIES = 15.0, 8
+RETRY_S, TIMEOUT_S, BUSY_TRIES = 15.0, 300.0, 8
+DENSE_ROWS = 256  # of a sparse matrix, at a time
 
 
 class Entry(NamedTuple):
@@ -35,6 +39,32 @@ class Entry(NamedTuple):
     payload: Payload | None = None
 
 
+def raw_items(view: Any) -> Iterator[Any]:
+    """Yield the items of a view as an EdgeClient takes them."""
+    if not hasattr(view, "toarray"):
+        yield from view
+        return
+    for start in range(0, view.shape[0], DENSE_ROWS):
+        yield from view[start : start + DENSE_ROWS].toarray()
+
+
+def entries_of(
+    items: "Subset", modalities: Iterable[str], classes: Sequence[str], *, with_payloads: bool
+) -> Iterator[Entry]:
+    """Yield a data set's items, tagged with their classes. A payload is a text or a file's URI."""
+    for modality in modalities:
+        rows = zip(items.keys, raw_items(items.views[modality]), items.labels, strict=True)
+        for key, item, flags in rows:
+            tags = [classes[column] for column in flags.nonzero()[0]]
+            yield Entry(modality, key, item, tags, _payload(item) if with_payloads else None)
+
+
+def _payload(item: Any) -> Payload | None:
+    if isinstance(item, str):
+        return Payload(item.encode(errors="replace"))
+    return Payload(uri=item.as_uri()) if isinstance(item, Path) else None
+
+
 @dataclass
 class Tally:
     """`added` of the `stored` were new. `failures` holds (modality, name, reason)."""
@@ -43,6 +73,12 @@ class Tally:
     added: int = 0
     resumed: int = 0
     failures: list[tuple[str, str | int, str]] = field(default_factory=list)
+
+    def count(self, batch: Sequence[Entry], indexed: Indexed) -> None:
+        self.stored += len(batch) - len(indexed.errors)
+        self.added += indexed.receipt.changed
+        for row, error in indexed.errors.items():
+            self.failures.append((batch[row].modality, batch[row].name, str(error)))
 
 
 class Journal:
@@ -69,9 +105,8 @@ def _stamp(item: Any) -> tuple[int, bytes]:
     if isinstance(item, Path):
         with suppress(OSError):
             stat = item.stat()
-            return max(
-                FILE_BYTES, stat.st_size
-            ), f"{item} {stat.st_size} {stat.st_mtime_ns}".encode(errors="replace")
+            stamp = ascii((item, stat.st_size, stat.st_mtime_ns)).encode()
+            return max(FILE_BYTES, stat.st_size), stamp
         return FILE_BYTES, b"missing"
     if isinstance(item, bytes):
         return max(FILE_BYTES, len(item)), item
@@ -81,22 +116,18 @@ def _stamp(item: Any) -> tuple[int, bytes]:
 
 def _batches(entries: Iterable[Entry]) -> Iterator[tuple[list[Entry], str]]:
     """Yield runs of one modality and one kind of name, each with a digest."""
-    batch: list[Entry] = []
-    n_bytes, digest = 0, hashlib.sha256()
-    for entry in entries:
-        is_unlike = batch and (batch[0].modality, type(batch[0].name)) != (
-            entry.modality,
-            type(entry.name),
-        )
-        if is_unlike or len(batch) == BATCH_ITEMS or n_bytes >= BATCH_BYTES:
+    for _, alike in groupby(entries, lambda entry: (entry.modality, type(entry.name))):
+        batch, n_bytes, digest = list[Entry](), 0, hashlib.sha256()
+        for entry in alike:
+            size, stamp = _stamp(entry.item)
+            digest.update(stamp + ascii((entry.modality, entry.name, entry.tags)).encode())
+            n_bytes += size + len(entry.payload.data if entry.payload else b"")
+            batch.append(entry)
+            if len(batch) == BATCH_ITEMS or n_bytes >= BATCH_BYTES:
+                yield batch, digest.hexdigest()
+                batch, n_bytes, digest = [], 0, hashlib.sha256()
+        if batch:
             yield batch, digest.hexdigest()
-            batch, n_bytes, digest = [], 0, hashlib.sha256()
-        size, stamp = _stamp(entry.item)
-        digest.update(stamp + ascii((entry.modality, entry.name, entry.tags)).encode())
-        n_bytes += size + len(entry.payload.data if entry.payload else b"")
-        batch.append(entry)
-    if batch:
-        yield batch, digest.hexdigest()
 
 
 def _send(client: EdgeClient, batch: Sequence[Entry], **options: Any) -> Indexed:
@@ -121,19 +152,14 @@ def index_entries(
 ) -> Tally:
     """Send batches to every fog node at once. If one fails, the others take its batches."""
     tally, advance = Tally(), progress.stage("Indexing", total)
-    pending: deque[tuple[Future[Indexed], EdgeClient, list[Entry], str]] = deque()
+    pending: dict[Future[Indexed], tuple[EdgeClient, list[Entry], str]] = {}
 
     def collect() -> EdgeClient:
-        wait([future for future, *_ in pending], return_when=FIRST_COMPLETED)
-        future, client, batch, digest = finished = next(each for each in pending if each[0].done())
-        pending.remove(finished)
-        receipt, errors = future.result().receipt, future.result().errors
-        tally.stored, tally.added = (
-            tally.stored + len(batch) - len(errors),
-            tally.added + receipt.changed,
-        )
-        tally.failures += [(*batch[row][:2], str(error)) for row, error in errors.items()]
-        if journal and not errors:
+        """Wait for one batch, and return the client that it leaves free."""
+        future = next(as_completed(pending))
+        client, batch, digest = pending.pop(future)
+        tally.count(batch, future.result())
+        if journal and not future.result().errors:
             journal.add(digest)
         advance(len(batch))
         return client
@@ -142,7 +168,7 @@ def index_entries(
         pool = stack.enter_context(ThreadPoolExecutor(IN_FLIGHT * len(addresses)))
         rotations = ([*addresses[first:], *addresses[:first]] for first in range(len(addresses)))
         free = [
-            stack.enter_context(EdgeClient(each, credentials, retry_s=RETRY_S, timeout_s=300))
+            stack.enter_context(EdgeClient(each, credentials, retry_s=RETRY_S, timeout_s=TIMEOUT_S))
             for each in rotations
         ]
         free *= IN_FLIGHT
@@ -155,7 +181,7 @@ def index_entries(
             future = pool.submit(
                 _send, client, batch, collection=collection, store_items=store_items
             )
-            pending.append((future, client, batch, digest))
+            pending[future] = client, batch, digest
         while pending:
             collect()
     if journal:

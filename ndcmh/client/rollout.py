@@ -27,7 +27,8 @@ def roll_out(
 
     Within a code space, the fog nodes just switch. For a new one, every item is re-encoded into a
     new collection, from `originals` or else from its stored payload. Writes are refused meanwhile.
-    The old collection stays, read-only; if anything fails, it is writable again and still in use.
+    All the old collection's aliases then move, and it stays, read-only. If anything fails, it is
+    writable again and still in use.
     """
     old = cloud.describe_collection(name)
     if code_space_of(old.model) == model.code_space or not any(old.counts.values()):
@@ -54,20 +55,26 @@ def roll_out(
                 f"{len(tally.failures):,} items cannot be re-encoded, so {name!r} is unchanged; "
                 f"the first is the {modality} of {item!r}: {reason}"
             )
-        cloud.set_alias(name, new)
-        undo.pop_all()
+        _move(cloud, name, old, new, undo)
     return cloud.describe_collection(name)
 
 
 def roll_back(cloud: Client, alias: str, collection: str) -> CollectionInfo:
-    """Move `alias` to an earlier collection and let writes follow, unless that would hide any."""
+    """Move `alias` and its fellows to an earlier collection, unless that would hide any write."""
     current = cloud.describe_collection(alias)
     with ExitStack() as undo:
         _freeze(cloud, current, undo)
-        cloud.set_alias(alias, collection)
-        undo.pop_all()
+        _move(cloud, alias, current, collection, undo)
     cloud.update_collection(collection, read_only=False)
     return cloud.describe_collection(alias)
+
+
+def _move(cloud: Client, alias: str, old: CollectionInfo, new: str, undo: ExitStack) -> None:
+    """Switch for good. An alias that stayed behind would answer from a frozen collection."""
+    cloud.set_alias(alias, new)
+    undo.pop_all()
+    for other in set(old.aliases) - {alias}:
+        cloud.set_alias(other, new, force=True)  # the first move has shown that nothing is hidden
 
 
 def _freeze(cloud: Client, collection: CollectionInfo, undo: ExitStack) -> None:

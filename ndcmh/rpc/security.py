@@ -33,7 +33,7 @@ def is_loopback(address: str) -> bool:
         return host == "localhost"
 
 
-def read_token(file: FilePath, variable: str) -> str | None:
+def _read_token(file: FilePath, variable: str) -> str | None:
     """Return the token in `file`, or else in the environment variable, if there is one."""
     if file is None and variable not in os.environ:
         return None
@@ -93,7 +93,7 @@ class Credentials:
         allow_insecure: bool = False,
     ) -> Self:
         """Read from files. Without `token_file`, NDCMH_TOKEN holds the token, if there is one."""
-        token = read_token(token_file, "NDCMH_TOKEN")
+        token = _read_token(token_file, "NDCMH_TOKEN")
         return cls(token, tls, _pem(ca), _pem(certificate), _pem(key), allow_insecure)
 
     def for_channel(self, address: str) -> grpc.ChannelCredentials | None:
@@ -124,6 +124,9 @@ class Guard:
 
     def __post_init__(self) -> None:
         _check_pair(self.certificate, self.key)
+        for token in (self.read_token, self.write_token):
+            if token is not None:  # an empty one would leave the server open
+                _checked(token, "Guard")
         if self.client_ca and not self.certificate:
             raise InvalidInputError("client certificates need TLS; give --tls-cert and --tls-key")
         if self.read_token and self.read_token == self.write_token:
@@ -141,8 +144,8 @@ class Guard:
         allow_insecure: bool = False,
     ) -> Self:
         """Read from files. Tokens may instead be in NDCMH_READ_TOKEN and NDCMH_WRITE_TOKEN."""
-        read = read_token(read_token_file, "NDCMH_READ_TOKEN")
-        write = read_token(write_token_file, "NDCMH_WRITE_TOKEN")
+        read = _read_token(read_token_file, "NDCMH_READ_TOKEN")
+        write = _read_token(write_token_file, "NDCMH_WRITE_TOKEN")
         return cls(read, write, _pem(certificate), _pem(key), _pem(client_ca), allow_insecure)
 
     @property

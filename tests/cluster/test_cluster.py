@@ -3,7 +3,9 @@
 import json
 import os
 import signal
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from threading import Event
 
 import numpy as np
 import pytest
@@ -11,7 +13,11 @@ import pytest
 import faults
 from history import History
 from ndcmh import NDCMH, Client, EdgeClient, errors
-from services import eventually, free_address, process
+from ndcmh.rpc.serving import Listener
+from ndcmh_fog.actor import FleetSpec
+from ndcmh_fog.fleet import _check_reach
+from ndcmh_fog.node import FogSettings
+from services import cloud_server, eventually, free_address
 
 
 @pytest.fixture(scope="module")
@@ -20,12 +26,45 @@ def cluster():
         yield running
 
 
+@contextmanager
+def writing(addresses):
+    """Index one new text after another, and collect their keys. None may fail."""
+    keys, stop = [], Event()
+
+    def write():
+        with EdgeClient(addresses) as edge:
+            while not stop.wait(0.02):
+                key = f"text {len(keys)}"
+                assert not edge.index([key], ["red circles"]).errors
+                keys.append(key)
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write)
+        try:
+            yield keys
+        finally:
+            stop.set()
+    writer.result()
+
+
+def test_a_fleet_that_loopback_would_cut_off_is_refused(monkeypatch):
+    monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "192.0.2.1")
+    machines = [{"NodeManagerAddress": f"192.0.2.{n}", "Resources": {}} for n in (1, 2)]
+    settings, anywhere = FogSettings("127.0.0.1:1"), Listener("0.0.0.0:1")
+
+    _check_reach(FleetSpec(settings), machines[:1])
+    with pytest.raises(errors.FailedPreconditionError, match=r"192\.0\.2\.2.*--listen"):
+        _check_reach(FleetSpec(settings), machines)
+    with pytest.raises(errors.FailedPreconditionError, match="--cloud"):
+        _check_reach(FleetSpec(settings, anywhere), machines)
+
+
 def test_a_fleet_outlives_its_command_and_a_killed_node_returns_with_the_updated_model(
     cluster, tmp_path, drawn, drawn_model
 ):
-    address, joined = free_address(), ("--ray-address", cluster.address)
-    fog = ("fog", "--cloud", address, "--listen", "127.0.0.1:0", *joined, "--json")
-    with process("serve", "--data-dir", tmp_path, "--listen", address), Client(address) as cloud:
+    joined = ("--ray-address", cluster.address)
+    with cloud_server(tmp_path) as server, Client(server.address) as cloud:
+        fog = ("fog", "--cloud", server.address, "--listen", "127.0.0.1:0", *joined, "--json")
         cloud.publish_model(drawn_model, "default")
         assert (
             "have room for 2" in faults.command(*fog, "--resource", "camera=1", "--nodes", 3).stderr
@@ -44,8 +83,10 @@ def test_a_fleet_outlives_its_command_and_a_killed_node_returns_with_the_updated
         with EdgeClient(nodes[1]["address"]) as edge:
             eventually(lambda: edge.describe().model == updated.model_.version)
 
-        _, described = faults.kill_a_fog_node(nodes)
+        with writing([node["address"] for node in nodes]) as acknowledged:
+            _, described = faults.kill_a_fog_node(nodes)
 
+        assert sorted(cloud.get("default", "text", acknowledged).keys) == sorted(acknowledged) != []
         assert described.model == updated.model_.version != drawn_model.model_.version
         assert faults.command("fleet", "stop", *joined).returncode == 0
         assert eventually(lambda: not faults.is_running(nodes[1]["pid"]))

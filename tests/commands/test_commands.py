@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from subprocess import PIPE, Popen
 from types import SimpleNamespace
 
 import psutil
@@ -11,16 +12,18 @@ import pytest
 from typer.testing import CliRunner
 
 from faults import command, is_running
-from ndcmh import NdcmhError
+from ndcmh import NdcmhError, limits
+from ndcmh.client import bulk
+from ndcmh_cli import jsonl
 from ndcmh_cli.main import app
-from services import cloud_server, fog_server, free_address, process
+from services import COMMAND, cloud_server, fog_server, free_address, process
 
 
-def ndcmh(*arguments):
+def ndcmh(*arguments, stdin=None):
     """Run a command in this process, and return what it printed."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+        return CliRunner().invoke(app, [*map(str, arguments)], stdin, catch_exceptions=False).stdout
     finally:
         signal.signal(signal.SIGTERM, handler)
 
@@ -40,19 +43,20 @@ def system(tmp_path, monkeypatch, drawn_model):
 
 def test_from_a_manifest_to_hits_with_real_processes_and_none_left(tmp_path, drawn_manifest, drawn):
     cloud, fog = free_address(), free_address()
-    with process("serve", "--data-dir", tmp_path / "cloud", "--listen", cloud, "--shards", 2):
-        ndcmh("train", drawn_manifest, "--out", tmp_path / "model", "--publish", cloud)
-        with process("fog", "--cloud", cloud, "--listen", fog, start_new_session=True) as node:
-            indexed = ndcmh("index", drawn_manifest, "--fog", fog)
-            photo = drawn.query.views["image"][0]
-            found = json.loads(
-                ndcmh("search", "green boxes", photo, "-k", 3, "--fog", fog, "--json")
-            )
-            children = psutil.Process(node.pid).children(recursive=True)
-
+    start_fog = [*COMMAND, "fog", "--cloud", cloud, "--listen", fog]
+    with Popen(start_fog, stdout=PIPE, stderr=PIPE, text=True, start_new_session=True) as node:
+        try:
+            assert "Waiting" in node.stderr.readline()
+            with process("serve", "--data-dir", tmp_path / "cloud", "--listen", cloud):
+                ndcmh("train", drawn_manifest, "--out", tmp_path / "model", "--publish", cloud)
+                assert fog in node.stdout.readline()
+                indexed = ndcmh("index", drawn_manifest, "--fog", fog)
+                queries = "green boxes", drawn.query.views["image"][0]
+                found = json.loads(ndcmh("search", *queries, "-k", 3, "--fog", fog, "--json"))
+                children = psutil.Process(node.pid).children(recursive=True)
+        finally:
             os.killpg(node.pid, signal.SIGINT)  # as Ctrl-C does
-
-            assert node.wait(60) == 0
+        assert node.wait(60) == 0
     assert "480 new" in indexed
     for hit in found[0]["hits"]:
         assert "green" in drawn.items.views["text"][drawn.items.keys.index(hit["key"])]
@@ -69,7 +73,7 @@ def test_items_go_out_and_come_back_as_json_lines(system, tmp_path):
     ndcmh("collections", "create", "c", "--bits", 16)
     ndcmh("collections", "alias", "live", "c")
 
-    assert "2 were new" in ndcmh("items", "upsert", "live", "m", file)
+    assert "2 new" in ndcmh("items", "upsert", "live", "m", file)
     assert list(map(json.loads, ndcmh("items", "export", "c", "m").splitlines())) == rows
     assert json.loads(ndcmh("items", "get", "c", "m", 7, "--ids")) == rows[0]
     assert ndcmh("items", "count", "c", "m", "--not-tag", "a") == "1\n"
@@ -82,10 +86,65 @@ def test_items_go_out_and_come_back_as_json_lines(system, tmp_path):
         "restore", tmp_path / "backup", "--data-dir", tmp_path / "new"
     )
 
-    file.write_text(json.dumps(rows[0]) + '\n{"id": 8}\n')
-    with pytest.raises(NdcmhError, match="line 2"):
-        ndcmh("items", "upsert", "c", "m", file)
-    assert ndcmh("items", "count", "c", "m") == "1\n"
+
+def test_a_bad_line_is_named_and_nothing_is_written(system, monkeypatch):
+    monkeypatch.setattr(jsonl, "BATCH_CHARACTERS", 60)
+    ndcmh("collections", "create", "c", "--bits", 16)
+    good = '{"id": "18446744073709551615", "code": "00ff"}\n\n' * 3
+    for line, cause in (
+        ('{"id": 8}', "hexadecimal"),
+        ('{"id": 8, "code": "00ff00"}', "3 bytes"),
+        ('{"id": 1.5, "code": "00ff"}', "whole number"),
+        ('{"key": 8, "code": "00ff"}', "is a string"),
+        ('{"id": 8, "code": "00ff", "tag": ["a"]}', "'tag' is not one of"),
+        ('{"id": 8, "code": "00ff", "text": "a", "base64": "/w=="}', "not both"),
+        ("[8]", "an object"),
+        ('{"id": 8,', "bad JSON"),
+    ):
+        with pytest.raises(NdcmhError, match=f"line 7: .*{cause}"):
+            ndcmh("items", "upsert", "c", "m", "-", stdin=f"{good}{line}\n{good}")
+    assert json.loads(ndcmh("collections", "list", "--json"))[0]["counts"] == {}
+    assert ndcmh("items", "upsert", "c", "m", "-", stdin=good) == "Stored 3 items: 1 new\n"
+
+
+def test_no_file_is_replaced_unasked(system, tmp_path):
+    ndcmh("models", "publish", system.model, "--collection", "photos")
+    (precious := tmp_path / "precious").write_text("mine")
+    for arguments in (("backup", precious), ("models", "fetch", "photos", "--out", precious)):
+        with pytest.raises(NdcmhError, match="--overwrite"):
+            ndcmh(*arguments)
+    with pytest.raises(NdcmhError, match="not empty"):
+        ndcmh("search", "red circles", "--save", tmp_path)
+    assert precious.read_text() == "mine"
+    ndcmh("models", "fetch", "photos", "--out", precious, "--overwrite")
+    assert precious.read_bytes() == system.model.read_bytes()
+
+
+def test_indexing_again_restores_what_was_deleted_after_an_interruption(
+    system, drawn_manifest, drawn, monkeypatch
+):
+    monkeypatch.setattr(bulk.Journal, "finish", lambda self: None)  # as if killed at the very end
+    ndcmh("models", "publish", system.model, "--collection", "photos")
+    index = ("index", drawn_manifest, "--modality", "text", "--json")
+    stored = json.loads(ndcmh(*index))["stored"]
+    ndcmh("items", "delete", "photos", drawn.items.keys[0])
+
+    assert json.loads(ndcmh(*index, "--resume"))["resumed"] == stored
+    assert json.loads(ndcmh(*index))["added"] == 1
+
+
+def test_queries_asked_together_get_the_hits_that_they_get_alone(
+    system, drawn_manifest, drawn, monkeypatch
+):
+    ndcmh("models", "publish", system.model, "--collection", "photos")
+    ndcmh("index", drawn_manifest, "--rows", "query")
+    queries = ["red circles", "blue squares", "green boxes", *drawn.query.views["image"][:2], "red"]
+    alone = [json.loads(ndcmh("search", query, "--json"))[0] for query in queries]
+    monkeypatch.setattr(limits, "RAW_ITEMS", limits.RAW_ITEMS._replace(most=2))
+
+    assert json.loads(ndcmh("search", *queries, "--json")) == alone
+    with pytest.raises(NdcmhError, match="'xyzzy'"):
+        ndcmh("search", "red circles", "xyzzy")
 
 
 def test_one_command_rolls_out_and_says_how_to_go_back(system, tmp_path, drawn_manifest):
@@ -93,15 +152,19 @@ def test_one_command_rolls_out_and_says_how_to_go_back(system, tmp_path, drawn_m
         ndcmh("models", "publish", system.model, "--collection", "photos").strip() == system.version
     )
     ndcmh("index", drawn_manifest, "--rows", "query")
+    ndcmh("collections", "alias", "live", "photos")
     ndcmh("train", drawn_manifest, "--out", tmp_path / "new", "--seed", 5)
     with pytest.raises(NdcmhError, match="--data"):
         ndcmh("rollout", "photos", "--model", tmp_path / "new")
 
     printed = ndcmh("rollout", "photos", "--model", tmp_path / "new", "--data", drawn_manifest)
 
-    assert system.version not in printed and "5 hits" in ndcmh("search", "red circles", "-k", 5)
+    assert system.version not in printed and "5 hits" in ndcmh(
+        "search", "red circles", "-k", 5, "--collection", "live"
+    )
+    assert system.version not in ndcmh("collections", "describe", "live")
     assert system.version in ndcmh(*printed.rpartition("To go back: ndcmh ")[2].split())
-    ndcmh("models", "fetch", "photos", "--out", tmp_path / "fetched")
+    ndcmh("models", "fetch", "live", "--out", tmp_path / "fetched")
     assert (tmp_path / "fetched").read_bytes() == system.model.read_bytes()
 
 
@@ -119,25 +182,26 @@ def test_stored_pictures_can_be_saved_and_failures_are_listed(system, tmp_path, 
     assert (tmp_path / "hits" / "1-001.jpg").read_bytes() == picture
 
 
-def test_mistakes_get_a_message_and_no_traceback(tmp_path):
-    (tmp_path / "model").write_bytes(b"not a model")
+def test_mistakes_are_named(tmp_path):
+    (model := tmp_path / "model").write_bytes(b"not a model")
     with socket.create_server(("127.0.0.1", 0)) as taken:
+        serve = ("serve", "--data-dir", tmp_path, "--listen")
         for arguments, cause in (
-            (
-                (
-                    "serve",
-                    "--data-dir",
-                    tmp_path,
-                    "--listen",
-                    f"127.0.0.1:{taken.getsockname()[1]}",
-                ),
-                "already in use",
-            ),
-            (("serve", "--data-dir", tmp_path, "--listen", "50051"), "HOST:PORT"),
-            (("search", "a cat", "--fog", free_address()), "cannot reach"),
+            ((*serve, f"127.0.0.1:{taken.getsockname()[1]}"), "already in use"),
+            ((*serve, "50051"), "HOST:PORT"),
             (("index", tmp_path / "absent.csv"), "does not exist"),
-            (("models", "publish", tmp_path / "model"), "not an ndcmh model"),
-            (("restore", tmp_path / "model", "--data-dir", tmp_path / "new"), "not a database"),
+            (("collections", "create", "c"), "--bits"),
+            (("models", "publish", model), "not an ndcmh model"),
+            (("restore", model, "--data-dir", tmp_path / "new"), "not a database"),
         ):
-            done = command(*arguments)
-            assert (done.returncode, done.stderr.count("\n")) == (1, 1) and cause in done.stderr
+            with pytest.raises(NdcmhError, match=cause):
+                ndcmh(*arguments)
+
+
+def test_an_error_is_one_line_and_no_traceback(tmp_path):
+    for arguments, cause in (
+        (("search", "a cat", "--fog", "50061"), "HOST:PORT"),
+        (("collections", "list", "--token-file", tmp_path / "absent"), "absent: No such file"),
+    ):
+        done = command(*arguments)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1) and cause in done.stderr

@@ -1,6 +1,7 @@
 """The examples in the manual run as they are written."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -24,6 +25,14 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, drawn_manifest, dr
     with cloud_server(tmp_path / "cloud") as cloud, fog_server(cloud.address) as fog:
         source = source.replace("127.0.0.1:50051", cloud.address)
         exec(source.replace("127.0.0.1:50061", fog.address), {})
+
+
+def test_the_client_that_uses_only_the_stubs_does_its_round(tmp_path, capsys):
+    with cloud_server(tmp_path) as cloud:
+        runpy.run_path(ROOT / "examples/own_client.py")["main"](cloud.address)
+
+    printed = capsys.readouterr().out
+    assert "found ['dog.jpg'] at [1]" in printed and "exported ['cat.jpg'] [5242880]" in printed
 
 
 def test_links_between_pages_lead_somewhere():
