@@ -6,15 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ndcmh.errors import InvalidInputError
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path, whose file takes the place of `path` if the block succeeds."""
-    target = Path(path)
+    """Yield a temporary path, whose file takes the place of `path` if the block succeeds.
+
+    A link is written through, and the new file is no more open to others than the old one was.
+    """
+    if Path(path).exists() and not Path(path).is_file():
+        raise InvalidInputError(f"{path} is a folder or a device; name the file to write")
+    target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         yield temporary
+        if target.exists():
+            temporary.chmod(temporary.stat().st_mode & (target.stat().st_mode | 0o600))
         sync(temporary)
         temporary.replace(target)
         sync(target.parent)

@@ -23,6 +23,7 @@ _CHART_STYLE: Any = {
     "text.parse_math": False,  # a label may be a user's text, with dollar signs
     "svg.fonttype": "none",  # the browser sets the text, so every script has a font
     "svg.hashsalt": "ndcmh",  # equal figures give equal pages
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 10,
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,

@@ -1,5 +1,7 @@
 """Labels in the forms that people give them, and the one form used inside."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -57,7 +59,9 @@ def as_labels(labels: Any, classes: Sequence[str] | None = None) -> Labels:
 
 
 def _from_flags(array: np.ndarray, classes: Sequence[str] | None) -> Labels:
-    if array.ndim != 2 or not ((array == 1) | (array == 0) | (array == -1)).all():
+    flags = array.copy() if array.dtype == bool else array == 1
+    n_others = 0 if array.dtype == bool else np.count_nonzero(array) - np.count_nonzero(flags)
+    if array.ndim != 2 or (n_others and n_others != np.count_nonzero(array == -1)):
         raise InvalidInputError(
             f"a label matrix must have a row per item and a 0/1 column per class, but this one "
             f"has shape {array.shape} and values such as {np.unique(array)[-4:].tolist()}"
@@ -67,7 +71,7 @@ def _from_flags(array: np.ndarray, classes: Sequence[str] | None) -> Labels:
         raise InvalidInputError(
             f"labels have {array.shape[1]} columns, but {len(set(names))} distinct class names"
         )
-    return Labels(array == 1, names)
+    return Labels(flags, names)
 
 
 def _from_names(labels: Sequence[Any]) -> Labels:
@@ -105,9 +109,18 @@ def _check_size(n_items: int, n_classes: int) -> None:
         )
 
 
+def class_name(text: str) -> str:
+    """Spell a class one way, whether its accents are composed or its digits are full-width."""
+    if text.isascii():
+        return text.strip()
+    return re.sub(
+        r"\d", lambda digit: str(int(digit[0])), unicodedata.normalize("NFC", text.strip())
+    )
+
+
 def _name(value: Any) -> str:
     if isinstance(value, str | bytes):
-        return (value.decode() if isinstance(value, bytes) else value).strip()
+        return class_name(value.decode() if isinstance(value, bytes) else value)
     if value is None or value != value:
         return ""
     if isinstance(value, int | np.integer | np.bool_) or (

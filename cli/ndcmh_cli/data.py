@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, DataOptions, DataPath
 
@@ -21,6 +22,7 @@ def inspect(
     """Print what is understood of a data set, and which of its files are missing or broken."""
     from ndcmh.datasets import inspection
 
+    check_output(save_split, data)
     dataset = reading.load(data)
     with output.progress_bars():
         found = inspection.inspect(dataset, decode=decode)
@@ -46,6 +48,14 @@ def inspect(
     for note in found["notes"]:
         output.say(f"Note: {note}")
     return None
+
+
+def check_output(path: Path | None, data: Path) -> None:
+    """Refuse to write a result in the place of a folder, or of the data that it comes from."""
+    if path and path.is_dir():
+        raise InvalidInputError(f"{path} is a folder; name the file to write")
+    if path and path.exists() and data.exists() and path.samefile(data):
+        raise InvalidInputError(f"{path} is the data itself; name another file to write")
 
 
 def _view(view: dict[str, Any]) -> str:

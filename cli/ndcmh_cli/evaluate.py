@@ -1,22 +1,60 @@
 """ndcmh eval, and ndcmh score"""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
-from ndcmh_cli.options import AsJson, DataOptions, DataPath, Seed
+from ndcmh_cli.data import check_output
+from ndcmh_cli.options import AsJson, DataOptions, DataPath, Group, Seed
+
+if TYPE_CHECKING:
+    from ndcmh.evaluation.results import Evaluation
 
 CutOff = Annotated[int, Option("-k", "--k", min=1, help="The cut-off of the measures at k.")]
 ARRAY = "FILE[:VARIABLE]"
 
 
+@dataclass(frozen=True)
+class Reports(Group):
+    """The files to write."""
+
+    csv: Annotated[Path | None, Option(help="Write every figure to this CSV file.")] = None
+    latex: Annotated[Path | None, Option(help="Write tables of MAP to this LaTeX file.")] = None
+    html: Annotated[
+        Path | None, Option(help="Write a report with plots; adds about 30 small fits.")
+    ] = None
+    plots: Annotated[
+        Path | None, Option(help="Write the report's plots into this folder, as PDF files.")
+    ] = None
+
+    def check(self, data: Path) -> None:
+        """Refuse now what could not be written after the training."""
+        for path in (self.csv, self.latex, self.html):
+            check_output(path, data)
+        if self.plots and self.plots.is_file():
+            raise InvalidInputError(f"{self.plots} is a file; --plots takes a folder")
+
+    def write(self, found: "Evaluation", data: Path) -> None:
+        from ndcmh.evaluation import latex, report
+
+        if self.csv:
+            report.write_csv(found, self.csv)
+        if self.latex:
+            latex.write_latex(found, self.latex)
+        if self.html:
+            report.write_html(found, self.html, data.resolve().name)
+        if self.plots:
+            report.write_plots(found, self.plots)
+
+
 def evaluate(
     data: DataPath,
     reading: DataOptions,
+    reports: Reports,
     bits: Annotated[str, Option(metavar="N,...", help="The code lengths.")] = "8,16,32",
     detail_bits: Annotated[int, Option(min=0, help="Bits to append to NDCMH's codes.")] = 0,
     methods: Annotated[
@@ -24,7 +62,7 @@ def evaluate(
         Option(
             metavar="NAME,...",
             help="all, or some of ndcmh, classifier, cca, sm, scm, cvh, cmfh, lssh, smfh and "
-            "smfcmh. By default the first two.",
+            "smfcmh; or your own, as FILE.py:FUNCTION. By default the first two.",
         ),
     ] = "",
     protocols: Annotated[
@@ -41,24 +79,24 @@ def evaluate(
     grid: Annotated[
         bool, Option("--grid", help="Search the paper's trade-offs on a validation split.")
     ] = False,
-    csv: Annotated[Path | None, Option(help="Write every figure to this CSV file.")] = None,
-    html: Annotated[
-        Path | None, Option(help="Write a report with figures; adds about 30 small fits.")
-    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure retrieval quality on a data set, under each protocol and beside baselines."""
     from ndcmh.evaluation import experiment
+    from ndcmh.evaluation.own_methods import load_method
 
     if not all(length.isdecimal() for length in _listed(bits)):
         raise InvalidInputError(f"--bits takes whole numbers such as 8,16,32, not {bits!r}")
-    if folders := [path for path in (csv, html) if path and path.is_dir()]:
-        raise InvalidInputError(f"{folders[0]} is a folder; name the file to write")
-    dataset = reading.load(data)
+    reports.check(data)
+    chosen = [
+        load_method(name) if ".py" in name else name.lower()
+        for given in map(str.strip, methods.split(","))
+        for name in (experiment.METHODS if given.lower() == "all" else filter(None, [given]))
+    ]
     settings = experiment.Settings(
         bits=[int(length) for length in _listed(bits)],
         detail_bits=detail_bits,
-        methods=experiment.METHODS if _listed(methods) == ["all"] else _listed(methods),
+        methods=chosen,
         protocols=_listed(protocols),
         seeds=seeds,
         seed=seed,
@@ -67,8 +105,9 @@ def evaluate(
         sample=experiment.PAPER_SAMPLE if paper else None,
         text_width=experiment.PAPER_TEXT_WIDTH if paper else None,
         grid=grid,
-        studies=bool(html and dataset.classes),
+        studies=bool(reports.html or reports.plots),
     )
+    dataset = reading.load(data)
     with output.progress_bars():
         found = experiment.evaluate(dataset, settings)
     if as_json:
@@ -77,13 +116,8 @@ def evaluate(
         output.say("\n".join(found.notes()))
         for table in found.tables(brief=True):
             output.print_table(f"{table.title}\n{table.caption}", table.columns, table.rows)
-    if csv or html:
-        from ndcmh.evaluation import report
-
-        if csv:
-            report.write_csv(found, csv)
-        if html:
-            report.write_html(found, html, data.resolve().name)
+    if reports != Reports():
+        reports.write(found, data)
 
 
 def _listed(text: str) -> list[str]:

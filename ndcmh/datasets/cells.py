@@ -3,8 +3,9 @@
 import ast
 import json
 import re
-import unicodedata
 from typing import Any
+
+from ndcmh.labels import class_name
 
 MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 
@@ -66,8 +67,8 @@ def label_names(cell: Any, decimal_comma: bool) -> tuple[str, ...]:
 
 
 def _label(part: Any) -> str:
-    """Spell one class one way, whether its accents are composed or its number is 1.0E+00."""
-    text = unicodedata.normalize("NFC", name(part))
+    """Spell one class one way, even if a spreadsheet wrote its number as 1.0E+00."""
+    text = name(class_name(part) if isinstance(part, str) else part)
     return name(float(text)) if _EXPONENT.fullmatch(text) else text
 
 

@@ -107,9 +107,14 @@ class Reading:
 
     def note_sources(self, used: Mapping[str, list[str]], names: Iterable[str], kind: str) -> None:
         """Record which of the file's `names` each role was read from, and which were left."""
-        self.notes.append("; ".join(f"{role} from {', '.join(own)}" for role, own in used.items()))
-        if unused := [name for name in names if not any(name in own for own in used.values())]:
-            self.notes.append(f"{kind} not used: {', '.join(unused[:20])}")
+        self.notes.append("; ".join(f"{role} from {_some(own)}" for role, own in used.items()))
+        taken = {name for own in used.values() for name in own}
+        if unused := [name for name in names if name not in taken]:
+            self.notes.append(f"{kind} not used: {_some(unused)}")
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 10 else [*names[:8], "...", names[-1]])
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,6 +9,7 @@ import numpy as np
 from ndcmh.datasets.conventions import Family, choose_variables
 from ndcmh.datasets.dataset import Options, Reading, join_rows
 from ndcmh.datasets.naming import LABELS, meaning
+from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, starts_with_numbers
 from ndcmh.datasets.variables import SUFFIXES, read_variables
 from ndcmh.errors import InvalidInputError
 from ndcmh.labels import Labels, as_labels
@@ -19,7 +20,7 @@ ROWS, COLUMNS = 0, 1
 
 def read_feature_set(path: Path, options: Options) -> Reading:
     """Read a file of variables, or the files of one variable each in a folder or beside `path`."""
-    variables, source = _gather(path)
+    variables, source = _gather(path, options.encoding)
     try:
         families, labelled = choose_variables(variables, options)
         counts, axes = _layout([*families.values()], labelled, options)
@@ -38,17 +39,25 @@ def read_feature_set(path: Path, options: Options) -> Reading:
 
 
 def feature_files(folder: Path) -> list[Path]:
-    """Return the files of variables that lie directly in `folder`."""
-    return sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != ".")
+    """Return the files of variables that lie directly in `folder`.
+
+    Text files count by their names, such as labels.csv, if one of them is a view of numbers.
+    """
+    files = sorted(path for path in folder.iterdir() if path.name[0] != ".")
+    texts = [p for p in files if p.suffix.lower() in TEXT_SUFFIXES]
+    texts = [p for p in texts if meaning(p.stem).role and not meaning(p.stem).rest]
+    if not any(meaning(p.stem).role != LABELS and starts_with_numbers(p) for p in texts):
+        texts = []
+    return [path for path in files if path.suffix.lower() in SUFFIXES or path in texts]
 
 
-def _gather(path: Path) -> tuple[dict[str, Any], Path]:
+def _gather(path: Path, encoding: str | None) -> tuple[dict[str, Any], Path]:
     """Return the variables, and one file that stands for the set whichever of them was named."""
-    contents = {} if path.is_dir() else {path: read_variables(path)}
+    contents = {} if path.is_dir() else {path: read_variables(path, encoding)}
     files = _kin(path, len(contents[path])) if contents else feature_files(path)
     variables = {}
     for file in files:
-        found = contents.get(file) or read_variables(file)
+        found = contents.get(file) or read_variables(file, encoding)
         for own_name, value in found.items():
             name = _name_in_set(own_name, file.stem, len(found))
             name = own_name if len(files) == 1 and len(found) > 1 else name

@@ -1,6 +1,5 @@
 """What was understood of a data set, and what is wrong with it."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +19,6 @@ def inspect(data: Dataset, *, decode: bool = True) -> dict[str, Any]:
     """Return a JSON-ready summary. With `decode`, files are opened to find the broken ones."""
     labels = data.items.labels
     per_item = labels.sum(axis=1)
-    notes = list(data.notes)
-    spellings = Counter(name.casefold() for name in data.classes)
-    if alike := [name for name in data.classes if spellings[name.casefold()] > 1]:
-        notes.append(f"classes that differ only in case are kept apart: {', '.join(alike[:10])}")
     return {
         "layout": data.layout,
         "items": len(data.items),
@@ -33,7 +28,7 @@ def inspect(data: Dataset, *, decode: bool = True) -> dict[str, Any]:
         "unlabelled": int((per_item == 0).sum()),
         "split": dict(zip(SIDES, np.bincount(data.sides, minlength=3).tolist(), strict=True)),
         "split_source": data.split_source,
-        "notes": notes,
+        "notes": data.notes,
     }
 
 

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 
 from ndcmh.arrays import Ints
 from ndcmh.datasets import layouts, splits
+from ndcmh.datasets.copies import picture_groups
 from ndcmh.datasets.dataset import (
     DATABASE,
     TRAIN,
@@ -23,21 +26,13 @@ from ndcmh.datasets.dataset import (
 from ndcmh.datasets.feature_sets import feature_files, read_feature_set
 from ndcmh.datasets.manifest import read_manifest
 from ndcmh.datasets.naming import meaning
-from ndcmh.datasets.variables import SUFFIXES
+from ndcmh.datasets.variables import SUFFIXES, check_format
 from ndcmh.errors import InvalidInputError
 from ndcmh.labels import Labels, sorted_classes
 from ndcmh.media import file_medium
 from ndcmh.tables import JSON_LINES
 
 MANIFESTS = (".csv", ".tsv", ".json", *JSON_LINES)
-UNREAD = {
-    ".xlsx": "CSV",
-    ".xls": "CSV",
-    ".ods": "CSV",
-    ".parquet": "CSV",
-    ".pkl": ".npz",
-    ".pt": ".npz",
-}
 
 PathLike = str | os.PathLike[str]
 
@@ -85,6 +80,12 @@ def load_dataset(
         raise InvalidInputError(f"{path} has no items")
     sides, source = _split(reading, Path(split) if split else None, seed)
     matrix, classes = reading.labels
+    spellings = Counter(name.casefold() for name in classes)
+    if alike := sorted((c for c in classes if spellings[c.casefold()] > 1), key=str.casefold):
+        warnings.warn(
+            f"{path}: classes that differ only in case are kept apart: {', '.join(alike[:10])}",
+            stacklevel=2,
+        )
     items, notes = Subset(reading.views, matrix, reading.keys), reading.notes
     return Dataset(items, classes, sides, reading.layout, source, notes, reading.key_prefix)
 
@@ -96,8 +97,13 @@ def _split(reading: Reading, saved: Path | None, seed: int) -> tuple[Ints, str]:
         return splits.saved_sides(saved, names), f"read from {saved}"
     sides = reading.sides
     if sides is None or not np.isin(sides, (TRAIN, DATABASE)).any():
-        made = splits.stratified_sides(reading.labels.matrix, seed, reading.groups)
-        return made, f"made with seed {seed}, stratified by label"
+        groups: Sequence[str] | Ints | None = reading.groups
+        if groups is None and "image" in reading.views:
+            groups = picture_groups(reading.views["image"])
+        made = splits.stratified_sides(reading.labels.matrix, seed, groups)
+        return made, f"made with seed {seed}" + ", stratified by label" * any(
+            reading.labels.classes
+        )
     if TRAIN not in sides:
         sides[sides == DATABASE] = TRAIN
     return sides, "given by the data"
@@ -109,10 +115,9 @@ def _read(path: Path, options: Options) -> Reading:
         raise InvalidInputError(f"{path} does not exist")
     if path.is_dir():
         return _read_directory(path, options)
-    if suffix in SUFFIXES:
+    if suffix in SUFFIXES or (meaning(path.stem).role and path in feature_files(path.parent)):
         return read_feature_set(path, options)
-    if suffix in UNREAD:
-        raise InvalidInputError(f"{path}: {suffix} files are not read; save it as {UNREAD[suffix]}")
+    check_format(path)
     if file_medium(path):
         raise InvalidInputError(f"{path} is a single item; give its folder, or a manifest")
     if suffix == ".json":

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ndcmh.arrays import Ints, Matrix
+from ndcmh.arrays import Floats, Ints, Matrix
 from ndcmh.datasets import cells
-from ndcmh.datasets.columns import Columns, is_known
+from ndcmh.datasets.columns import Columns, are_features, is_known
 from ndcmh.datasets.dataset import SIDE_WORDS, Files, Options, Reading, take_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.labels import Labels, as_labels
@@ -67,9 +68,9 @@ def _each(table: Table, column: list[Any], read: Callable[[Any], T]) -> list[T]:
 
 
 def _view(table: Table, modality: str, names: list[str], root: str, options: Options) -> Any:
-    first = next((cell for cell in table.columns[names[0]] if cell is not None), "")
-    if _are_features(first, modality, names):
+    if are_features(table, names):
         return _vectors(table, names)
+    first = next((cell for cell in table.columns[names[0]] if cell is not None), "")
     if modality in ("image", "audio") or (modality != "text" and file_medium(str(first))):
         if len(names) > 1:
             raise InvalidInputError(f"the {modality} files are one column, not {names}")
@@ -80,27 +81,20 @@ def _view(table: Table, modality: str, names: list[str], root: str, options: Opt
     return ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
 
 
-def _are_features(first: Any, modality: str, names: list[str]) -> bool:
-    """Features are a list of numbers in each cell, or several columns with a number each."""
-    listed = cells.unlisted(first)
-    if isinstance(listed, list):
-        return len(listed) > 1 and all(isinstance(item, int | float) for item in listed)
-    try:
-        cells.numbers(str(first), decimal_comma=True)
-    except ValueError:
-        return False
-    return len(names) > 1 and not all(is_known(name, Options()) for name in names)
+def _numbers(table: Table, name: str) -> Floats:
+    """Return a column's number, or its list of numbers, in a row for each item."""
+    column, decimal_comma = _filled(table, name), table.delimiter == ";"
+    with suppress(ValueError, TypeError, OverflowError):  # plain numbers need no look at each cell
+        return np.fromiter(map(float, column), float)[:, None]
+    rows = _each(table, column, partial(cells.numbers, decimal_comma=decimal_comma))
+    for row, vector in enumerate(rows):
+        if len(vector) != len(rows[0]):
+            raise table.error(row, f"{name!r} has {len(vector)} numbers, not {len(rows[0])}")
+    return np.array(rows)
 
 
 def _vectors(table: Table, names: list[str]) -> Matrix:
-    read, blocks = partial(cells.numbers, decimal_comma=table.delimiter == ";"), []
-    for name in names:
-        rows = _each(table, _filled(table, name), read)
-        for row, vector in enumerate(rows):
-            if len(vector) != len(rows[0]):
-                raise table.error(row, f"{name!r} has {len(vector)} numbers, not {len(rows[0])}")
-        blocks.append(np.array(rows))
-    matrix = np.hstack(blocks)
+    matrix = np.hstack([_numbers(table, name) for name in names])
     if not (is_finite := np.isfinite(matrix).all(axis=1)).all():
         raise table.error(int(is_finite.argmin()), "the features have NaN or infinity")
     return matrix

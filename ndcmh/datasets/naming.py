@@ -28,7 +28,7 @@ class Meaning(NamedTuple):
     stem: tuple[str, ...]  # all but the side
 
 
-def words_of(name: str) -> list[str]:
+def _words(name: str) -> list[str]:
     """Split a name at punctuation, case changes and the usual run-together forms."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)
     found: list[str] = []
@@ -41,9 +41,10 @@ def words_of(name: str) -> list[str]:
 def meaning(name: str) -> Meaning:
     """Interpret a name. A cell, such as X{2}, is the view "view2"."""
     name, _, cell = name.partition("{")
-    found = words_of(name)
+    found = _words(name)
     side = next((SIDE_WORDS[word] for word in found if word in SIDE_WORDS), None)
-    roles = [_ROLE_OF[word] for word in found if word in _ROLE_OF]
+    # A word outranks a letter: X_text is the text.
+    roles = [_ROLE_OF[w] for w in sorted(found, key=lambda w: len(w) == 1) if w in _ROLE_OF]
     role = LABELS if LABELS in roles else roles[0] if roles else ""
     rest = [w for w in found if w not in SIDE_WORDS and w not in _ROLE_OF and w not in _FILLERS]
     is_y = "y" in found and role != LABELS

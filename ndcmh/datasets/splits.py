@@ -15,7 +15,7 @@ QUERY_SHARE = 0.2
 
 
 def stratified_sides(
-    labels: Flags, seed: int, groups: Sequence[str] | None = None, share: float = QUERY_SHARE
+    labels: Flags, seed: int, groups: Sequence[str] | Ints | None = None, share: float = QUERY_SHARE
 ) -> Ints:
     """Make `share` of each class queries. Groups stay whole, and make row order irrelevant.
 
@@ -28,10 +28,11 @@ def stratified_sides(
         is_new = np.append(True, names[1:] != names[:-1])
         first, group = by_name[is_new], np.empty_like(group)
         group[by_name] = np.cumsum(is_new) - 1
-    by_rarity = np.argsort(labels.sum(axis=0), kind="stable")
-    strata = np.column_stack([labels[first][:, by_rarity], np.ones(len(first), bool)]).argmax(
-        axis=1
-    )
+    rows, classes = np.divmod(np.flatnonzero(labels), max(1, labels.shape[1]))
+    by_rarity = np.argsort(np.bincount(classes, minlength=labels.shape[1]), kind="stable")
+    rarest = np.full(len(labels), len(by_rarity))  # the unlabelled are a stratum too
+    np.minimum.at(rarest, rows, np.argsort(by_rarity)[classes])
+    strata = rarest[first]
     order = np.random.default_rng(seed).permutation(len(first))
     order = order[np.argsort(strata[order], kind="stable")]
     # Counting on across the classes gives the share overall too, however small each class is.

@@ -1,4 +1,4 @@
-"""The named arrays in a MATLAB, HDF5 or NumPy file. Nothing is ever unpickled."""
+"""The named arrays in a MATLAB, HDF5, NumPy or text file. Nothing is ever unpickled."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,15 +9,29 @@ import numpy as np
 import scipy.io
 from scipy import sparse
 
+from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, read_text_matrix
 from ndcmh.errors import InvalidInputError
 
 SUFFIXES = (".mat", ".h5", ".hdf5", ".hdf", ".npz", ".npy")
+_SAVE_AS = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "CSV"),
+    **dict.fromkeys((".pkl", ".pt", ".pth"), ".npz"),
+}
 
 Named = Iterator[tuple[str, Any]]
 
 
-def read_variables(path: Path) -> dict[str, Any]:
+def check_format(path: Path) -> None:
+    """Refuse a kind of file that people keep data in, but that is not read."""
+    if remedy := _SAVE_AS.get(path.suffix.lower()):
+        raise InvalidInputError(f"{path}: {path.suffix} files are not read; save it as {remedy}")
+
+
+def read_variables(path: Path, encoding: str | None = None) -> dict[str, Any]:
     """Return a file's vectors and matrices. Cells are named X{1}, and members group/name."""
+    check_format(path)
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        return {path.stem: read_text_matrix(path, encoding)}
     try:
         if h5py.is_hdf5(path):
             with h5py.File(path, "r") as file:

@@ -1,17 +1,17 @@
-"""The paper's five kinds of figure, as inline SVG."""
+"""The paper's five kinds of figure. Each function sizes an empty figure, and draws on it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ndcmh.evaluation.method import KINDS
-from ndcmh.evaluation.results import Row, Studies, short
-from ndcmh.html import COLOURS, chart, svg
+from ndcmh.evaluation.results import Row, Studies, Trial, short
+from ndcmh.html import COLOURS
 
 _COLOURS = (*COLOURS, "#7a3fb0", "#8c564b")
 _DASHES = dict(zip(KINDS, ("-", "--", ":"), strict=True))
@@ -20,7 +20,7 @@ _GREY = "#8a94a0"
 Style = dict[str, Any]
 
 
-def map_by_length(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
+def map_by_length(rows: Sequence[Row], methods: Sequence[str], figure: Figure) -> None:
     """Plot one protocol's MAP against the code length. A method without one is a level line."""
     lengths = sorted({row.bits for row in rows if row.bits})
 
@@ -36,10 +36,10 @@ def map_by_length(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
         axes.set_xticks(range(len(lengths)), map(str, lengths))
         axes.set(xlabel="bits", ylabel="MAP")
 
-    return _by_direction(rows, methods, draw, rows[0].mean["chance"])
+    _by_direction(figure, rows, methods, draw, rows[0].mean["chance"])
 
 
-def precision_recall(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
+def precision_recall(rows: Sequence[Row], methods: Sequence[str], figure: Figure) -> None:
     """Plot one protocol's precision against recall, for each method's longest code."""
 
     def draw(axes: Axes, line: Sequence[Row], style: Style) -> None:
@@ -48,68 +48,79 @@ def precision_recall(rows: Sequence[Row], methods: Sequence[str]) -> Markup:
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1))
 
     # A random order's precision is that of the whole database, where every curve ends.
-    return _by_direction(rows, methods, draw, rows[0].curve[-1][1])
+    _by_direction(figure, rows, methods, draw, rows[0].curve[-1][1])
 
 
 def _by_direction(
+    figure: Figure,
     rows: Sequence[Row],
     methods: Sequence[str],
     draw: Callable[[Axes, Sequence[Row], Style], None],
     chance: float,
-) -> Markup:
+) -> None:
     panels: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         panels[f"{row.query} to {row.target}"][row.method, row.kind].append(row)
-    with chart(10, 3.6 * len(panels) / 2) as figure:
-        grid = figure.subplots(len(panels) // 2, 2, squeeze=False)
-        for axes, (title, lines) in zip(grid.flat, panels.items(), strict=True):
-            for (method, kind), line in lines.items():
-                colour = _COLOURS[methods.index(method) % len(_COLOURS)]
-                label = f"{method}, {kind}"
-                draw(axes, line, {"color": colour, "linestyle": _DASHES[kind], "label": label})
-            axes.axhline(chance, color=_GREY, linewidth=0.8, label="chance")
-            axes.set_title(title)
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize=9)
-        return svg(figure)
+    figure.set_size_inches(10, 3.6 * len(panels) / 2)
+    grid = figure.subplots(len(panels) // 2, 2, squeeze=False)
+    for axes, (title, lines) in zip(grid.flat, panels.items(), strict=True):
+        for (method, kind), line in lines.items():
+            colour = _COLOURS[methods.index(method) % len(_COLOURS)]
+            label = f"{method}, {kind}"
+            draw(axes, line, {"color": colour, "linestyle": _DASHES[kind], "label": label})
+        axes.axhline(chance, color=_GREY, linewidth=0.8, label="chance")
+        axes.set_title(title)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize=9)
 
 
-def convergence(objectives: Mapping[str, Sequence[float]]) -> Markup:
+def convergence(objectives: Mapping[str, Sequence[float]], figure: Figure) -> None:
     """Plot each objective against the iteration, as a share of its first value."""
-    with chart(7, 3) as figure:
-        axes = figure.subplots()
-        for label, history in objectives.items():
-            shares = np.divide(history, history[0])
-            axes.plot(range(1, len(history) + 1), shares, marker="o", markersize=3, label=label)
-        axes.set(xlabel="iteration", ylabel="objective / its first value")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        figure.legend(loc="outside right upper")
-        return svg(figure)
+    figure.set_size_inches(7, 3)
+    axes = figure.subplots()
+    for label, history in objectives.items():
+        shares = np.divide(history, history[0])
+        axes.plot(range(1, len(history) + 1), shares, marker="o", markersize=3, label=label)
+    axes.set(xlabel="iteration", ylabel="objective / its first value")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(loc="outside right upper")
 
 
-def sensitivity(studies: Studies) -> Markup:
-    """Plot the validation MAP along the grid of each trade-off. A cross marks refused codes."""
-    with chart(11, 2.8) as figure:
-        panels = figure.subplots(1, len(studies.sensitivity), sharey=True)
-        for axes, (name, found) in zip(panels, studies.sensitivity.items(), strict=True):
-            values = np.array(found, float)
-            refused = np.flatnonzero(np.isnan(values))
-            axes.plot(values, marker="o", markersize=4)
-            axes.plot(refused, np.full(len(refused), 0.01), "x", color=COLOURS[1])
-            axes.set_xticks(range(len(values)), [f"{v:g}" for v in studies.grid], rotation=60)
-            axes.set_title(name)
-        best = max(value or 0 for found in studies.sensitivity.values() for value in found)
-        panels[0].set(ylabel="validation MAP", ylim=(0, 1.15 * best or 1))
-        return svg(figure)
+def sensitivity(studies: Studies, figure: Figure) -> None:
+    """Plot the validation MAP along the grid of each trade-off, and whether the codes moved."""
+    figure.set_size_inches(11, 3.1)
+    panels = figure.subplots(1, len(studies.sensitivity), sharey=True)
+    for axes, (name, trials) in zip(panels, studies.sensitivity.items(), strict=True):
+        values, moved = np.array([(trial.map, trial.moved) for trial in trials], float).T
+        axes.plot(values, "o-", markersize=5, label="training moved the codes")
+        still, refused = (
+            np.where(moved == 0, values, np.nan),
+            np.where(np.isnan(values), 0.01, np.nan),
+        )
+        label = "the starting codes never moved, so the trade-off had no effect"
+        axes.plot(still, "o", markersize=5, color=_GREY, markerfacecolor="white", label=label)
+        axes.plot(refused, "x", color=COLOURS[1], label="training refused the codes")
+        axes.set_xticks(range(len(values)), [f"{v:g}" for v in studies.grid], rotation=60)
+        axes.set_title(name)
+    best = max(trial.map or 0 for trials in studies.sensitivity.values() for trial in trials)
+    panels[0].set(ylabel="validation MAP", ylim=(0, 1.15 * best or 1))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
-def ablation(studies: Studies) -> Markup:
-    """Plot the validation MAP with each part of the method left out."""
-    found = studies.ablation.values()
-    with chart(7, 3) as figure:
-        axes = figure.subplots()
-        bars = axes.barh(list(studies.ablation), [value or 0 for value in found], height=0.6)
-        axes.bar_label(bars, ["refused" if v is None else short(v) for v in found], padding=4)
-        axes.set(xlabel="validation MAP", xmargin=0.1)
-        axes.invert_yaxis()
-        axes.grid(axis="y", visible=False)
-        return svg(figure)
+def ablation(studies: Studies, figure: Figure) -> None:
+    """Plot the validation MAP with each part of the method left out, and how far codes moved."""
+    figure.set_size_inches(8, 3.2)
+    axes, trials = figure.subplots(), studies.ablation.values()
+    bars = axes.barh(list(studies.ablation), [trial.map or 0 for trial in trials], height=0.6)
+    axes.bar_label(bars, [*map(_bar_label, trials)], padding=4)
+    axes.set(xlabel="validation MAP")
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+
+
+def _bar_label(trial: Trial) -> str:
+    if trial.map is None:
+        return "refused"
+    if trial.moved is None:
+        return short(trial.map)
+    change = f"{100 * trial.moved:.2g}% of bits moved" if trial.moved else "the starting codes"
+    return f"{short(trial.map)} ({change})"

@@ -60,6 +60,10 @@ def _array(source: str) -> Any:
 def _items(source: str, label_source: str) -> tuple[Any, Any]:
     """Return an array and its labels with a row per item, which is the size that they share."""
     rows, labels = np.atleast_2d(_array(source)), _array(label_source)
+    if rows.dtype.kind not in "biuf":
+        raise InvalidInputError(
+            f"{source} holds text such as {str(rows.flat[0])[:40]!r}, not numbers"
+        )
     for n in rows.shape:
         if n in labels.shape:
             return rows if len(rows) == n else rows.T, labels if len(labels) == n else labels.T
@@ -69,10 +73,10 @@ def _items(source: str, label_source: str) -> tuple[Any, Any]:
 
 
 def _bits(array: Any, source: str) -> Any:
-    found = np.unique(array)
-    if not ({*found[:3].tolist()} <= {0, 1} or {*found[:3].tolist()} <= {-1, 1}):
+    bits = np.ascontiguousarray(array == 1)
+    if not any((bits | (array == off)).all() for off in (0, -1)):
         raise InvalidInputError(
-            f"{source} holds values such as {found[:4].tolist()}, not only 0/1 or only -1/+1; "
+            f"{source} holds values such as {np.unique(array)[:4]}, not only 0/1 or only -1/+1; "
             "threshold them into bits, or rank real values with --cosine"
         )
-    return np.ascontiguousarray(array == 1)
+    return bits

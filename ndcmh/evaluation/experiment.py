@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from ndcmh.codes import check_count, check_width
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.baselines.catalogue import BASELINES
-from ndcmh.evaluation.grid import GRID, Validation
-from ndcmh.evaluation.method import Method, Trained, as_trained, without_progress
+from ndcmh.evaluation.grid import Validation
+from ndcmh.evaluation.method import Method, Train, Trained, as_trained, without_progress
+from ndcmh.evaluation.own_methods import own_method
 from ndcmh.evaluation.protocols import PAIRED, PROTOCOLS, Measured, Task, mean_of, measure
-from ndcmh.evaluation.results import Evaluation, Row, Studies
+from ndcmh.evaluation.results import Evaluation, Row
 from ndcmh.evaluation.split import Split
 from ndcmh.hashing.estimator import NDCMH
 from ndcmh.hashing.solver import TradeOffs
@@ -30,7 +32,8 @@ class Settings:
 
     Attributes:
         bits: The code lengths. NDCMH's codes are longer by `detail_bits`.
-        methods: Names from METHODS, or Methods of your own. By default NDCMH and the classifier.
+        methods: Names from METHODS, or your own: a function from the training items, a length and
+            a seed to `Trained`, or a `Method`. By default NDCMH and the classifier.
         protocols: Names from PROTOCOLS. By default all that the labels allow.
         seeds: How many times each method is trained, with seeds from `seed` up.
         k: The cut-off of the measures at k.
@@ -38,12 +41,13 @@ class Settings:
         sample: Train on this many of the non-queries, and have never-seen search the rest.
         text_width: Cut wider text features to this many principal components.
         grid: Search the paper's grid for NDCMH's trade-offs, at each length.
-        studies: Also measure NDCMH's sensitivity and ablation, at the first length.
+        studies: Also measure NDCMH's sensitivity and ablation at the first length, if NDCMH
+            is among the methods and the data has labels.
     """
 
     bits: Sequence[int] = (8, 16, 32)
     detail_bits: int = 0
-    methods: Sequence[str | Method] | None = None
+    methods: Sequence[str | Method | Train] | None = None
     protocols: Sequence[str] | None = None
     seeds: int = 3
     seed: int = 0
@@ -81,13 +85,19 @@ def evaluate(data: Dataset, settings: Settings | None = None) -> Evaluation:
     """
     settings, trade_offs = settings or Settings(), dict[int, TradeOffs]()
     bits = list(dict.fromkeys(settings.bits))
-    methods, protocols = _chosen(data, settings, _ndcmh(settings.detail_bits, trade_offs))
+    ndcmh = _ndcmh(settings.detail_bits, trade_offs)
+    methods, protocols = _chosen(data, settings, ndcmh)
     split = Split.of_dataset(data, settings.sample, settings.seed)
     if settings.text_width:
         split = split.with_text_reduced(settings.text_width, settings.seed)
-    if settings.grid:
-        trade_offs |= {n_bits: _validation(n_bits, split, settings).search() for n_bits in bits}
-    studies = _studies(bits[0], split, settings, trade_offs) if settings.studies else None
+    studies = None
+    validation = cache(
+        lambda n: Validation(NDCMH(n), split.train.views, split.train.labels, settings.seed)
+    )
+    if settings.grid and ndcmh in methods:
+        trade_offs |= {n_bits: validation(n_bits).search() for n_bits in bits}
+    if settings.studies and ndcmh in methods and split.train.labels.any():
+        studies = validation(bits[0]).studies(trade_offs.get(bits[0], TradeOffs()))
     runs = [(method, n) for method in methods for n in (bits if method.has_length else [0])]
     advance = progress.stage("Training and measuring", len(runs) * settings.seeds)
     rows, objectives = [], {}
@@ -101,18 +111,6 @@ def evaluate(data: Dataset, settings: Settings | None = None) -> Evaluation:
         raise InvalidInputError(f"{methods[0].name} learns no codes; choose another protocol")
     chosen = {n_bits: weights._asdict() for n_bits, weights in trade_offs.items()}
     return Evaluation(_set_up(data, split, settings), rows, objectives, chosen, studies)
-
-
-def _validation(n_bits: int, split: Split, settings: Settings) -> Validation:
-    return Validation(NDCMH(n_bits), split.train.views, split.train.labels, settings.seed)
-
-
-def _studies(
-    n_bits: int, split: Split, settings: Settings, trade_offs: dict[int, TradeOffs]
-) -> Studies:
-    trials, around = _validation(n_bits, split, settings), trade_offs.get(n_bits, TradeOffs())
-    sweeps = {name: trials.sweep(name, around) for name in TradeOffs._fields}
-    return Studies(n_bits, GRID, sweeps, trials.ablation(around))
 
 
 def _ndcmh(detail_bits: int, trade_offs: dict[int, TradeOffs]) -> Method:
@@ -130,12 +128,15 @@ def _chosen(data: Dataset, settings: Settings, ndcmh: Method) -> tuple[list[Meth
     has_labels = data.train.labels.any(axis=0).sum() > 1 and data.query.labels.any()
     names = settings.methods or (["ndcmh", "classifier"] if has_labels else ["ndcmh"])
     known = {"ndcmh": ndcmh, **BASELINES}
-    methods = [known[name] if isinstance(name, str) else name for name in dict.fromkeys(names)]
+    methods = [known[m] if isinstance(m, str) else own_method(m) for m in dict.fromkeys(names)]
+    if len({method.name for method in methods}) < len(methods):
+        raise InvalidInputError(f"each method needs a name of its own: {[m.name for m in methods]}")
     protocols = list(dict.fromkeys(settings.protocols or (PROTOCOLS if has_labels else [PAIRED])))
     needing = [m.name for m in methods if m.needs_labels] + [p for p in protocols if p != PAIRED]
     if needing and not has_labels:
         raise InvalidInputError(
-            f"{needing[0]} needs labelled queries, and training items of two or more classes"
+            f"{needing[0]} needs labelled queries, and training items of two or more classes; "
+            "name the labels with --labels"
         )
     return methods, protocols
 
@@ -174,6 +175,8 @@ def _set_up(data: Dataset, split: Split, settings: Settings) -> dict[str, object
         "features": {name: view.shape[1] for name, view in split.train.views.items()},
         "classes": len(data.classes),
         "split": data.split_source,
+        "reading": data.notes,
+        "leaked_items": split.n_leaked,
         "training_items": len(split.train),
         "queries": len(split.queries),
         "database_items": len(split.database or ()),

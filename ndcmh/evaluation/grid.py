@@ -15,6 +15,7 @@ from ndcmh.datasets.splits import stratified_sides
 from ndcmh.errors import InvalidInputError, TrainingError
 from ndcmh.evaluation.method import PLAIN, WEIGHTED, as_trained, without_progress
 from ndcmh.evaluation.protocols import NEVER_SEEN, measure
+from ndcmh.evaluation.results import Studies, Trial
 from ndcmh.evaluation.split import Split
 from ndcmh.features.views import count_rows
 from ndcmh.hashing.estimator import NDCMH
@@ -25,6 +26,7 @@ from ndcmh.labels import as_labels
 GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # the paper's, for each of the four below
 SEARCHED = ("classification", "quantisation", "graph", "ridge")
 ABLATED = ("factorisation", "graph", "quantisation", "classification")
+UNTRAINED = TradeOffs(factorisation=0.0, graph=0.0, classification=0.0)  # no term moves a bit
 VALIDATION_SHARE, MOST_ROWS, HALVINGS = 0.25, 4000, 6
 LEAST_GAIN = 0.003  # of MAP; less is the noise of the validation rows
 
@@ -47,10 +49,11 @@ class Validation:
         self.split = Split.of(train, query, chosen=estimator.features)
         self.start: TradeOffs = estimator.trade_offs
         self.model = clone(estimator).set_params(features=None, random_state=seed, detail_bits=0)
-        tuned = self._fit(TradeOffs()).kernels_
+        untrained = self._fit(UNTRAINED)
+        self.starting_codes, tuned = untrained.codes_, untrained.kernels_
         self.kernels = {name: KernelSettings(*kernel[:4]) for name, kernel in tuned.items()}
         self.model.set_params(kernel=self.kernels)
-        self.map = cache(self._map)
+        self.trial = cache(self._trial)
 
     def _fit(self, trade_offs: TradeOffs, labelled: bool = True, **changes: Any) -> NDCMH:
         model: NDCMH = clone(self.model).set_params(trade_offs=trade_offs, **changes)
@@ -58,45 +61,50 @@ class Validation:
             warnings.simplefilter("ignore", UserWarning)  # the real fit gives its own
             return model.fit(self.split.train.views, self.split.train.labels if labelled else None)
 
-    def _map(self, trade_offs: TradeOffs, kind: str = WEIGHTED, **changes: Any) -> float | None:
-        """Return the mean over all directions, or None if training refuses the codes."""
+    def _trial(self, trade_offs: TradeOffs, kind: str = WEIGHTED, **changes: Any) -> Trial:
         try:
-            trained = as_trained(self._fit(trade_offs, **changes))
+            model = self._fit(trade_offs, **changes)
         except TrainingError:
-            return None
+            return Trial(None, None)
+        trained = as_trained(model)
         trained = replace(trained, ask={kind: trained.ask[kind]}, encode_jointly=None)
         tasks = measure(trained, self.split, [NEVER_SEEN], halvings=HALVINGS)
-        return float(np.mean([found.figures["map"] for _, found in tasks]))
+        moved = np.bitwise_count(model.codes_ ^ self.starting_codes).sum(axis=1).mean()
+        mean = np.mean([found.figures["map"] for _, found in tasks])
+        return Trial(float(mean), float(moved / model.n_bits))
 
-    def _tried(self, stage: str, trials: list[TradeOffs]) -> list[float | None]:
-        advance, found = progress.stage(stage, len(trials)), []
-        for trial in trials:
-            found.append(self.map(trial))
+    def _tried(self, stage: str, settings: list[TradeOffs]) -> list[Trial]:
+        advance, found = progress.stage(stage, len(settings)), []
+        for trade_offs in settings:
+            found.append(self.trial(trade_offs))
             advance(1)
         return found
 
-    def sweep(self, name: str, around: TradeOffs) -> list[float | None]:
-        """Return the MAP at each value of GRID for one trade-off."""
+    def _sweep(self, name: str, around: TradeOffs) -> list[Trial]:
         return self._tried(f"Varying {name}", [around._replace(**{name: v}) for v in GRID])
 
-    def ablation(self, whole: TradeOffs) -> dict[str, float | None]:
-        """Return the MAP of the whole method, without each term, and without other parts."""
-        trials = {"whole method": whole}
-        trials |= {f"no {name} term": whole._replace(**{name: 0.0}) for name in ABLATED}
-        found = dict(zip(trials, self._tried("Leaving out terms", [*trials.values()]), strict=True))
+    def _ablation(self, whole: TradeOffs) -> dict[str, Trial]:
+        terms = {"whole method": whole, "starting codes alone": UNTRAINED}
+        terms |= {f"no {name} term": whole._replace(**{name: 0.0}) for name in ABLATED}
+        found = dict(zip(terms, self._tried("Leaving out terms", [*terms.values()]), strict=True))
         hinge = {name: kernel._replace(loss="hinge") for name, kernel in self.kernels.items()}
         return found | {
-            "the paper's hinge loss": self._map(whole, kernel=hinge),
-            "plain queries": self._map(whole, PLAIN),
-            "no labels": self._map(whole, labelled=False),
+            "the paper's hinge loss": replace(self._trial(whole, kernel=hinge), moved=None),
+            "plain queries": replace(self._trial(whole, PLAIN), moved=None),
+            "no labels": replace(self._trial(whole, labelled=False), moved=None),
         }
+
+    def studies(self, around: TradeOffs) -> Studies:
+        """Vary each trade-off over GRID, and leave out each part of the method."""
+        sweeps = {name: self._sweep(name, around) for name in TradeOffs._fields}
+        return Studies(self.model.n_bits, GRID, sweeps, self._ablation(around))
 
     def search(self) -> TradeOffs:
         """Sweep one trade-off at a time, and move only for a clear gain."""
         best = self.start
         for name in SEARCHED:
-            found = [value or 0.0 for value in self.sweep(name, best)]
-            if max(found) > (self.map(best) or 0.0) + LEAST_GAIN:
+            found = [trial.map or 0.0 for trial in self._sweep(name, best)]
+            if max(found) > (self.trial(best).map or 0.0) + LEAST_GAIN:
                 best = best._replace(**{name: GRID[int(np.argmax(found))]})
         return best
 

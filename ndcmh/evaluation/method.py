@@ -5,9 +5,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ndcmh import progress
 from ndcmh.arrays import Floats, Matrix
 from ndcmh.datasets.dataset import Subset
+from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.estimator import NDCMH
 
 # From a modality's name and its features to codes, weighted queries or real-valued embeddings.
@@ -18,7 +21,10 @@ PLAIN, WEIGHTED, REAL = KINDS = ("plain", "weighted", "real-valued")
 
 @dataclass(frozen=True)
 class Trained:
-    """A method after training. Floating-point queries rank by cosine, others by Hamming distance.
+    """A method after training.
+
+    Plain queries are codes, in any form that `rank_codes` takes. Those of another kind rank by
+    cosine if they are floating-point.
 
     Attributes:
         encode: Gives items the form in which they are stored.
@@ -34,12 +40,19 @@ class Trained:
     encode_jointly: Callable[[Mapping[str, Matrix]], Any] | None = None
     objective: Sequence[float] = ()
 
+    def __post_init__(self) -> None:
+        if not self.ask or not set(self.ask) <= set(KINDS):
+            raise InvalidInputError(f"the keys of ask must be among {KINDS}, not {[*self.ask]}")
+
+
+Train = Callable[[Subset, int, int], Trained]
+
 
 class Method(NamedTuple):
     """`train` takes training features, a code length and a seed. Some methods have no length."""
 
     name: str
-    train: Callable[[Subset, int, int], Trained]
+    train: Train
     has_length: bool = True
     needs_labels: bool = True
 
@@ -53,9 +66,9 @@ def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = No
     """Return the method whose bits are the signs of `margins`; `latent` gives learned codes."""
 
     def encode(modality: str, features: Matrix) -> Any:
-        return margins(modality, features) > 0
+        return np.asarray(margins(modality, features)) > 0
 
-    return Trained(encode, {PLAIN: encode}, None if latent is None else latent > 0)
+    return Trained(encode, {PLAIN: encode}, None if latent is None else np.asarray(latent) > 0)
 
 
 def as_trained(model: NDCMH) -> Trained:

@@ -1,5 +1,6 @@
 """Tie-aware retrieval metrics for any codes or embeddings, wherever they were made."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndcmh.arrays import Distances, Flags, Floats, Ints
+from ndcmh.arrays import Bytes, Distances, Floats, Ints
 from ndcmh.codes import MAX_WEIGHT, as_codes, check_count
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation import ties
-from ndcmh.labels import as_labels
+from ndcmh.labels import Labels, as_labels
 from ndcmh.matrices import as_matrix, dense, unit_rows
 from ndcmh.query import Queries
 from ndcmh.search.engine import all_distances
@@ -56,7 +57,9 @@ def rank_vectors(queries: ArrayLike, items: ArrayLike) -> Ranking:
         )
 
     def distances(rows: slice) -> Distances:
-        return np.asarray(((1 - asked[rows] @ held.T) * (LEVELS / 2)).clip(0, LEVELS), np.uint16)
+        levels = (asked[rows] * (-LEVELS / 2)) @ held.T
+        levels += LEVELS / 2
+        return np.asarray(levels.clip(0, LEVELS, out=levels), np.uint16)
 
     return Ranking(len(asked), len(held), LEVELS, distances)
 
@@ -92,15 +95,14 @@ class PairScores:
 
 def score(ranking: Ranking, query_labels: Any, item_labels: Any, k: int = 50) -> Scores:
     """Score a ranking against labels, given in any form that `NDCMH.fit` takes."""
-    asked, held = _shared_columns(query_labels, item_labels)
-    _check_rows(ranking, len(asked), len(held))
+    asked, held = as_labels(query_labels), as_labels(item_labels)
+    _check_rows(ranking, len(asked.matrix), len(held.matrix))
+    _check_columns(query_labels, asked, held)
+    _check_columns(item_labels, held, asked)
     k, n = check_count("k", k), ranking.n_items
     steps = np.geomspace(1, n, CURVE_POINTS // 2), np.linspace(1, n, CURVE_POINTS // 2)
     cutoffs = np.union1d(np.concatenate(steps).round(), [min(k, n)]).astype(np.int64)
-    # The labels that two items share are a weighted distance from the empty set.
-    to_items = all_distances(np.packbits(held, axis=1))
-    shared = Queries.of(np.zeros_like(asked), asked.view(np.uint8), None)
-    rows = _measure(ranking, lambda part: to_items(shared[part]), k, cutoffs)
+    rows = _measure(ranking, _sharing_a_label(asked, held), k, cutoffs)
     relevant, hits = rows[:, ties.RELEVANT], rows[:, ties.HITS :]
     precision, recall = (hits / cutoffs).mean(axis=0), (hits / relevant[:, None]).mean(axis=0)
     at_k = np.searchsorted(cutoffs, min(k, n))
@@ -127,20 +129,55 @@ def score_pairs(
     """
     asked, held = np.asarray(query_pairs), np.asarray(item_pairs)
     _check_rows(ranking, len(asked), len(held))
-    k, columns = check_count("k", k), held.reshape(len(held), -1).T
+    k, numbers = check_count("k", k), held.ravel()
+    order = np.argsort(numbers)
+    starts, ends = (np.searchsorted(numbers[order], asked, side) for side in ("left", "right"))
+    owners = order // (len(numbers) // len(held))
 
-    def is_pair(part: slice) -> Distances:
-        return np.asarray(sum(asked[part, None] == column for column in columns), np.uint16, "C")
+    def is_pair(part: slice) -> Bytes:
+        flags = np.zeros((len(asked[part]), len(held)), np.uint8)
+        for row, start, end in zip(flags, starts[part], ends[part], strict=True):
+            row[owners[start:end]] = 1
+        return flags
 
     rows = _measure(ranking, is_pair, k, np.array([1]))
     means = rows.mean(axis=0)[[ties.RECIPROCAL_RANK, ties.FIRST_IN_K, ties.FIRST_IN_FIFTH]]
     return PairScores(k, *means.tolist())
 
 
-def _shared_columns(query_labels: Any, item_labels: Any) -> tuple[Flags, Flags]:
-    asked, held = as_labels(query_labels), as_labels(item_labels)
-    classes = list(dict.fromkeys(asked.classes + held.classes)) or [""]
-    return asked.over(classes), held.over(classes)
+def _sharing_a_label(asked: Labels, held: Labels) -> Callable[[slice], Bytes]:
+    """Return the function from some queries to a 1 for each item that has one of their labels.
+
+    Each class has a bit set of its items, so a query costs the same however many classes there are.
+    """
+    n_items, n_classes = held.matrix.shape
+    items, classes = np.divmod(np.flatnonzero(held.matrix), n_classes)
+    members = np.zeros(
+        (n_classes + 1, 8 * (n_items // 64 + 1)), np.uint8
+    )  # the last class is empty
+    np.bitwise_or.at(members, (classes, items // 8), (128 >> items % 8).astype(np.uint8))
+    place = {name: column for column, name in enumerate(held.classes)}
+    columns = np.array([place.get(name, -1) for name in asked.classes], np.int64)
+
+    def flags(part: slice) -> Bytes:
+        # A first column of the empty class gives every query, labelled or not, a run to reduce.
+        own = np.nonzero(np.insert(asked.matrix[part], 0, True, axis=1))[1]
+        runs = members[np.append(-1, columns)[own]].view(np.uint64)
+        united = np.bitwise_or.reduceat(runs, np.flatnonzero(own == 0))
+        return np.unpackbits(united.view(np.uint8), axis=1)
+
+    return flags
+
+
+def _check_columns(given: Any, own: Labels, other: Labels) -> None:
+    """Refuse a matrix of flags that lacks a class of the other side: they are numbered apart."""
+    n_columns = math.prod(getattr(given, "shape", ())[1:])
+    is_matrix = n_columns > 1 and own.classes == tuple(map(str, range(n_columns)))
+    if is_matrix and (stray := {*other.classes} - {*own.classes}):
+        raise InvalidInputError(
+            f"one side's labels are a matrix of the classes 0 to {n_columns - 1}, but the other "
+            f"side has the class {min(stray)}; give the labels of both sides in the same form"
+        )
 
 
 def _check_rows(ranking: Ranking, n_queries: int, n_items: int) -> None:
@@ -155,15 +192,16 @@ def _harmonic(n: int) -> Floats:
     return np.append(0, np.cumsum(1 / np.arange(1, n + 1)))
 
 
-def _measure(
-    ranking: Ranking, shared: Callable[[slice], Distances], k: int, cutoffs: Ints
-) -> Floats:
+def _measure(ranking: Ranking, relevant: Callable[[slice], Bytes], k: int, cutoffs: Ints) -> Floats:
     harmonic, size = _harmonic(ranking.n_items), max(1, CELLS // ranking.n_items)
 
     def measure(start: int) -> Floats:
         part = slice(start, start + size)
         distances = ranking.distances(part)
-        return ties.measure(distances, shared(part), ranking.farthest, harmonic, k, cutoffs)
+        levels = np.arange(ranking.farthest + 1, dtype=np.uint16)[None]
+        if 8 * ranking.n_items < ranking.farthest:  # most levels are empty, and not worth a visit
+            levels = np.sort(distances[:, : ranking.n_items], kind="stable")
+        return ties.measure(distances, relevant(part), levels, harmonic, k, cutoffs)
 
     rows = np.concatenate(thread_map(measure, range(0, ranking.n_queries, size), thread_count()))
     if not rows[:, ties.RELEVANT].any():

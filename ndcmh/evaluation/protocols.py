@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndcmh.arrays import Flags, Ints
+from ndcmh.codes import as_codes
 from ndcmh.datasets.dataset import Subset
 from ndcmh.errors import InvalidInputError
-from ndcmh.evaluation.method import Trained
+from ndcmh.evaluation.method import PLAIN, Trained
 from ndcmh.evaluation.metrics import Ranking, rank_codes, rank_vectors, score, score_pairs
 from ndcmh.evaluation.split import Split
 from ndcmh.labels import distinct_rows
@@ -76,6 +77,9 @@ def measure(
             items = trained.learned
         else:
             items = stored(part, None if task.joint else task.target)
+        if task.kind == PLAIN or not _is_real(queries):
+            items = as_codes(items)
+            queries = as_codes(queries) if task.kind == PLAIN else queries
         if task.protocol == PAIRED:
             yield task, _paired(queries, items, split.captions)
         elif part == "held_out":
@@ -113,7 +117,8 @@ def _distinct(items: Any) -> dict[str, float]:
 
 def _searched(queries: Any, items: Any, query_labels: Flags, labels: Flags, k: int) -> Measured:
     figures = vars(score(_rank(queries, items), query_labels, labels, k)).copy()
-    curve, _ = figures.pop("curve"), figures.pop("k")
+    del figures["k"]
+    curve = figures.pop("curve")
     return Measured(figures | {"n_items": len(items)} | _distinct(items), curve)
 
 

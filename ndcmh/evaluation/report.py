@@ -1,12 +1,18 @@
-"""An evaluation as a file: CSV for programs, and one self-contained HTML page for people."""
+"""An evaluation as files: CSV for programs, one HTML page for people, and PDF plots for papers."""
 
 import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from ndcmh import spreadsheet
 from ndcmh.evaluation import charts
 from ndcmh.evaluation.protocols import PAIRED, PROTOCOLS
 from ndcmh.evaluation.results import Evaluation
-from ndcmh.html import write_page
+from ndcmh.files import replacing
+from ndcmh.html import chart, svg, write_page
 
 
 def write_csv(found: Evaluation, path: str | os.PathLike[str]) -> None:
@@ -17,12 +23,11 @@ def write_csv(found: Evaluation, path: str | os.PathLike[str]) -> None:
 
 def write_html(found: Evaluation, path: str | os.PathLike[str], data_name: str) -> None:
     """Write the tables and figures. Sensitivity and ablation need `Settings(studies=True)`."""
-    methods, studies = list(dict.fromkeys(row.method for row in found.rows)), found.studies
-    plots = {
-        protocol: (charts.map_by_length(rows, methods), charts.precision_recall(rows, methods))
-        for protocol in PROTOCOLS
-        if protocol != PAIRED and (rows := found.select(protocol=protocol, joint=False))
-    }
+    plots = {}
+    for name, draw in _plots(found):
+        with chart() as figure:
+            draw(figure)
+            plots[name] = svg(figure)
     write_page(
         path,
         "ndcmh.evaluation",
@@ -32,8 +37,26 @@ def write_html(found: Evaluation, path: str | os.PathLike[str], data_name: str) 
         tables=list(found.tables()),
         protocols=PROTOCOLS,
         plots=plots,
-        convergence=found.objectives and charts.convergence(found.objectives),
-        studies=studies,
-        sensitivity=studies and charts.sensitivity(studies),
-        ablation=studies and charts.ablation(studies),
+        studies=found.studies,
     )
+
+
+def write_plots(found: Evaluation, folder: str | os.PathLike[str]) -> None:
+    """Write each of the report's figures into `folder`, as a PDF of its own."""
+    for name, draw in _plots(found):
+        with chart() as figure, replacing(Path(folder, f"{name}.pdf")) as temporary:
+            draw(figure)
+            figure.savefig(temporary, format="pdf")
+
+
+def _plots(found: Evaluation) -> Iterator[tuple[str, Callable[[Figure], None]]]:
+    methods = list(dict.fromkeys(row.method for row in found.rows))
+    for protocol in PROTOCOLS:
+        if protocol != PAIRED and (rows := found.select(protocol=protocol, joint=False)):
+            yield f"{protocol}-map", partial(charts.map_by_length, rows, methods)
+            yield f"{protocol}-precision-recall", partial(charts.precision_recall, rows, methods)
+    if found.objectives:
+        yield "convergence", partial(charts.convergence, found.objectives)
+    if found.studies:
+        yield "sensitivity", partial(charts.sensitivity, found.studies)
+        yield "ablation", partial(charts.ablation, found.studies)

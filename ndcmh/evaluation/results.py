@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ndcmh.evaluation.method import KINDS
 from ndcmh.evaluation.metrics import AP_FORM
-from ndcmh.evaluation.protocols import PAIR_K, PAIRED, PROTOCOLS
+from ndcmh.evaluation.protocols import NEVER_SEEN, PAIR_K, PAIRED, PROTOCOLS
 
 JOINT = "Each stored code comes from all of its item's views, so the task is partly same-modality."
 _TITLES = {
@@ -43,13 +43,27 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """One fit of NDCMH.
+
+    Attributes:
+        map: On validation rows, over all directions; None if training refused the codes.
+        moved: The share of bits in which the learned codes differ from the starting codes, for a
+            trial of trade-offs. Where it is 0, the trade-offs had no effect to measure.
+    """
+
+    map: float | None
+    moved: float | None
+
+
+@dataclass(frozen=True)
 class Studies:
-    """NDCMH's MAP on validation rows as its trade-offs change; None where training refused."""
+    """NDCMH's trials as its trade-offs change, and as its parts are left out."""
 
     bits: int
     grid: Sequence[float]
-    sensitivity: dict[str, list[float | None]]
-    ablation: dict[str, float | None]
+    sensitivity: dict[str, list[Trial]]
+    ablation: dict[str, Trial]
 
 
 class Table(NamedTuple):
@@ -94,27 +108,36 @@ class Evaluation:
 
     def notes(self) -> list[str]:
         """Return what a reader must know to compare the figures with others."""
-        set_up, n_seeds = self.set_up, len(self.set_up["seeds"])
+        return [*self._data_notes(), *self._measure_notes()]
+
+    def _data_notes(self) -> Iterator[str]:
+        set_up = self.set_up
         widths = ", ".join(f"{name} {width:,}" for name, width in set_up["features"].items())
-        searched = f"{set_up['database_items']:,} items that were set apart"
-        if set_up["halvings"]:
-            searched = f"half of the query items with the other half, {set_up['halvings']} times"
-        return [
+        yield (
             f"{set_up['training_items']:,} training items, {set_up['queries']:,} queries and "
-            f"{set_up['classes']:,} classes; the split is {set_up['split']}. Features: {widths}.",
-            f"Never-seen searches {searched}.",
-            f"MAP is over the whole ranking. {AP_FORM.format(k=set_up['k'])}.",
-            "Distinct counts the different codes in the database.",
-            "Tied items count as the mean over all their orders. "
-            + (
-                f"± is the standard deviation over {n_seeds} seeds." if n_seeds > 1 else "One seed."
-            ),
-            *(
-                f"The grid search chose, at {n_bits} bits: "
-                + ", ".join(f"{name} {value:g}" for name, value in weights.items())
-                for n_bits, weights in self.trade_offs.items()
-            ),
-        ]
+            f"{set_up['classes']:,} classes; the split is {set_up['split']}. Features: {widths}."
+        )
+        if set_up["reading"]:
+            yield f"Read {'; '.join(set_up['reading'])}."
+        if not set_up["classes"]:
+            yield "Without labels there is no MAP. If the data has some, name them with --labels."
+        if count := set_up["leaked_items"]:
+            yield f"Left out, as copies of query items: {count:,} training or database items."
+
+    def _measure_notes(self) -> Iterator[str]:
+        set_up, n_seeds = self.set_up, len(self.set_up["seeds"])
+        if self.select(protocol=NEVER_SEEN):
+            apart = f"{set_up['database_items']:,} items that were set apart"
+            halves = f"half of the query items with the other half, {set_up['halvings']} times"
+            yield f"Never-seen searches {halves if set_up['halvings'] else apart}."
+        if any("map" in row.mean for row in self.rows):
+            yield f"MAP is over the whole ranking. {AP_FORM.format(k=set_up['k'])}."
+        yield "Distinct counts the different codes in the database."
+        spread = f"± is the standard deviation over {n_seeds} seeds" if n_seeds > 1 else "One seed"
+        yield f"Tied items count as the mean over all their orders. {spread}."
+        for n_bits, weights in self.trade_offs.items():
+            chosen = ", ".join(f"{name} {value:g}" for name, value in weights.items())
+            yield f"The grid search chose, at {n_bits} bits: {chosen}."
 
     def tables(self, brief: bool = False) -> Iterator[Table]:
         """Yield a table per protocol and two modalities, with joint codes apart.

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from hashlib import blake2b
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from ndcmh.arrays import Ints, Matrix
+from ndcmh.arrays import Flags, Ints, Matrix
+from ndcmh.datasets.copies import fingerprints
 from ndcmh.datasets.dataset import Dataset, Subset, join_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
@@ -30,6 +29,7 @@ class Split:
         database: Further items that training does not see, if there are any.
         captions: (queries, most captions) numbers, equal where captions are. Without texts, each
             item has a number of its own.
+        n_leaked: How many copies of query items were taken out of the other parts.
     """
 
     train: Subset
@@ -37,6 +37,7 @@ class Split:
     held_out: Subset
     database: Subset | None
     captions: Ints
+    n_leaked: int = 0
 
     @classmethod
     def of(
@@ -77,14 +78,28 @@ class Split:
 
     @classmethod
     def of_dataset(cls, data: Dataset, sample: int | None = None, seed: int = 0) -> Self:
-        """Follow the data's split, or train on a `sample` of non-queries and search the rest."""
-        train = data.train
-        rest = None if data.database is train else _without(data.database, train)
+        """Follow the data's split, or train on a `sample` of non-queries and search the rest.
+
+        Each item is in one part only. A published database often includes the training items,
+        and sometimes the queries.
+        """
+        asked, trained = fingerprints(data.query), fingerprints(data.train)
+        is_leaked = np.isin(trained, asked)
+        if len(trained) and is_leaked.all():
+            raise InvalidInputError(
+                "every training item is a copy of a query item; give a split that keeps them apart"
+            )
+        train, rest, n_leaked = _without(data.train, is_leaked), None, is_leaked.sum()
+        if data.database is not data.train:
+            stored = fingerprints(data.database)
+            is_seen, is_leaked = np.isin(stored, trained), np.isin(stored, asked)
+            rest = _without(data.database, is_seen | is_leaked)
+            n_leaked += (is_leaked & ~is_seen).sum()
         if sample is not None:
             pool = _joined(train, rest) if rest else train
             order = np.random.default_rng(seed).permutation(len(pool))
             train, rest = (pool.take(np.sort(rows)) for rows in np.split(order, [sample]))
-        return cls.of(train, data.query, rest)
+        return replace(cls.of(train, data.query, rest), n_leaked=int(n_leaked))
 
     def with_text_reduced(self, width: int, seed: int = 0) -> Self:
         """Return this split with wider text features cut to their first principal components."""
@@ -98,9 +113,13 @@ class Split:
             views = {name: part.views[name] @ to - mean @ to for name, (mean, to) in axes.items()}
             return replace(part, views=part.views | views)
 
-        parts = map(reduced, (self.train, self.queries, self.held_out))
-        database = reduced(self.database) if self.database else None
-        return type(self)(next(parts), next(parts), next(parts), database, self.captions)
+        return replace(
+            self,
+            train=reduced(self.train),
+            queries=reduced(self.queries),
+            held_out=reduced(self.held_out),
+            database=reduced(self.database) if self.database else None,
+        )
 
 
 def _caption_numbers(texts: list[str]) -> Ints:
@@ -118,19 +137,5 @@ def _joined(first: Subset, second: Subset) -> Subset:
     return Subset(views, np.concatenate([first.labels, second.labels]), first.keys + second.keys)
 
 
-def _without(database: Subset, train: Subset) -> Subset:
-    """Drop the copies of training items, which a published database often includes."""
-    seen = set(_fingerprints(train))
-    return database.take(np.flatnonzero([mark not in seen for mark in _fingerprints(database)]))
-
-
-def _fingerprints(items: Subset) -> list[tuple[Any, ...]]:
-    def marks(view: Any) -> list[Any]:
-        if not hasattr(view, "shape"):
-            return list(view)
-        if sparse.issparse(view):
-            parts = (np.split(part, view.indptr[1:-1]) for part in (view.indices, view.data))
-            view = map(np.concatenate, zip(*parts, strict=True))
-        return [blake2b(row.tobytes(), digest_size=16).digest() for row in view]
-
-    return list(zip(*map(marks, items.views.values()), strict=True))
+def _without(items: Subset, is_dropped: Flags) -> Subset:
+    return items.take(np.flatnonzero(~is_dropped)) if is_dropped.any() else items

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ndcmh.arrays import Distances, Floats, Ints
+from ndcmh.arrays import Bytes, Distances, Floats, Ints
 from ndcmh.jit import INT, array, helper, kernel
 
 # The columns of `measure`; the expected relevant items in the top k follow, for each cut-off.
@@ -69,40 +69,48 @@ def _first_hit(groups: Ints, k: int, fifth: int, out: Floats) -> None:
 
 
 @helper
-def _tie_groups(distances: Distances, shared: Distances, counts: Ints, groups: Ints) -> int:
+def _tie_groups(
+    distances: Distances, flags: Bytes, levels: Distances, counts: Ints, groups: Ints
+) -> int:
     """Fill `groups` with (size, relevant) in order of distance. Return how many there are."""
     for item in range(len(distances)):
-        counts[np.uint64(distances[item]) * np.uint64(2) + np.uint64(shared[item] > 0)] += 1
+        counts[np.uint64(distances[item]) * np.uint64(2) + np.uint64(flags[item])] += 1
     n_groups = 0
-    for key in range(0, len(counts), 2):
-        if counts[key] or counts[key + 1]:
-            groups[n_groups, 0], groups[n_groups, 1] = (
-                counts[key] + counts[key + 1],
-                counts[key + 1],
-            )
-            counts[key] = counts[key + 1] = 0
+    for level in levels:
+        others, relevant = counts[2 * level], counts[2 * level + 1]
+        if others or relevant:
+            groups[n_groups, 0], groups[n_groups, 1] = others + relevant, relevant
+            counts[2 * level] = counts[2 * level + 1] = 0
             n_groups += 1
     return n_groups
 
 
-@kernel(array("uint16", 2), array("uint16", 2), INT, array("float64"), INT, array("int64"))
+_DISTANCES = array("uint16", 2)
+
+
+@kernel(_DISTANCES, array("uint8", 2), _DISTANCES, array("float64"), INT, array("int64"))
 def measure(
-    distances: Distances, shared: Distances, farthest: int, harmonic: Floats, k: int, cutoffs: Ints
+    distances: Distances, flags: Bytes, levels: Distances, harmonic: Floats, k: int, cutoffs: Ints
 ) -> Floats:
     """Return a row of measures per query, over the first len(harmonic) - 1 columns.
 
-    An item is relevant where `shared` is nonzero. `harmonic[i]` is 1 + 1/2 + ... + 1/i, no
-    distance exceeds `farthest`, and `cutoffs` ascend.
+    `flags` is 1 for a relevant item and else 0. `levels` has every distance that occurs, in
+    ascending order, in a row for each query or one for all. `harmonic[i]` is 1 + 1/2 + ... + 1/i,
+    and `cutoffs` ascend.
     """
-    n_items, shape = len(harmonic) - 1, (len(distances), HITS + len(cutoffs))
+    n_items, shape, farthest = len(harmonic) - 1, (len(distances), HITS + len(cutoffs)), 0
+    for row in range(len(levels)):
+        farthest = max(farthest, levels[row, -1])
     out = np.zeros(shape)
-    counts, room = np.zeros(2 * farthest + 2, np.int32), np.empty((farthest + 1, 2), np.int64)
+    counts, room = np.zeros(2 * farthest + 2, np.int32), np.empty((levels.shape[1], 2), np.int64)
     for query in range(len(out)):
-        n_groups = _tie_groups(distances[query, :n_items], shared[query, :n_items], counts, room)
+        own = levels[query % len(levels)]
+        n_groups = _tie_groups(distances[query, :n_items], flags[query], own, counts, room)
         groups, before, found, cut = room[:n_groups], 0, 0, 0
         for group in range(n_groups):
             size, relevant = groups[group, 0], groups[group, 1]
-            out[query, AP] += _precision_sum(harmonic, before, found, size, relevant)
+            if relevant:
+                out[query, AP] += _precision_sum(harmonic, before, found, size, relevant)
             while cut < len(cutoffs) and cutoffs[cut] <= before + size:
                 out[query, HITS + cut] = found + relevant * (cutoffs[cut] - before) / size
                 cut += 1

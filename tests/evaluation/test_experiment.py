@@ -147,7 +147,7 @@ def test_the_grid_search_leaves_trade_offs_that_neglect_the_labels(data):
     estimator, train = NDCMH(8, trade_offs=poor), (data.train.views, data.train.labels)
     best, trials = search_grid(estimator, *train, seed=0), Validation(estimator, *train, seed=0)
     assert set(best) <= set(GRID)
-    assert trials.map(best) > (trials.map(poor) or 0)
+    assert trials.trial(best).map > (trials.trial(poor).map or 0)
     assert estimator.trade_offs == poor
     assert not hasattr(estimator, "model_")
 

@@ -1,0 +1,48 @@
+"""Methods that users write themselves: loading one from a file, and keeping it from the others."""
+
+import runpy
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+from ndcmh.datasets.dataset import Subset
+from ndcmh.errors import InvalidInputError
+from ndcmh.evaluation.method import Encode, Method, Train, Trained
+
+
+def load_method(source: str) -> Method | Train:
+    """Run the Python file of FILE.py:NAME, and return its function or Method of that name."""
+    file, _, name = source.rpartition(":")
+    if not Path(file).is_file():
+        raise InvalidInputError(f"{source} is not FILE.py:FUNCTION, with a file that exists")
+    found: Method | Train | None = runpy.run_path(file).get(name)
+    if not (isinstance(found, Method) or callable(found)):
+        raise InvalidInputError(f"{file} defines no function {name!r}")
+    return found
+
+
+def own_method(given: Method | Train) -> Method:
+    """Return `given` working on copies, so that `rows -= mean` cannot change others' figures."""
+    name = getattr(given, "__name__", "own")
+    method = given if isinstance(given, Method) else Method(name, given, needs_labels=False)
+
+    def train(items: Subset, n_bits: int, seed: int) -> Trained:
+        trained = method.train(deepcopy(items), n_bits, seed)
+        if not isinstance(trained, Trained):
+            raise InvalidInputError(
+                f"{method.name} returned {type(trained).__name__}, not Trained; "
+                "make one with ndcmh.evaluation.method.by_sign"
+            )
+        joint = trained.encode_jointly
+        return replace(
+            trained,
+            encode=_on_copies(trained.encode),
+            ask={kind: _on_copies(ask) for kind, ask in trained.ask.items()},
+            encode_jointly=None if joint is None else lambda views: joint(deepcopy(views)),
+        )
+
+    return method._replace(train=train)
+
+
+def _on_copies(encode: Encode) -> Encode:
+    return lambda modality, features: encode(modality, features.copy())
