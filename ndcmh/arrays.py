@@ -1,12 +1,13 @@
-"""Names for the kinds of array that cross module borders."""
+"""The kinds of array that cross module borders."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Ids: TypeAlias = NDArray[np.uint64]
+Words: TypeAlias = NDArray[np.uint32]
 Distances: TypeAlias = NDArray[np.uint16]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -14,3 +15,14 @@ Flags: TypeAlias = NDArray[np.bool_]
 
 # One row per item, as a NumPy array or a SciPy sparse array. SciPy carries no type information.
 Matrix: TypeAlias = Any
+
+_Number = TypeVar("_Number", bound=np.integer[Any])
+
+
+def distinct(values: NDArray[_Number]) -> NDArray[_Number]:
+    """Return the distinct values in order, many times sooner than `numpy.unique` by hashing."""
+    if len(values) < 2:
+        return values
+    ordered, is_new = np.sort(values), np.ones(len(values), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    return ordered if is_new.all() else ordered[is_new]

@@ -1,13 +1,13 @@
 """What a search returns."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain, pairwise
 from typing import Self
 
 import numpy as np
 
-from ndcmh.arrays import Distances, Ids, Ints
+from ndcmh.arrays import Distances, Flags, Ids, Ints
 from ndcmh.items import Payload
 
 
@@ -111,3 +111,7 @@ class Results:
     def split(self, sizes: Iterable[int]) -> "list[Results]":
         """Return the results of consecutive batches of these numbers of queries."""
         return [self.part(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    def spread(self, asked: Flags) -> Self:
+        """Return these as the results of the `asked` queries of a batch; the rest have no hits."""
+        return replace(self, offsets=self.offsets[np.append(0, np.cumsum(asked))])

@@ -11,7 +11,6 @@ import numpy as np
 
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError
-from ndcmh.items import Items
 from ndcmh.query import Queries
 from ndcmh.records import Receipt, Records, SearchOptions
 from ndcmh.results import Results
@@ -163,10 +162,7 @@ class FogNode:
             share = len(readings) / BATCH_ITEMS if self._settings.batching else 1
             results = await self.searches.submit(batch, readings, share)
             if errors:
-                counts = np.insert(
-                    results.counts, np.array(sorted(errors)) - np.arange(len(errors)), 0
-                )
-                results = replace(results, offsets=np.append(0, np.cumsum(counts)))
+                results = results.spread(~np.isin(np.arange(len(items)), list(errors)))
             return results, errors
 
         return await self._routed(ask, attempt)
@@ -218,7 +214,7 @@ class FogNode:
                 raise InvalidInputError("name the modality that these codes belong to")
             codes = (await self._encode(route, modality, readings)).codes
             good = records.take(np.setdiff1d(np.arange(len(items)), list(errors)))
-            coded = replace(good, items=Items(good.ids, codes, good.items.postings))
+            coded = replace(good, items=replace(good.items, codes=codes))
             try:
                 receipt = await self.cloud.with_token(ask.token).put(
                     *(route.name, modality or route.targets[0], coded),

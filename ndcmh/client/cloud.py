@@ -16,11 +16,12 @@ from ndcmh.client.transport import BaseClient, raise_error
 from ndcmh.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.files import replacing
-from ndcmh.items import Items, ItemTags, Payload, check_rows
+from ndcmh.items import Items, Payload, as_column
 from ndcmh.query import Queries, Scope, Where, as_filter, as_tags
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
 from ndcmh.rpc import wire
+from ndcmh.tagging import ItemTags
 from ndcmh.v1 import cloud_pb2 as pb
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class AsyncClient(BaseClient):
         rows, n_bits = _rows_of_bytes(codes)
         items = Items.of(numbers, rows, tags, None)
         if payloads is not None:
-            check_rows("payloads", len(payloads), len(items))
+            payloads = as_column("payloads", payloads, len(items))
         records = Records(items, keys, [p or Payload() for p in payloads] if payloads else None)
         request = _upsert_request(collection, modality, records, model)
         request.items.n_bits = n_bits

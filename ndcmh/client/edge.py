@@ -13,12 +13,13 @@ from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
 from ndcmh.client.transport import BaseClient
 from ndcmh.codes import as_array
 from ndcmh.errors import InvalidInputError, NdcmhError
-from ndcmh.items import ItemTags, Payload, check_rows
+from ndcmh.items import Payload, as_column, check_rows
 from ndcmh.query import Queries, Scope, Where, as_tags
 from ndcmh.records import Receipt, SearchOptions
 from ndcmh.results import Hits, Results
 from ndcmh.rpc import wire
 from ndcmh.rpc.status import error_from
+from ndcmh.tagging import ItemTags
 from ndcmh.v1 import fog_pb2 as pb
 
 
@@ -185,10 +186,11 @@ class AsyncEdgeClient(BaseClient):
         """
         numbers, keys = ids_and_keys(ids)
         messages, errors = _raw_messages(items)
-        tags = [tags] if isinstance(tags, str) else tags
-        for name, column in (("items", messages), ("sets of tags", tags), ("payloads", payloads)):
-            if column is not None:
-                check_rows(name, len(column), len(numbers))
+        check_rows("items", len(messages), len(numbers))
+        if tags is not None:
+            tags = as_column("sets of tags", tags, len(numbers))
+        if payloads is not None:
+            payloads = as_column("payloads", payloads, len(numbers))
         request = pb.IndexRequest(collection=collection, modality=modality, store_items=store_items)
         request.model, request.request_id = version_of(model), str(request_id or new_request_id())
         for row, (number, raw) in enumerate(zip(numbers.tolist(), messages, strict=True)):

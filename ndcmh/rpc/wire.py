@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ndcmh.items import Items, Payload, check_rows
 from ndcmh.query import Queries, Scope, TagFilter
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
+from ndcmh.tagging import NO_TAGS, Tagging
 from ndcmh.v1 import cloud_pb2, types_pb2
 
 HIT_BYTES = 30  # the memory that a hit takes: as arrays, as a message, and serialised
@@ -168,6 +169,7 @@ def read_hits(message: types_pb2.Hits, options: SearchOptions) -> Results:
 
 def items_message(records: Records) -> cloud_pb2.Items:
     items, keys = records.items, records.keys
+    names, offsets, rows = items.tagging.postings()
     return cloud_pb2.Items(
         ids=items.ids.tobytes(),
         codes=items.codes.tobytes(),
@@ -175,8 +177,8 @@ def items_message(records: Records) -> cloud_pb2.Items:
         keys=keys if keys and any(keys) else None,
         payloads=None if records.payloads is None else map(payload_message, records.payloads),
         tags=[
-            cloud_pb2.TaggedRows(tag=tag, rows=rows.astype("<u4").tobytes())
-            for tag, rows in sorted(items.postings.items())  # a retry must be the same bytes
+            cloud_pb2.TaggedRows(tag=name, rows=rows[start:stop].tobytes())
+            for name, (start, stop) in zip(names, pairwise(offsets.tolist()), strict=True)
         ],
     )
 
@@ -189,18 +191,21 @@ def read_items(message: cloud_pb2.Items, n_bits: int) -> Records:
     check_rows("codes", len(codes), len(ids))
     if message.payloads:
         check_rows("payloads", len(message.payloads), len(ids))
-    limits.BATCH_TAGS.check(len(message.tags))
-    postings = {}
-    for tagged in message.tags:
-        rows = read_array(tagged.rows, "<u4", "the rows of a tag")
-        if check_name(tagged.tag, "tag") in postings or rows.max(initial=0) >= max(1, len(ids)):
-            raise InvalidInputError(
-                f"the tag {tagged.tag!r} is repeated, or has a row past the last"
-            )
-        if len(rows) and len(ids):
-            postings[tagged.tag] = rows if (rows[1:] > rows[:-1]).all() else np.unique(rows)
     payloads = list(map(read_payload, message.payloads)) or None
-    return Records(Items(ids, codes, postings), keys, payloads)
+    return Records(Items(ids, codes, _tagging(message.tags, len(ids))), keys, payloads)
+
+
+def _tagging(messages: Sequence[cloud_pb2.TaggedRows], n_items: int) -> Tagging:
+    if not messages:
+        return NO_TAGS
+    tagged = [(check_name(each.tag, "tag"), data) for each in messages if (data := each.rows)]
+    sizes, spare = np.divmod(np.array([len(rows) for _, rows in tagged], np.int64), 4)
+    if spare.any():
+        raise InvalidInputError(f"the rows of the tag {tagged[spare.argmax()][0]!r} are not uint32")
+    rows = np.frombuffer(b"".join(rows for _, rows in tagged), "<u4")
+    if len(rows) and rows.max() >= n_items:
+        raise InvalidInputError(f"a tag has the row {rows.max()}, past the last of {n_items} items")
+    return Tagging.from_postings([name for name, _ in tagged], sizes, rows, n_items)
 
 
 def _ids(ids: Ids, keys: Sequence[str] | None) -> Ids:

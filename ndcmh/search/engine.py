@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Distances, Ids, Ints
+from ndcmh.arrays import Bytes, Distances, Ints
 from ndcmh.codes import MAX_WEIGHT
 from ndcmh.query import Queries, Scope
 from ndcmh.results import Results
 from ndcmh.search import kernels, layout
 from ndcmh.search.kernels import Columns
-from ndcmh.search.segment import Segment
+from ndcmh.search.segment import Segment, Selection
 from ndcmh.search.simd import BLOCK
 from ndcmh.search.walk import walk
 from ndcmh.threads import thread_map
@@ -27,9 +27,9 @@ _PLAIN = np.empty((0, 0), np.uint8)
 
 
 class _Job(NamedTuple):
-    """What to find: the nearest `k` within `radius`, among each segment's allowed rows."""
+    """What to find: the nearest `k` within `radius`, among the selections of all segments."""
 
-    segments: Sequence[tuple[Segment, Ids]]
+    selections: Sequence[Selection]
     k: int
     radius: int
 
@@ -38,18 +38,19 @@ def search(
     segments: Sequence[Segment], queries: Queries, scope: Scope, n_threads: int = 1
 ) -> Results:
     """Return the exact hits of checked `queries` in segments that share no live id."""
-    if not segments or not len(queries):
-        return Results.empty(len(queries))
-    allowed, n_items = [], 0
+    selections, n_items = [], 0
     for segment in segments:
         if segment.planes.shape[1] != queries.codes.shape[1]:
             raise ValueError("queries and segments differ in width")
-        allowed.append((segment, segment.allowed(scope.where)))
-        n_items += segment.n_alive
+        if len((selection := segment.select(scope.where)).ids):
+            selections.append(selection)
+            n_items += len(selection.ids)
+    if not selections or not len(queries):
+        return Results.empty(len(queries))
     k = min(scope.k or n_items, n_items)
     if scope.radius is None:
-        return _nearest(_Job(allowed, k, kernels.NO_BOUND), queries, n_threads)
-    job = _Job(allowed, min(k, FIRST_RADIUS_K), min(scope.radius, kernels.NO_BOUND))
+        return _nearest(_Job(selections, k, kernels.NO_BOUND), queries, n_threads)
+    job = _Job(selections, min(k, FIRST_RADIUS_K), min(scope.radius, kernels.NO_BOUND))
     return _within(job, queries, k, n_threads)
 
 
@@ -57,9 +58,10 @@ def longest_seconds(segments: Sequence[Segment], n_queries: int, scope: Scope) -
     """Return a rough upper bound on the time that `search` takes on one thread."""
     work, hits = 0, scope.k or FIRST_RADIUS_K
     for segment in segments:
-        work += n_queries * (segment.planes.size + 3000 * min(hits, segment.n_alive) + 30_000)
-        if scope.where is not None and scope.where not in segment.matches:
-            work += 200 * len(segment.ids)
+        known = segment if scope.where is None else segment.selections.get(scope.where)
+        n_bytes = (known or segment).planes.size
+        work += n_queries * (n_bytes + 3000 * min(hits, segment.n_alive) + 30_000)
+        work += 0 if known else 200 * len(segment.ids)
     return work / WORK_PER_S
 
 
@@ -71,7 +73,7 @@ def merge(parts: Sequence[Results], k: int | None) -> Results:
 
 def all_distances(codes: Bytes) -> Callable[[Queries], Distances]:
     """Return a function from queries of the same width to their distances to all `codes`."""
-    planes = np.zeros((-(-len(codes) // BLOCK), codes.shape[1], BLOCK), np.uint8)
+    planes = layout.empty_planes(*codes.shape)
     layout.fill_planes(planes, 0, codes)
     return lambda queries: kernels.measure_all(planes, _cost_tables(queries))
 
@@ -108,7 +110,7 @@ def _nearest(job: _Job, queries: Queries, n_threads: int) -> Results:
     farthest = 8 * n_bytes * (1 if queries.weights is None else MAX_WEIGHT)
     if n_queries == 1 or n_queries < n_threads:  # too few to go round, so threads share the items
         return Results(*_one_pass(job, queries, farthest, n_threads))
-    work = n_queries * sum(segment.planes.size for segment, _ in job.segments)
+    work = n_queries * sum(selection.planes.size for selection in job.selections)
     n_threads = max(1, min(n_threads, work // THREAD_WORK))
     most = max(8, PASS_BYTES // (32 * n_bytes + 20 * job.k + 4 * farthest + 512))
     size = -(-n_queries // (-(-n_queries // (most * n_threads)) * n_threads))
@@ -122,36 +124,34 @@ def _one_pass(job: _Job, queries: Queries, farthest: int, n_threads: int) -> Col
     tables, radii = _cost_tables(queries), np.empty(len(queries), np.int64)
     radii.fill(min(job.radius, farthest))
     best = None
-    for segment, allowed in job.segments:
+    for selection in job.selections:
         if best is not None:
             kernels.tighten(radii, best[0], best[2], job.k)
-        found = _in_segment(segment, allowed, tables, job.k, radii, n_threads)
+        found = _in_selection(selection, tables, job.k, radii, n_threads)
         best = found if best is None else kernels.merge(*best, *found, job.k)
     assert best is not None
     return best
 
 
-def _in_segment(
-    segment: Segment, allowed: Ids, tables: Bytes, k: int, radii: Ints, n_threads: int
+def _in_selection(
+    selection: Selection, tables: Bytes, k: int, radii: Ints, n_threads: int
 ) -> Columns:
-    k = min(k, len(segment.ids))
-    for trie in segment.trie[:]:
+    k = min(k, len(selection.ids))
+    for trie in selection.trie[:]:
         offsets, ids, distances, n_given_up, given_up = walk(
-            *trie, segment.ids, allowed, tables, k, radii, segment.planes.size
+            *trie, selection.ids, selection.allowed, tables, k, radii, selection.planes.size
         )
         if not n_given_up:
             return offsets, ids, distances
         if n_given_up < len(tables):
-            scanned = _scan(segment, allowed, tables[given_up], k, radii[given_up], n_threads)
-            spread = scanned[0][np.append(0, np.cumsum(given_up))]
-            return kernels.merge(offsets, ids, distances, spread, scanned[1], scanned[2], k)
-    return _scan(segment, allowed, tables, k, radii, n_threads)
+            scanned = _scan(selection, tables[given_up], k, radii[given_up], n_threads)
+            found = Results(*scanned).spread(given_up)
+            return kernels.merge(offsets, ids, distances, found.offsets, *scanned[1:], k)
+    return _scan(selection, tables, k, radii, n_threads)
 
 
-def _scan(
-    segment: Segment, allowed: Ids, tables: Bytes, k: int, radii: Ints, n_threads: int
-) -> Columns:
-    planes, ids = segment.planes, segment.ids
+def _scan(selection: Selection, tables: Bytes, k: int, radii: Ints, n_threads: int) -> Columns:
+    ids, planes, allowed, _ = selection
     n_parts = min(n_threads, len(tables) * planes.size // THREAD_WORK)
     if n_parts <= 1:
         return kernels.scan(planes, ids, allowed, tables, k, radii)

@@ -5,11 +5,12 @@ import threading
 from numpy.typing import ArrayLike
 
 from ndcmh.codes import as_ids, check_width
-from ndcmh.items import Items, ItemTags
+from ndcmh.items import Items
 from ndcmh.query import Queries, Scope, Where, as_filter
 from ndcmh.results import Results
 from ndcmh.search import engine
 from ndcmh.search.table import Table, get_items
+from ndcmh.tagging import ItemTags
 from ndcmh.threads import thread_count
 
 

@@ -5,9 +5,14 @@ Codes lie in *planes*, (n_blocks, n_bytes, BLOCK): byte j of a block's items is 
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Ids, Ints
+from ndcmh.arrays import Bytes, Ids, Ints, Words
 from ndcmh.jit import INT, array, kernel
 from ndcmh.search.simd import BLOCK
+
+
+def empty_planes(n_rows: int, n_bytes: int) -> Bytes:
+    """Return planes of zeros with room for `n_rows`."""
+    return np.zeros((-(-n_rows // BLOCK), n_bytes, BLOCK), np.uint8)
 
 
 @kernel(array("uint8", 3, writable=True), INT, array("uint8", 2))
@@ -55,3 +60,22 @@ def locate(ids: Ids, alive: Ids, wanted: Ids) -> Ints:
         rows[n_found] = low
         n_found += ids[low] == number and alive[low >> 6] >> np.uint64(low & 63) & np.uint64(1) > 0
     return rows[:n_found]
+
+
+@kernel(array("uint32"), INT)
+def bitmap_of(rows: Words, n_words: int) -> Ids:
+    """Return a bitmap in which the bits of `rows` are set."""
+    bitmap = np.zeros(n_words, np.uint64)
+    for row in rows:
+        bitmap[row >> 6] |= np.uint64(1) << np.uint64(row & 63)
+    return bitmap
+
+
+@kernel(array("uint64"), array("uint32"))
+def bits_at(bitmap: Ids, rows: Words) -> Ids:
+    """Return a bitmap of the bits at `rows`, padded to whole blocks."""
+    picked = np.zeros(-(-len(rows) // BLOCK) * BLOCK // 64, np.uint64)
+    for i, row in enumerate(rows):
+        bit = bitmap[row >> 6] >> np.uint64(row & 63) & np.uint64(1)
+        picked[i >> 6] |= bit << np.uint64(i & 63)
+    return picked

@@ -1,28 +1,39 @@
 """A segment: an immutable run of items in id order, with tombstones."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Flags, Ids, Ints
-from ndcmh.items import Items, Postings, take_postings
+from ndcmh.arrays import Bytes, Ids, Ints, Words
+from ndcmh.items import Items
 from ndcmh.query import TagFilter
 from ndcmh.search import layout
+from ndcmh.search.matching import matching_rows
 from ndcmh.search.simd import BLOCK
 from ndcmh.search.trie import Trie
+from ndcmh.tagging import Postings, Tagging
 
-REMEMBERED_FILTERS = 16
+FEW = 16  # a filter that keeps one row in this many, or fewer, gets a copy of them to scan
+REMEMBERED_SHARE = 0.25  # recent filters may take this share of the memory of the ids and codes
+FILTER_BYTES = 2000  # what remembering a filter costs, beyond its arrays
 
 
-def _bitmap(flags: Flags) -> Ids:
-    """Pack one flag per row into 64-bit words, padded to whole blocks."""
-    bitmap = np.zeros(-(-len(flags) // BLOCK) * (BLOCK // 8), np.uint8)
-    packed = np.packbits(flags, bitorder="little")
-    bitmap[: len(packed)] = packed
-    return bitmap.view(np.uint64)
+class Selection(NamedTuple):
+    """What a search reads: codes in id order, and a bit for each that says whether it counts."""
+
+    ids: Ids
+    planes: Bytes
+    allowed: Ids
+    trie: list[Trie]
+
+
+class _Memo:
+    """The recent filters of a segment, and of those that deletions have made of it."""
+
+    def __init__(self) -> None:
+        self.matches: dict[TagFilter, tuple[Selection, Words | None]] = {}
+        self.n_bytes = 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,12 +42,13 @@ class Segment:
 
     ids: Ids
     planes: Bytes
+    tagging: Tagging
     postings: Postings
     alive: Ids  # a bit per row
     n_alive: int
     trie: list[Trie] = field(default_factory=list)  # one, once it is built
-    matches: dict[TagFilter, Ids] = field(default_factory=dict)  # bitmaps of recent filters
-    live_matches: dict[TagFilter, Ids] = field(default_factory=dict)
+    memo: _Memo = field(default_factory=_Memo)
+    selections: dict[TagFilter, Selection] = field(default_factory=dict)  # less the deleted rows
 
     @classmethod
     def of(cls, items: Items) -> "Segment":
@@ -57,7 +69,7 @@ class Segment:
             return self
         alive = self.alive.copy()
         np.bitwise_xor.at(alive.view(np.uint8), rows >> 3, (1 << (rows & 7)).astype(np.uint8))
-        return replace(self, alive=alive, n_alive=self.n_alive - len(rows), live_matches={})
+        return replace(self, alive=alive, n_alive=self.n_alive - len(rows), selections={})
 
     def live_rows(self, start: int, stop: int) -> Ints:
         """Return the rows from `start` up to `stop` that are not deleted."""
@@ -69,40 +81,51 @@ class Segment:
         return np.flatnonzero(flags[start % 8 :][: stop - start].view(bool)) + start
 
     def take(self, rows: Ints) -> Items:
-        """Return the items at the distinct `rows`."""
-        postings = take_postings(self.postings, rows, len(self.ids))
-        return Items(self.ids[rows], layout.from_planes(self.planes, rows), postings)
+        """Return the items at `rows`."""
+        return Items(self.ids[rows], layout.from_planes(self.planes, rows), self.tagging.take(rows))
 
-    def allowed(self, where: TagFilter | None) -> Ids:
-        """Return a bitmap of the live rows that match `where`."""
+    def select(self, where: TagFilter | None) -> Selection:
+        """Return the live items that match `where`."""
         if where is None:
-            return self.alive
-        matching = _remembered(self.matches, where, lambda: _bitmap(self._match(where)))
-        if self.n_alive == len(self.ids):
-            return matching
-        return _remembered(self.live_matches, where, lambda: matching & self.alive)
+            return Selection(self.ids, self.planes, self.alive, self.trie)
+        if found := self.selections.get(where):
+            return found
+        found, rows = self.memo.matches.get(where) or self._match(where)
+        if self.n_alive < len(self.ids):
+            alive = self.alive if rows is None else layout.bits_at(self.alive, rows)
+            found = found._replace(allowed=found.allowed & alive)
+        self.selections[where] = found
+        return found
 
-    def _match(self, where: TagFilter) -> Flags:
-        def has_any(*tags: str) -> Flags:
-            flags = np.zeros(len(self.ids), bool)
-            for tag in self.postings.keys() & tags:
-                flags[self.postings[tag]] = True
-            return flags
+    def _match(self, where: TagFilter) -> tuple[Selection, Words | None]:
+        """Remember and return what matches, deleted or not, and its rows if it is a copy."""
+        rows, memo = matching_rows(self.postings, where, len(self.ids)), self.memo
+        match: tuple[Selection, Words | None]
+        if len(rows) * FEW > len(self.ids) or len(self.ids) < FEW * BLOCK:
+            bitmap = layout.bitmap_of(rows, len(self.alive))
+            match, n_bytes = (Selection(self.ids, self.planes, bitmap, self.trie), None), 0
+        else:
+            planes = layout.empty_planes(len(rows), self.planes.shape[1])
+            layout.fill_planes(planes, 0, layout.from_planes(self.planes, rows.astype(np.int64)))
+            match = Selection(self.ids.take(rows), planes, _all_of(len(rows)), []), rows.copy()
+            n_bytes = planes.size + 12 * len(rows)
+        n_bytes += 2 * match[0].allowed.nbytes + FILTER_BYTES
+        if (
+            memo.n_bytes
+            > REMEMBERED_SHARE * (self.ids.nbytes + self.planes.size) + 32 * FILTER_BYTES
+        ):
+            memo.matches, memo.n_bytes = {}, 0
+            self.selections.clear()
+        memo.matches[where] = match
+        memo.n_bytes += n_bytes
+        return match
 
-        flags = ~has_any(*where.none_of)
-        if where.any_of:
-            flags &= has_any(*where.any_of)
-        for tag in where.all_of:
-            flags &= has_any(tag)
-        return flags
 
-
-def _remembered(recent: dict[TagFilter, Ids], where: TagFilter, make: Callable[[], Ids]) -> Ids:
-    bitmap = recent.get(where)
-    if bitmap is None:
-        if len(recent) >= REMEMBERED_FILTERS:
-            recent.clear()
-        bitmap = recent[where] = make()
+def _all_of(n_rows: int) -> Ids:
+    """Return a bitmap of `n_rows` set bits, padded to whole blocks."""
+    bitmap = np.zeros(-(-n_rows // BLOCK) * BLOCK // 64, np.uint64)
+    bitmap[: n_rows // 64] = 2**64 - 1
+    bitmap[n_rows // 64 : n_rows // 64 + 1] = 2 ** (n_rows % 64) - 1
     return bitmap
 
 
@@ -114,8 +137,9 @@ class SegmentBuilder:
 
     def __init__(self, most_items: int, n_bytes: int) -> None:
         self._ids = np.empty(most_items, np.uint64)
-        self._planes = np.zeros((-(-most_items // BLOCK), n_bytes, BLOCK), np.uint8)
-        self._rows_by_tag: dict[str, list[Ints]] = defaultdict(list)
+        self._planes = layout.empty_planes(most_items, n_bytes)
+        self._taggings: list[Tagging] = []
+        self._lengths: list[int] = []
         self._size = 0
 
     def append(self, items: Items) -> None:
@@ -125,13 +149,11 @@ class SegmentBuilder:
             raise ValueError("the items do not fit the segment")
         self._ids[start:stop], self._size = items.ids, stop
         layout.fill_planes(self._planes, start, items.codes)
-        for tag, rows in items.postings.items():
-            self._rows_by_tag[tag].append(np.add(rows, start, dtype=np.uint32, casting="unsafe"))
+        self._taggings.append(items.tagging)
+        self._lengths.append(len(items))
 
     def finish(self) -> Segment:
         n, planes = self._size, self._planes[: -(-self._size // BLOCK)]
-        alive = np.zeros(len(planes) * BLOCK // 64, np.uint64)
-        alive[: n // 64] = 2**64 - 1
-        alive[n // 64 : n // 64 + 1] = 2 ** (n % 64) - 1
-        postings = {tag: np.concatenate(rows) for tag, rows in self._rows_by_tag.items()}
-        return Segment(self._ids[:n], planes, postings, alive, n)
+        tagging = Tagging.concatenate(self._taggings, self._lengths)
+        self._taggings.clear()
+        return Segment(self._ids[:n], planes, tagging, tagging.postings(), _all_of(n), n)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ndcmh.arrays import Ids
+from ndcmh.arrays import Ids, distinct
 from ndcmh.items import Items
 from ndcmh.query import TagFilter
 from ndcmh.search.segment import Segment, SegmentBuilder
@@ -57,14 +57,14 @@ class Table:
 
     def delete(self, ids: Ids) -> Self:
         """Return the table without `ids`."""
-        distinct = distinct_ids(ids)
-        return self.of([segment.without(distinct) for segment in self.segments])
+        ordered = distinct(ids)
+        return self.of([segment.without(ordered) for segment in self.segments])
 
     def count(self, where: TagFilter | None = None) -> int:
         """Return the number of items that match `where`."""
         if where is None:
             return len(self)
-        return sum(int(np.bitwise_count(s.allowed(where)).sum()) for s in self.segments)
+        return sum(int(np.bitwise_count(s.select(where).allowed).sum()) for s in self.segments)
 
     def count_absent_from(self, other: "Table") -> int:
         """Return how many of this table's ids `other` lacks."""
@@ -124,14 +124,8 @@ def _merged(run: Sequence[Segment], n_items: int) -> Segment:
         first = stop
 
 
-def distinct_ids(ids: Ids) -> Ids:
-    """Return the distinct ids in order, many times sooner than `numpy.unique` does by hashing."""
-    ordered = np.sort(ids)
-    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]])
-
-
 def get_items(table: Table, ids: Ids, n_bits: int) -> Items:
     """Return those of `ids` that `table` holds, once each, in id order."""
-    distinct = distinct_ids(ids)
-    found = [segment.take(segment.find(distinct)) for segment in table.segments]
-    return Items.concatenate([Items.empty(n_bits), *found]).sorted()
+    ordered = distinct(ids)
+    found = [s.take(rows) for s in table.segments if len(rows := s.find(ordered))]
+    return Items.concatenate(found or [Items.empty(n_bits)]).sorted()

@@ -11,12 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ndcmh.arrays import Bytes
+from ndcmh.arrays import Bytes, Words
 from ndcmh.jit import INT, array, bare_helper, helper, kernel
 from ndcmh.search.layout import fill_planes
 from ndcmh.search.simd import BLOCK
-
-Words = NDArray[np.uint32]
 
 LEAF, EQUAL_CODES = 0, 1  # any greater link is a cell's position
 LEAF_ROWS = 192

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ndcmh.arrays import Bytes, Distances, Flags, Ids, Ints
+from ndcmh.arrays import Bytes, Distances, Flags, Ids, Ints, Words
 from ndcmh.jit import INT, array, bare_helper, kernel
 from ndcmh.search import simd
 from ndcmh.search.kernels import NO_BOUND, next_block
 from ndcmh.search.simd import BLOCK
-from ndcmh.search.trie import EQUAL_CODES, STEM_BYTES, Words
+from ndcmh.search.trie import EQUAL_CODES, STEM_BYTES
 
 # Work is counted in the code bytes that a scan compares in the same time.
 CELL_WORK, BLOCK_WORK, HIT_WORK = 300, 700, 1500

@@ -164,6 +164,8 @@ class CloudService:
         return receipt
 
     async def upsert(self, request: pb.UpsertRequest, call: Call) -> Receipt:
+        limits.BATCH_TAGS.check(len(request.items.tags))
+
         async def plan(state: State) -> Write:
             catalog = state.catalog
             collection = catalog.resolve(request.collection)

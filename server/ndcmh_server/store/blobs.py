@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ndcmh.items import Items, Payload
+from ndcmh.tagging import Tagging
 from ndcmh_server.shard import Change
 
 
@@ -24,10 +25,10 @@ def encode_change(change: Change) -> bytes:
     """Return an upsert, as ids, each tag's rows and codes, or a delete, as ids alone."""
     if not isinstance(change, Items):
         return _framed({"deleted": len(change)}, change.tobytes())
-    tags = {tag: len(rows) for tag, rows in change.postings.items()}
+    names, offsets, rows = change.tagging.postings()
+    tags = dict(zip(names, (offsets[1:] - offsets[:-1]).tolist(), strict=True))
     header = {"items": len(change), "code_bytes": change.codes.shape[1], "tags": tags}
-    rows = (rows.astype("<u4").tobytes() for rows in change.postings.values())
-    return _framed(header, change.ids.tobytes(), *rows, change.codes.tobytes())
+    return _framed(header, change.ids.tobytes(), rows.tobytes(), change.codes.tobytes())
 
 
 def decode_change(blob: bytes) -> Change:
@@ -42,8 +43,9 @@ def decode_change(blob: bytes) -> Change:
     if "deleted" in header:
         return np.asarray(take("<u8", header["deleted"]))
     n, width = header["items"], header["code_bytes"]
-    ids, postings = take("<u8", n), {tag: take("<u4", size) for tag, size in header["tags"].items()}
-    return Items(ids, take("u1", n * width).reshape(n, width), postings)
+    ids, sizes = take("<u8", n), np.array([*header["tags"].values()], np.int64)
+    tagging = Tagging.from_postings([*header["tags"]], sizes, take("<u4", int(sizes.sum())), n)
+    return Items(ids, take("u1", n * width).reshape(n, width), tagging)
 
 
 def encode_payload(payload: Payload) -> bytes:
