@@ -25,7 +25,7 @@ class Reports(Group):
     csv: Annotated[Path | None, Option(help="Write every figure to this CSV file.")] = None
     latex: Annotated[Path | None, Option(help="Write tables of MAP to this LaTeX file.")] = None
     html: Annotated[
-        Path | None, Option(help="Write a report with plots; adds about 30 small fits.")
+        Path | None, Option(help="Write a report with plots; adds up to 35 small fits.")
     ] = None
     plots: Annotated[
         Path | None, Option(help="Write the report's plots into this folder, as PDF files.")

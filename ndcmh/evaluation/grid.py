@@ -19,7 +19,10 @@ from ndcmh.evaluation.results import Studies, Trial
 from ndcmh.evaluation.split import Split
 from ndcmh.features.views import count_rows
 from ndcmh.hashing.estimator import NDCMH
-from ndcmh.hashing.solver import TradeOffs
+from ndcmh.hashing.function import FeatureMap
+from ndcmh.hashing.graph import neighbour_graph
+from ndcmh.hashing.learning import build_problem
+from ndcmh.hashing.solver import TradeOffs, solve
 from ndcmh.hashing.tuning import KernelSettings
 from ndcmh.labels import as_labels
 
@@ -35,25 +38,30 @@ class Validation:
     """Scores trade-offs by weighted never-seen MAP on a quarter of the training rows.
 
     Features are extracted and kernels are chosen once, so a trial costs only codes and SVMs.
+    Trade-offs that move no bit of the starting codes give the same SVMs, which are fitted once.
     """
 
     def __init__(self, estimator: NDCMH, views: Mapping[str, Any], labels: Any, seed: int) -> None:
-        flags, n_rows = as_labels([] if labels is None else labels).matrix, count_rows(views)
-        if len(flags) != n_rows or not flags.any():
-            raise InvalidInputError(f"trying trade-offs needs labels for the {n_rows} items")
-        indexable = {name: _indexable(view) for name, view in views.items()}
-        items = Subset(indexable, flags, [""] * n_rows)
-        items = items.take(np.sort(np.random.default_rng(seed).permutation(n_rows)[:MOST_ROWS]))
-        sides = stratified_sides(items.labels, seed, share=VALIDATION_SHARE)
-        train, query = (items.take(np.flatnonzero(sides == side)) for side in (TRAIN, QUERY))
-        self.split = Split.of(train, query, chosen=estimator.features)
+        self.split = _held_out(views, labels, estimator, seed)
         self.start: TradeOffs = estimator.trade_offs
         self.model = clone(estimator).set_params(features=None, random_state=seed, detail_bits=0)
         untrained = self._fit(UNTRAINED)
         self.starting_codes, tuned = untrained.codes_, untrained.kernels_
         self.kernels = {name: KernelSettings(*kernel[:4]) for name, kernel in tuned.items()}
         self.model.set_params(kernel=self.kernels)
-        self.trial = cache(self._trial)
+        self._measured = cache(self._trial)
+        views = self.split.train.views
+        self.mapped = [FeatureMap.fit("plain", view)(view) for view in views.values()]
+        rng = np.random.default_rng(seed)
+        self.graphs = [neighbour_graph(x, estimator.n_neighbours, rng) for x in self.mapped]
+
+    def trial(self, trade_offs: TradeOffs) -> Trial:
+        """Return what a fit with these trade-offs gives."""
+        labels, n_bits = self.split.train.labels, self.model.n_bits
+        start = 2.0 * np.unpackbits(self.starting_codes, axis=1, count=n_bits) - 1
+        problem = build_problem(self.mapped, labels, n_bits, trade_offs, self.graphs)
+        is_still = np.array_equal(solve(problem, start, self.model.max_iter)[0].codes, start)
+        return self._measured(UNTRAINED if is_still else trade_offs)
 
     def _fit(self, trade_offs: TradeOffs, labelled: bool = True, **changes: Any) -> NDCMH:
         model: NDCMH = clone(self.model).set_params(trade_offs=trade_offs, **changes)
@@ -109,6 +117,17 @@ class Validation:
         return best
 
 
+def _held_out(views: Mapping[str, Any], labels: Any, estimator: NDCMH, seed: int) -> Split:
+    flags, n_rows = as_labels([] if labels is None else labels).matrix, count_rows(views)
+    if len(flags) != n_rows or not flags.any():
+        raise InvalidInputError(f"trying trade-offs needs labels for the {n_rows} items")
+    items = Subset({name: _indexable(view) for name, view in views.items()}, flags, [""] * n_rows)
+    items = items.take(np.sort(np.random.default_rng(seed).permutation(n_rows)[:MOST_ROWS]))
+    sides = stratified_sides(items.labels, seed, share=VALIDATION_SHARE)
+    train, query = (items.take(np.flatnonzero(sides == side)) for side in (TRAIN, QUERY))
+    return Split.of(train, query, chosen=estimator.features)
+
+
 def _indexable(view: Any) -> Any:
     if hasattr(view, "tocsr"):
         return view.tocsr()
@@ -121,6 +140,6 @@ def search_grid(
     """Return the best trade-offs on the paper's grid, judged on part of these training rows.
 
     `views` and `labels` are as `NDCMH.fit` takes them. The estimator gives the other settings and
-    the starting point, and is left as it is. The search takes about 21 small fits.
+    the starting point, and is left as it is. The search takes at most 21 small fits.
     """
     return Validation(estimator, views, labels, seed).search()

@@ -42,3 +42,7 @@ def test_equally_long_lists_of_class_numbers_are_not_flags():
 def test_what_is_not_labels_is_refused(labels):
     with pytest.raises(InvalidInputError, match="label"):
         as_labels(labels)
+
+
+def test_a_class_is_one_however_its_digits_and_accents_are_typed():
+    assert as_labels(["12", "\uff11\uff12", 12, "\xe9", "e\u0301"]).classes == ("\xe9", "12")

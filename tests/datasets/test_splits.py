@@ -97,3 +97,19 @@ def test_inspect_reports_the_split_and_the_missing_and_broken_files(drawn, tmp_p
     shown = CliRunner().invoke(app, ["inspect", str(tmp_path)], color=True).stdout
     assert "gone.jpg: missing" in shown
     assert "\x1b" not in shown
+
+
+def test_features_of_one_picture_repeated_for_each_caption_stay_on_one_side(tmp_path):
+    rng = np.random.default_rng(0)
+    images = np.vstack([np.repeat(rng.random((20, 4)), 5, axis=0), np.zeros((50, 4))])
+    np.savez(tmp_path / "set.npz", image=images, text=rng.random((150, 3)))
+    data = load_dataset(tmp_path / "set.npz")
+    trained, asked = ({*part.views["image"][:, 0]} for part in (data.train, data.query))
+    assert trained & asked == {0}  # the zeros stand for missing pictures
+
+
+def test_a_saved_split_never_replaces_the_data(tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("image\n1.jpg")
+    found = CliRunner().invoke(app, ["inspect", str(path), "--save-split", str(path)])
+    assert "is the data itself" in str(found.exception)
+    assert path.read_text() == "image\n1.jpg"

@@ -13,6 +13,12 @@ from ndcmh.evaluation.protocols import measure
 from ndcmh.evaluation.split import Split
 
 
+@pytest.fixture(autouse=True)
+def few_atoms(monkeypatch):
+    """These sets are too small to need LSSH's whole dictionary, which takes seconds to learn."""
+    monkeypatch.setattr(sparse_coding, "ATOMS", 64)
+
+
 def never_seen_lift(name, split):
     trained = BASELINES[name].train(split.train, 8, 0)
     tasks = measure(trained, split, ["never-seen"], halvings=2)

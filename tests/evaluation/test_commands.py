@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,3 +86,29 @@ def test_real_values_are_ranked_only_when_asked(made_elsewhere):
         scored(queries, items)
     with pytest.raises(InvalidInputError, match=r"12 bits, but .* 10"):
         scored(queries > 0, items[:, :10] > 0)
+
+
+def test_codes_and_labels_may_be_text_files(made_elsewhere, tmp_path):
+    queries, items, labels, scored = made_elsewhere
+    paths = [tmp_path / name for name in ("q.csv", "d.csv", "lq.txt", "ld.txt")]
+    for path, array in zip(paths, (np.sign(queries), np.sign(items), *labels), strict=True):
+        np.savetxt(path, array, delimiter=",")
+    options = "--query-labels", paths[2], "--database-labels", paths[3], "--json"
+    assert json.loads(run("score", *paths[:2], *options))["map"] == scored(queries > 0, items > 0)
+
+
+def test_the_manuals_own_method_runs_and_gets_tables_and_plots(clusters, saved, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/evaluation.md").read_text()
+    (tmp_path / "Mine.py").write_text(
+        re.search(r"```python\n(# mine.py.*?)```", manual, re.DOTALL)[1]
+    )
+    methods = "--methods", f"cca,{tmp_path}/Mine.py:ridge_hash", "--protocols", "re-encoded"
+    files = "--latex", tmp_path / "out.tex", "--plots", tmp_path / "plots", "--json"
+    rows = json.loads(
+        run("eval", saved(clusters), *methods, "--bits", "4,8", "--seeds", 1, *files)
+    )["rows"]
+    maps = {(row["query"], row["bits"]): row["mean"]["map"] for row in rows if row["bits"]}
+    cells = " & ".join(f"{maps[task]:.3f}".lstrip("0") for task in sorted(maps))
+    assert rf"plain & ridge\_hash & {cells} \\" in (tmp_path / "out.tex").read_text()
+    assert min(maps.values()) > 0.5
+    assert (tmp_path / "plots/re-encoded-map.pdf").read_bytes().startswith(b"%PDF")

@@ -6,8 +6,8 @@ from ndcmh import NDCMH, load_dataset
 from ndcmh.datasets.dataset import Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.experiment import Settings, evaluate
-from ndcmh.evaluation.grid import GRID, Validation, search_grid
-from ndcmh.evaluation.method import Method, Trained
+from ndcmh.evaluation.grid import GRID, HALVINGS, Validation, search_grid
+from ndcmh.evaluation.method import Method, Trained, as_trained, by_sign
 from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.evaluation.protocols import measure
 from ndcmh.evaluation.split import Split
@@ -126,7 +126,7 @@ def test_each_picture_is_read_once_however_many_fits_follow(drawn, monkeypatch):
     monkeypatch.setattr(
         ImageFeatures, "read", lambda self, item: seen.append(item) or read(self, item)
     )
-    evaluate(drawn, Settings([4, 8], methods=["cvh"], seeds=2, halvings=1))
+    evaluate(drawn, Settings([4, 8], methods=["cvh"], protocols=["re-encoded"], seeds=2))
     assert len(seen) == len(drawn.items)
 
 
@@ -176,3 +176,49 @@ def test_the_query_items_have_no_say_in_the_grid_search_or_the_studies(clusters,
 def test_wrong_settings_are_named(data, wrong, message):
     with pytest.raises(InvalidInputError, match=message):
         evaluate(data, Settings(**wrong))
+
+
+def test_copies_of_queries_are_neither_trained_on_nor_searched(clusters, saved):
+    whole = {n: np.concatenate([clusters[f"{n}_tr"], clusters[f"{n}_te"]]) for n in "ITL"}
+    leaky = {f"{n}_tr": whole[n][100:170] for n in "ITL"} | {f"{n}_db": whole[n] for n in "ITL"}
+    split = Split.of_dataset(load_dataset(saved(clusters | leaky)))
+    np.testing.assert_array_equal(split.train.views["image"], whole["I"][100:160])
+    np.testing.assert_array_equal(split.database.views["image"], whole["I"][:100])
+    assert (len(split.queries), split.n_leaked) == (60, 60)
+
+
+@pytest.mark.parametrize("form", [bool, np.uint8, int, float])
+def test_an_own_methods_bits_rank_by_hamming_distance_whatever_their_type(data, form):
+    def first_signs(train, n_bits, seed):
+        def encode(modality, rows):
+            return (rows[:, :n_bits] > 0).astype(form)
+
+        return Trained(encode, {"plain": encode})
+
+    settings = Settings([5], methods=[first_signs], protocols=["re-encoded"], seeds=1)
+    (row,) = evaluate(data, settings).select(method="first_signs", query="image")
+    ranking = rank_codes(data.query.views["image"][:, :5] > 0, data.train.views["text"][:, :5] > 0)
+    assert row.mean["map"] == score(ranking, data.query.labels, data.train.labels).map
+
+
+def test_an_own_method_cannot_change_the_features_of_the_next(data):
+    def in_place(train, n_bits, seed):
+        train.views["image"] *= 0
+        return by_sign(lambda modality, rows: np.negative(rows, out=rows)[:, :n_bits])
+
+    alone, after = (
+        evaluate(data, Settings([4], methods=methods, protocols=["paired"], seeds=1)).rows[-1]
+        for methods in (["cvh"], [in_place, "cvh"])
+    )
+    assert alone.mean["mrr"] == after.mean["mrr"]
+
+
+def test_a_trial_tells_whether_training_moved_the_codes_and_equals_a_whole_fit(data):
+    trials = Validation(NDCMH(8), data.train.views, data.train.labels, seed=0)
+    still, loose = TradeOffs(classification=10.0), TradeOffs(10.0, 0.1, 0.1, 0.1)
+    assert trials.trial(still).moved == 0 < trials.trial(loose).moved
+    model = NDCMH(8, trade_offs=still, kernel=trials.kernels, random_state=0)
+    model.fit(trials.split.train.views, trials.split.train.labels)
+    tasks = measure(as_trained(model), trials.split, ["never-seen"], halvings=HALVINGS)
+    maps = [found.figures["map"] for task, found in tasks if task[1:3] == (False, "weighted")]
+    assert trials.trial(still).map == pytest.approx(np.mean(maps))

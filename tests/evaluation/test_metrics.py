@@ -123,3 +123,8 @@ def test_codes_score_alike_as_bits_signs_or_bytes():
 def test_what_cannot_be_scored_is_refused(attempt, message):
     with pytest.raises(InvalidInputError, match=message):
         attempt()
+
+
+def test_class_numbers_from_one_are_not_matched_with_a_matrixs_columns_from_zero():
+    with pytest.raises(InvalidInputError, match="same form"):
+        score(at_distances([0, 1]), [2], np.eye(2))
