@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto
 SERVICES := proto/ndcmh/v1/cloud.proto proto/ndcmh/v1/fog.proto
 STUBS ?= .
-ONLY ?= search scale service store cluster interfaces training evaluation datasets simulator \
+ONLY ?= search scale service store cluster interfaces commands training evaluation datasets simulator \
 	$(if $(NDCMH_DATA),quality updates)
 
 .PHONY: venv demo test lint stubs bench

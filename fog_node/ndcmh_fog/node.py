@@ -191,8 +191,9 @@ class FogNode:
             if queries.weights is None
             else np.hstack([queries.codes, queries.weights])
         )
-        shared = batch._replace(route=batch.route._replace(model=batch.route.model.version))  # type: ignore[arg-type]
-        keys = [(shared, row.tobytes()) for row in rows]
+        # A key must not keep a replaced model alive, and holds all that decides a code's hits.
+        shared = batch.token, batch.route.uid, batch.route.model.code_space, batch.target
+        keys = [(shared, batch.options, row.tobytes()) for row in rows]
         found = {key: self.cache.get(key) for key in keys}
         missing = {key: row for row, key in enumerate(keys) if found[key] is None}
         if missing:

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 RECONNECT_S = 0.25
 DEFAULT = "default"
+FIRST_STEP = "make one with `ndcmh train --publish`, or `ndcmh models publish --collection`"
 
 
 class Route(NamedTuple):
@@ -36,7 +37,7 @@ def _find(listing: Listing, name: str) -> tuple[str, CollectionInfo]:
             raise InvalidInputError(f"name a collection; the cloud has {candidates[:10]}")
         name = candidates[0]
     if name not in named:
-        found = f"there are {[*named][:10]}" if named else "make one with `ndcmh train --publish`"
+        found = f"there are {[*named][:10]}" if named else FIRST_STEP
         raise NotFoundError(f"there is no collection {name or DEFAULT!r}; {found}")
     if not named[name].model:
         raise FailedPreconditionError(f"the collection {name!r} has no model to encode items with")

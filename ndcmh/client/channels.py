@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 import grpc
 
-from ndcmh.errors import DeadlineExceededError, UnavailableError
+from ndcmh.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
 
 Metadata = tuple[tuple[str, str], ...]
 
@@ -36,7 +36,6 @@ class Stream(Protocol):
     """An open call on which messages flow both ways."""
 
     async def send(self, data: bytes) -> None: ...
-    async def finish(self) -> None: ...
     async def receive(self, timeout_s: float | None) -> bytes | None: ...
     def cancel(self) -> None: ...
 
@@ -54,6 +53,17 @@ class AsyncChannel:
         self.address, self._tls, self._channel = address, tls, None
         self._options = (*OPTIONS, ("grpc.enable_http_proxy", int(not direct)))
         self._callables: dict[tuple[str, str], Any] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def check_loop(self) -> None:
+        """Raise if the connection was made on another event loop than the running one."""
+        if self._channel is None:
+            self._loop = asyncio.get_running_loop()
+        elif self._loop is not asyncio.get_running_loop():
+            raise FailedPreconditionError(
+                "this client was first used on another event loop; make one inside each "
+                "asyncio.run(), or use the blocking client"
+            )
 
     def _callable(self, shape: str, path: str) -> Any:
         if self._channel is None:  # only now, so that it belongs to the running loop
@@ -80,8 +90,11 @@ class AsyncChannel:
         )
         return self._callable(shape, path)(request, timeout=timeout_s, metadata=metadata)
 
-    def open(self, path: str, metadata: Metadata) -> Stream:
-        return _AsyncStream(self._callable("stream_stream", path)(metadata=metadata))
+    def open(self, path: str, metadata: Metadata, only: bytes | None = None) -> Stream:
+        """Open a stream of requests, or one that answers the `only` request."""
+        if only is None:
+            return _AsyncStream(self._callable("stream_stream", path)(metadata=metadata))
+        return _AsyncStream(self._callable("unary_stream", path)(only, metadata=metadata))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -101,9 +114,6 @@ class _AsyncStream:
             await self._call.write(data)
         except (asyncio.InvalidStateError, grpc.RpcError):
             return  # the call has ended, and `receive` will say why
-
-    async def finish(self) -> None:
-        await self._call.done_writing()
 
     async def receive(self, timeout_s: float | None) -> bytes | None:
         try:
@@ -127,28 +137,31 @@ class BlockingChannel(AsyncChannel):
 
     API = grpc
 
+    def check_loop(self) -> None:
+        """Any thread will do."""
+
     async def call(
         self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
     ) -> bytes:
         return self._start(path, parts, metadata, timeout_s)  # type: ignore[no-any-return]
 
-    def open(self, path: str, metadata: Metadata) -> Stream:
-        return _BlockingStream(self._callable("stream_stream", path), metadata)
+    def open(self, path: str, metadata: Metadata, only: bytes | None = None) -> Stream:
+        shape = "stream_stream" if only is None else "unary_stream"
+        return _BlockingStream(self._callable(shape, path), metadata, only)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
 
 class _BlockingStream:
-    def __init__(self, start: Any, metadata: Metadata) -> None:
+    def __init__(self, start: Any, metadata: Metadata, only: bytes | None) -> None:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._call = start(iter(self._outbox.get, None), metadata=metadata)
+        self._call = start(
+            iter(self._outbox.get, None) if only is None else only, metadata=metadata
+        )
 
     async def send(self, data: bytes) -> None:
         self._outbox.put(data)
-
-    async def finish(self) -> None:
-        self._outbox.put(None)
 
     async def receive(self, timeout_s: float | None) -> bytes | None:
         deadlines = _deadlines(os.getpid())

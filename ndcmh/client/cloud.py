@@ -47,6 +47,8 @@ def version_of(model: Any) -> str:
 
 def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
     """Return the ids that `names` are or stand for, and the keys if they are strings."""
+    if isinstance(names, str | int | np.integer):
+        names = [names]  # type: ignore[assignment]
     listed: Any = (
         names.tolist() if isinstance(names, np.ndarray) and names.dtype.kind in "UO" else names
     )
@@ -282,10 +284,14 @@ class AsyncClient(BaseClient):
                 yield wire.read_catalog(reply)
 
     async def publish_model(self, model: Any, collection: str | None = None) -> Receipt:
-        """Publish a model or a model file. `collection` is created, or switched, to use it."""
-        data = (
-            Path(model).read_bytes() if isinstance(model, str | os.PathLike) else model.to_bytes()
-        )
+        """Publish a model, its file or its bytes. `collection` is made, or switched, to use it."""
+        if isinstance(model, str | os.PathLike):
+            try:
+                data = Path(model).read_bytes()
+            except OSError as error:
+                raise InvalidInputError(f"cannot read {model}: {error.strerror}") from None
+        else:
+            data = model if isinstance(model, bytes) or not version_of(model) else model.to_bytes()
         return await self._write(
             "PublishModel", pb.PublishModelRequest(file=data, collection=collection)
         )

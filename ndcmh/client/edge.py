@@ -89,7 +89,10 @@ def raw_message(item: Any) -> pb.RawItem:
         return pb.RawItem(code=item.codes.tobytes() + wire.pack_weights(item.weights))
     vector = as_array(item.toarray() if hasattr(item, "toarray") else item)
     if vector.dtype.kind not in "biuf" or vector.size != max(vector.shape, default=0):
-        raise InvalidInputError(f"an item is a text, a Path, bytes or a vector, not {item!r:.60}")
+        raise InvalidInputError(
+            f"an item is a text, a Path, bytes, a PIL image or a vector, not {vector.dtype} "
+            f"{vector.shape}; for an array of pixels, pass PIL.Image.fromarray(pixels)"
+        )
     return pb.RawItem(vector=vector.astype("<f4").tobytes())
 
 

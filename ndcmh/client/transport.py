@@ -12,7 +12,7 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -113,7 +113,13 @@ class Transport:
 
     async def call(self, name: str, request: Any) -> Any:
         """Return the one reply to `request`, whatever the shape of the method."""
-        method, parts = _method(self._service, name), _parts(request)
+        method = _method(self._service, name)
+        if method.gives_stream and not method.takes_stream:
+            async with aclosing(self.download(name, request)) as replies:
+                async for reply in replies:
+                    return reply
+            raise UnavailableError("the server ended the stream without a reply")
+        parts = _parts(request)
         if method.gives_stream:
             return await self._retrying(lambda channel: self._round_trip(channel, method, parts))
         data = await self._retrying(
@@ -124,7 +130,7 @@ class Transport:
     async def _retrying(self, attempt: Callable[[AsyncChannel], Awaitable[R]]) -> R:
         failures, give_up = 0, 0.0
         while True:
-            channel = self._channels[0]
+            (channel := self._channels[0]).check_loop()
             try:
                 try:
                     return await attempt(channel)
@@ -142,7 +148,7 @@ class Transport:
                     await channel.sleep(min(0.01 * 2 ** min(rounds, 8), 0.25))
 
     async def _round_trip(self, channel: AsyncChannel, method: _Method, parts: list[bytes]) -> Any:
-        """Ask on a stream. One that takes more requests is kept, being cheaper than a call."""
+        """Ask on a stream, and keep it for the next request: that is cheaper than a call."""
         key = channel, method.path, self._metadata
         try:
             stream = self._idle.get(key, []).pop()
@@ -151,8 +157,6 @@ class Transport:
         try:
             for part in parts:
                 await stream.send(part)
-            if not method.takes_stream:
-                await stream.finish()
             reply = await self._receive(stream, method, self._timeout_s)
             if reply is None:
                 raise UnavailableError(f"{channel.address} ended the stream without a reply")
@@ -163,11 +167,11 @@ class Transport:
         if key not in self._idle and len(self._idle) >= IDLE_TOKENS:  # a fog node has many callers'
             for stale in self._take_idle(next(iter(self._idle.copy()), key)):
                 stale.cancel()
-        if method.takes_stream and len(self._idle[key]) < IDLE_STREAMS:
+        if len(self._idle[key]) < IDLE_STREAMS:
             self._idle[key].append(stream)
         else:
             stream.cancel()
-        return raise_error(reply) if method.takes_stream else reply
+        return raise_error(reply)
 
     @staticmethod
     async def _receive(stream: Stream, method: _Method, timeout_s: float | None) -> Any:
@@ -182,12 +186,11 @@ class Transport:
     ) -> AsyncGenerator[Any, None]:
         """Yield the replies to `request`. A `patient` call waits for each without a deadline."""
         method, timeout_s = _method(self._service, name), None if patient else self._timeout_s
+        (data,) = _parts(request)
 
         async def begin(channel: AsyncChannel) -> tuple[AsyncChannel, Stream, Any]:
-            stream = channel.open(method.path, self._metadata)
+            stream = channel.open(method.path, self._metadata, data)
             try:
-                await stream.send(request.SerializeToString())
-                await stream.finish()
                 return channel, stream, await self._receive(stream, method, timeout_s)
             except BaseException:
                 stream.cancel()

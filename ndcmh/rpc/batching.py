@@ -27,11 +27,17 @@ class _Job(Generic[A, R]):
 class Batcher(Generic[K, A, R]):
     """Hands jobs of one key to `run` together, on up to `lanes` batches at a time.
 
-    No job waits for company: a batch is whatever gathered while the lanes were busy.
+    No job waits for company: a batch is whatever gathered while the lanes were busy. A batch that
+    fails with the error `own_fault` is halved until the job that causes it fails alone.
     """
 
-    def __init__(self, run: Callable[[K, list[A]], Awaitable[Sequence[R]]], lanes: int) -> None:
-        self._run, self._lanes = run, lanes
+    def __init__(
+        self,
+        run: Callable[[K, list[A]], Awaitable[Sequence[R]]],
+        lanes: int,
+        own_fault: type[Exception] = InvalidInputError,
+    ) -> None:
+        self._run, self._lanes, self._own_fault = run, lanes, own_fault
         self._waiting: dict[K, deque[_Job[A, R]]] = {}
         self._workers: set[asyncio.Task[None]] = set()
         self._busy = 0
@@ -68,22 +74,24 @@ class Batcher(Generic[K, A, R]):
                         filled += job.share
                 if queue:
                     self._waiting[key] = queue  # to the back, so that keys take turns
-                if batch:
-                    await self._answer(key, batch)
+                await self._answer(key, batch)
                 if self._waiting:
                     await asyncio.sleep(0)  # `run` may never have yielded
         finally:
             self._busy -= 1
 
     async def _answer(self, key: K, batch: list[_Job[A, R]]) -> None:
+        if not (batch := [job for job in batch if not job.answer.done()]):
+            return
         self.batches, self.jobs = self.batches + 1, self.jobs + len(batch)
         try:
             results = await self._run(key, [job.argument for job in batch])
         except Exception as error:
+            if len(batch) > 1 and isinstance(error, self._own_fault):
+                await self._answer(key, batch[: len(batch) // 2])
+                await self._answer(key, batch[len(batch) // 2 :])
             for job in batch:
-                if len(batch) > 1 and isinstance(error, InvalidInputError):
-                    await self._answer(key, [job])  # find whose fault it is
-                elif not job.answer.done():
+                if not job.answer.done():
                     job.answer.set_exception(error)
         else:
             for job, result in zip(batch, results, strict=True):

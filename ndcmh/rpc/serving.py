@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 DRAIN_S = 7.0
 OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+    ("grpc.max_receive_message_length", limits.PAYLOAD_BYTES.most + 2 * limits.MIB),  # one item
     ("grpc.server.max_pending_requests", 2 * limits.STREAMS.most),
     ("grpc.server.max_pending_requests_hard_limit", 2 * limits.STREAMS.most),
     ("grpc.keepalive_time_ms", 120_000),  # frees the streams of devices that vanished
@@ -139,7 +140,7 @@ class Server:
             self.metrics_address = self.metrics.listen(listener.metrics_address)
         await self._health.set(self._name, health_pb2.HealthCheckResponse.SERVING)
         await self._grpc.start()
-        log.info("%s is listening on %s%s", self._name, self.address, " with TLS" if tls else "")
+        log.debug("%s is listening on %s%s", self._name, self.address, " with TLS" if tls else "")
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -35,6 +35,12 @@ def read_ids(data: bytes) -> Ids:
     return np.asarray(read_array(data, "<u8", "ids"))
 
 
+def read_named(ids: bytes, keys: Sequence[str]) -> Ids:
+    """Return the ids of items that are named by id, by key or both."""
+    limits.BATCH_ITEMS.check(len(keys))
+    return np.append(read_ids(ids), key_ids(keys)) if keys else read_ids(ids)
+
+
 def check_name(name: str, what: str) -> str:
     """Return a name or tag that is within the limit and not empty."""
     if not name:

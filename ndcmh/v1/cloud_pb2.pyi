@@ -82,30 +82,34 @@ class UpsertRequest(_message.Message):
     def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
-    __slots__ = ("collection", "modality", "ids", "request_id", "fragment")
+    __slots__ = ("collection", "modality", "ids", "keys", "request_id", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
     ids: bytes
+    keys: _containers.RepeatedScalarFieldContainer[str]
     request_id: str
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class GetRequest(_message.Message):
-    __slots__ = ("collection", "modality", "ids", "with_payloads")
+    __slots__ = ("collection", "modality", "ids", "with_payloads", "keys")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     WITH_PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
     ids: bytes
     with_payloads: bool
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., with_payloads: _Optional[bool] = ...) -> None: ...
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., with_payloads: _Optional[bool] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExportRequest(_message.Message):
     __slots__ = ("collection", "modality", "with_payloads")

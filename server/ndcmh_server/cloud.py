@@ -4,13 +4,17 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
+from ndcmh.errors import NdcmhError
 from ndcmh.records import Receipt
+from ndcmh.rpc.batching import Batcher
+from ndcmh_server.shard import Counts
 from ndcmh_server.shards import Shards
 from ndcmh_server.state import State
 from ndcmh_server.store.reader import Reader
-from ndcmh_server.store.store import Request, Store, Write
+from ndcmh_server.store.store import Entry, Request, Store, Write
 
 Plan = Callable[[State], Awaitable[Write]]
 
@@ -26,7 +30,8 @@ class Cloud:
     """Runs on one event loop.
 
     A write first has the shards prepare a new snapshot, which nothing reads. Then it commits to
-    the store, which decides it, and only then becomes the state that readers start from.
+    the store, which decides it, and only then becomes the state that readers start from. Writes
+    that wait at the same moment share a snapshot and a commit, but each has a sequence number.
     """
 
     def __init__(self, store: Store, shards: Shards) -> None:
@@ -38,7 +43,7 @@ class Cloud:
         self._readers: dict[int, Reader] = {}
         self._reader_pins = Counter[int]()
         self._turn = asyncio.Lock()
-        self._writes: set[asyncio.Task[Receipt]] = set()
+        self.writes = Batcher(self._write_group, 1, NdcmhError)
         self._catalog_changed = asyncio.Event()
 
     @contextmanager
@@ -60,43 +65,58 @@ class Cloud:
             if with_details and _release(self._reader_pins, state.sequence):
                 self._readers.pop(state.sequence).close()
 
-    async def write(self, request: Request, plan: Plan) -> Receipt:
-        """Commit what `plan` makes of the newest state. Once begun, cancelling does not stop it."""
-        await self._turn.acquire()
-        task = asyncio.create_task(self._write(request, plan))
-        self._writes.add(task)
-        task.add_done_callback(self._written)
-        return await asyncio.shield(task)
+    async def write(self, request: Request, plan: Plan, share: float = 1) -> Receipt:
+        """Commit what `plan` makes of the newest state. Once begun, cancelling does not stop it.
 
-    def _written(self, task: asyncio.Task[Receipt]) -> None:
-        self._writes.discard(task)
-        self._turn.release()
-        if not task.cancelled():
-            task.exception()  # seen, even if the caller has gone
+        A write that fills a `share` of a commit may follow others in it, and its plan then sees
+        their catalog but not their items.
+        """
+        return await self.writes.submit(None, (request, plan), share)
 
-    async def _write(self, request: Request, plan: Plan) -> Receipt:
-        if request.id and (earlier := await asyncio.to_thread(self.store.receipt_of, request)):
-            return earlier
-        before = self.state
-        write = await plan(before)
-        is_same = write.catalog is before.catalog
-        dropped = [] if is_same else list(before.heads.keys() - write.catalog.tables)
-        counts = await self.shards.prepare(before.sequence + 1, write.changes, dropped)
-        after = self._committing = before.following(write.catalog, counts)
-        changed = sum(abs(n - before.heads.get(table, (0,))[0]) for table, n in counts.items())
-        receipt = Receipt(after.sequence, after.epoch, changed)
-        await asyncio.to_thread(self.store.commit, write, before, after, request, receipt)
-        self.state = after
-        if not is_same:
+    async def _write_group(self, _: None, group: list[tuple[Request, Plan]]) -> list[Receipt]:
+        async with self._turn:
+            try:
+                return await self._commit(group)
+            except NdcmhError:  # a repeated request always fails, if only in the store
+                (request, _plan), *others = group
+                if others or not request.id:
+                    raise
+                if earlier := await asyncio.to_thread(self.store.receipt_of, request):
+                    return [earlier]
+                raise
+
+    async def _commit(self, group: list[tuple[Request, Plan]]) -> list[Receipt]:
+        before = planned = self.state
+        writes = []
+        for _, plan in group:
+            writes.append(write := await plan(planned))
+            if write.catalog is not planned.catalog:
+                planned = replace(planned, catalog=write.catalog)
+
+        def commit(counts: list[Counts]) -> list[Receipt]:
+            state, entries = before, []
+            for (request, _), write, own in zip(group, writes, counts, strict=True):
+                changed = sum(abs(n - state.heads.get(table, (0,))[0]) for table, n in own.items())
+                state = state.following(write.catalog, own)
+                entries.append(Entry(request, write, Receipt(state.sequence, state.epoch, changed)))
+            self._committing = state
+            self.store.commit(entries, before, state)
+            return [entry.receipt for entry in entries]
+
+        dropped = [] if planned is before else list(before.heads.keys() - planned.catalog.tables)
+        steps = [write.changes for write in writes]
+        receipts = await self.shards.write(before.sequence, steps, dropped, commit)
+        self.state = self._committing
+        if planned is not before:
             self._catalog_changed.set()
             self._catalog_changed = asyncio.Event()
-        await self.shards.retain(set(self._pins), after.sequence)
-        return receipt
+        await self.shards.retain({*self._pins, self.state.sequence})
+        return receipts
 
     async def release_snapshots(self) -> None:
         """Free what the last write had to keep for readers that have since finished."""
         async with self._turn:
-            await self.shards.retain(set(self._pins), self.state.sequence)
+            await self.shards.retain({*self._pins, self.state.sequence})
 
     async def states(self) -> AsyncIterator[State]:
         """Yield the newest state now, and after each change to the catalog."""

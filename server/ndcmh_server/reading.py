@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndcmh import limits
-from ndcmh.arrays import Ids
-from ndcmh.items import Items, Payload
+from ndcmh.arrays import Ids, Ints
+from ndcmh.items import Items
 from ndcmh.query import Queries, Scope
 from ndcmh.records import Records, SearchOptions
 from ndcmh.results import Results
@@ -18,15 +18,16 @@ from ndcmh.rpc.calls import Call
 from ndcmh.rpc.wire import HIT_BYTES
 from ndcmh.search.table import Page
 from ndcmh_server.cloud import View
-from ndcmh_server.shards import Shards
+from ndcmh_server.shards import INLINE_IDS, Shards
 from ndcmh_server.state import State
-from ndcmh_server.store.reader import Reader
+from ndcmh_server.store.reader import Details, Reader
 
 # A pass compares about this many code bytes, some 30 ms, so that a cancelled search soon stops.
 PASS_WORK = 1_500_000_000
 PASS_QUERIES = (32, 2048)
 PASS_HITS = 2_000_000
-INLINE_DETAILS = 100
+INLINE_BYTES = 200_000  # details that are read sooner than they are handed to a thread
+TAG_BYTES = 48  # counted for each tag of an exported item, so that a page is within BATCH_TAGS
 PAGE_BYTES = 2 * limits.MIB
 
 
@@ -100,20 +101,32 @@ async def finished(function: Callable[..., Any], *arguments: Any) -> Any:
             task.exception()
 
 
-async def read_details(
-    reader: Reader, table: int, ids: Ids, with_keys: bool, with_payloads: bool, call: Call
-) -> tuple[list[str] | None, list[Payload] | None]:
-    """Return the keys and the payloads of `ids`, as asked, unless they would be too large."""
-    if len(ids) <= INLINE_DETAILS and not with_payloads:
-        return reader.keys(table, ids), None
-    limits.DETAILED_HITS.check(len(ids))
-    n_bytes = 0
-    for name in ["keys"] * with_keys + ["payloads"] * with_payloads:
-        n_bytes += sum(await finished(reader.sizes, name, table, ids))
+async def _read(is_quick: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments) if is_quick else await finished(function, *arguments)
+
+
+async def _details(
+    reader: Reader, table: int, ids: Ids, wanted: tuple[bool, bool], n_bytes: int, call: Call
+) -> Details:
     limits.MESSAGE_BYTES.check(n_bytes)
     call.hold(3 * n_bytes + 100 * len(ids))
-    keys = await finished(reader.keys, table, ids) if with_keys else None
-    return keys, await finished(reader.payloads, table, ids) if with_payloads else None
+    is_quick = len(ids) <= INLINE_IDS and n_bytes <= INLINE_BYTES
+    details: Details = await _read(is_quick, reader.details, table, ids, *wanted)
+    return details
+
+
+async def read_details(
+    reader: Reader, table: int, ids: Ids, with_keys: bool, with_payloads: bool, call: Call
+) -> Details:
+    """Return the keys and the payloads of `ids`, as asked, unless they would be too large."""
+    limits.DETAILED_HITS.check(len(ids))
+    is_few, n_bytes = len(ids) <= INLINE_IDS, 0
+    if with_payloads or not is_few:
+        sizes = await _read(
+            is_few, reader.sizes, table, ids, with_keys and not is_few, with_payloads
+        )
+        n_bytes = int(sizes.sum())
+    return await _details(reader, table, ids, (with_keys, with_payloads), n_bytes, call)
 
 
 async def read_page(shards: Shards, state: State, table: int, first: int, n_bits: int) -> Page:
@@ -139,18 +152,17 @@ async def export(
     first: int | None = 0
     while first is not None:
         items, first = await read_page(shards, view.state, table, first, n_bits)
-        sizes = await finished(view.reader.sizes, "keys", table, items.ids)
-        if with_payloads:
-            more = await finished(view.reader.sizes, "payloads", table, items.ids)
-            sizes = list(map(int.__add__, sizes, more))
+        sizes = await finished(view.reader.sizes, table, items.ids, True, with_payloads)
+        sizes += TAG_BYTES * items.tagging.counts(len(items)).astype(np.int64)
         for rows in _runs(sizes, 4 * PAGE_BYTES):
-            part = items.take(rows)
+            part = items if len(rows) == len(items) else await finished(items.take, rows)
+            wanted, n_bytes = (True, with_payloads), int(sizes[rows].sum())
             yield Records(
-                part, *await read_details(view.reader, table, part.ids, True, with_payloads, call)
+                part, *await _details(view.reader, table, part.ids, wanted, n_bytes, call)
             )
 
 
-def _runs(sizes: list[int], most: int) -> Iterator[Any]:
+def _runs(sizes: Ints, most: int) -> Iterator[Ints]:
     """Yield consecutive rows whose sizes add up to about `most`."""
     run = np.cumsum(sizes) // most
     for rows in np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run)) + 1):

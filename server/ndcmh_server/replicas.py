@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from ndcmh.results import Results
 from ndcmh.search import engine
 from ndcmh_server.reading import finished
 from ndcmh_server.replica import Replica
-from ndcmh_server.shards import Shards, check_loaded, loading_steps
+from ndcmh_server.shards import R, Shards, check_loaded, loading_steps
 from ndcmh_server.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class RayShards(Shards):
         self.replicas: dict[tuple[int, int], Replica] = {}
         self._groups: list[Any] = []
         self._keepers: list[asyncio.Task[None]] = []
-        self._prepared: list[tuple[Any, ...]] = []  # the newest write, which may be uncommitted
+        self._prepared: list[tuple[Any, ...]] = []  # the newest writes, maybe uncommitted
         self._retained: object = None
         self._wants_tries = False
         self._usual_s = 0.0
@@ -100,7 +100,7 @@ class RayShards(Shards):
         with closing(store.reader()) as reader:
             for replica in replicas:
                 own = self._prepared[replica.shard : replica.shard + 1]
-                replica.backlog = [write for write in own if write[0] > reader.sequence]
+                replica.backlog = [write for write in own if write[0] >= reader.sequence]
             steps = loading_steps(reader, self.n_shards)
             while step := await finished(next, steps, None):
                 counts = await asyncio.gather(
@@ -110,9 +110,9 @@ class RayShards(Shards):
                 check_loaded(reader.state(), counts[:: self._n_replicas])
         for replica in replicas:
             while replica.backlog:
-                write = replica.backlog.pop(0)
-                await replica.result("prepare", *write)
-                await replica.result("retain", (), write[0] - 1)
+                sequence, writes, dropped = replica.backlog.pop(0)
+                await replica.result("prepare", sequence, writes, dropped)
+                await replica.result("retain", (sequence, sequence + len(writes)))
             replica.backlog, self._wants_tries = None, True
             log.info(
                 "shard %d has a replica in process %d of node %s",
@@ -166,11 +166,11 @@ class RayShards(Shards):
         merged = engine.merge(parts or [Results.empty(len(queries))], scope.k)
         return replace(merged, missing_shards=missing)
 
-    async def _prepare(self, arguments: list[tuple[Any, ...]]) -> list[dict[int, int]]:
+    async def _prepare(self, arguments: list[tuple[Any, ...]], then: Callable[[Any], R]) -> R:
         serving = [self._serving(shard) for shard in range(self.n_shards)]
         if [] in serving:
             raise _reloading(serving.index([]))
-        self._prepared, self._wants_tries = arguments, True
+        self._prepared, self._wants_tries, self._retained = arguments, True, None
         for replica in self.replicas.values():
             if replica.backlog is not None and replica.pid:
                 replica.backlog.append(arguments[replica.shard])
@@ -181,16 +181,16 @@ class RayShards(Shards):
                 replica.lose("it missed a write")
             else:
                 counts[replica.shard] = answer
-        return _raising(counts)
+        return await asyncio.to_thread(then, _raising(counts))
 
     async def _tell_all(self, method: str, *arguments: Any) -> list[Any]:
         serving = [replica for replica in self.replicas.values() if replica.is_serving]
         return await asyncio.gather(*(replica.call(method, *arguments) for replica in serving))
 
-    async def retain(self, sequences: Collection[int], newest: int) -> None:
-        if self._retained != (sequences, newest):
-            self._retained = sequences, newest
-            await self._tell_all("retain", sequences, newest)
+    async def retain(self, sequences: Collection[int]) -> None:
+        if self._retained != sequences:
+            self._retained = sequences
+            await self._tell_all("retain", sequences)
 
     async def build_trie(self) -> bool:
         if self._wants_tries:

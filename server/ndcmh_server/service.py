@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 BACKUP_WAIT_S = 20.0
 INLINE_BYTES = 200_000  # a larger upsert is parsed in a thread
+GROUP_WRITES, GROUP_BYTES = 256, 4 * limits.MIB  # the most that share a commit
 
 
 class CloudService:
@@ -54,6 +55,7 @@ class CloudService:
         metrics.gauge(
             "store_bytes", "Size of the store's file", lambda: cloud.store.path.stat().st_size
         )
+        metrics.gauge("commits", "Commits that those writes shared", lambda: cloud.writes.batches)
         metrics.gauge("replicas_down", "Shard replicas not answering", lambda: cloud.shards.down)
         metrics.gauge("search_passes", "Passes made over tables", lambda: batcher.batches)
         metrics.gauge("search_jobs", "Searches that shared those passes", lambda: batcher.jobs)
@@ -74,15 +76,13 @@ class CloudService:
     search_stream = search
 
     async def get(self, request: pb.GetRequest, call: Call) -> pb.ItemsReply:
-        ids = wire.read_ids(request.ids)
+        ids = wire.read_named(request.ids, request.keys)
         limits.GET_ITEMS.check(len(ids))
         with self._cloud.view(with_details=True) as (state, reader):
             assert reader is not None
             collection = state.catalog.resolve(request.collection)
             table = collection.table(request.modality)
-            found = await self._cloud.shards.ask(
-                "get", state.sequence, table, ids, collection.n_bits
-            )
+            found = await self._cloud.shards.get(state.sequence, table, ids, collection.n_bits)
             items = Items.concatenate(found).sorted()
             details = await reading.read_details(
                 reader, table, items.ids, True, request.with_payloads, call
@@ -144,14 +144,12 @@ class CloudService:
         finally:
             self._backing_up.release()
 
-    async def _write(self, request: Any, plan: Plan) -> Receipt:
+    async def _write(self, request: Any, plan: Plan, *, of_items: bool = False) -> Receipt:
         limits.NAME_BYTES.check(len(request.request_id.encode()))
-        digest = zlib.crc32(
-            request.SerializeToString(), zlib.crc32(type(request).__name__.encode())
-        )
-        return wire.receipt_message(
-            await self._cloud.write(Request(request.request_id, digest), plan)
-        )
+        digest, n_bytes = _digest_and_size(request)
+        share = max(1 / GROUP_WRITES, n_bytes / GROUP_BYTES) if of_items else 1
+        receipt = await self._cloud.write(Request(request.request_id, digest), plan, share)
+        return wire.receipt_message(receipt)
 
     async def _change_catalog(
         self, request: Any, change: Callable[[State], Catalog], what: str, *names: str
@@ -180,10 +178,10 @@ class CloudService:
                 records = await asyncio.to_thread(wire.read_items, request.items, collection.n_bits)
             return Write(catalog, {table: records.items}, records)
 
-        return await self._write(request, plan)
+        return await self._write(request, plan, of_items=True)
 
     async def delete(self, request: pb.DeleteRequest, call: Call) -> Receipt:
-        ids = wire.read_ids(request.ids)
+        ids = wire.read_named(request.ids, request.keys)
         limits.BATCH_ITEMS.check(len(ids))
 
         async def plan(state: State) -> Write:
@@ -196,7 +194,7 @@ class CloudService:
             )
             return Write(state.catalog, {table: ids for table in tables if table})
 
-        return await self._write(request, plan)
+        return await self._write(request, plan, of_items=True)
 
     async def create_collection(self, request: pb.CreateCollectionRequest, call: Call) -> Receipt:
         def change(state: State) -> Catalog:
@@ -288,3 +286,8 @@ class CloudService:
         receipt = await self._write(request, plan)
         log.info("published the model %r for %r", info.version, name)
         return receipt
+
+
+def _digest_and_size(request: Any) -> tuple[int, int]:
+    data = request.SerializeToString()
+    return zlib.crc32(data, zlib.crc32(type(request).__name__.encode())), len(data)

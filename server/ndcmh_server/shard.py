@@ -1,6 +1,6 @@
 """A shard: its share of every table, at each sequence number that is still being read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +16,8 @@ from ndcmh.search.table import Page, Table, get_items, read_page
 from ndcmh.threads import thread_count
 
 Change: TypeAlias = Items | Ids  # what to upsert, or what to delete
+Changes: TypeAlias = Mapping[int, Change]  # one write's, by table
+Counts: TypeAlias = dict[int, int]  # items, by table
 
 _EMPTY = Table()
 
@@ -58,7 +60,7 @@ class Shard:
             table, builder = self._builders.popitem()
             self._loaded[table] = Table.of([builder.finish()])
 
-    def finish_loading(self, sequence: int) -> dict[int, int]:
+    def finish_loading(self, sequence: int) -> Counts:
         """Make what was loaded the snapshot at `sequence`, and return each table's count."""
         self._finish_chunks()
         self._snapshots, self._loaded = {sequence: self._loaded}, {}
@@ -67,25 +69,27 @@ class Shard:
         return {number: len(table) for number, table in self._snapshots[sequence].items()}
 
     def prepare(
-        self, sequence: int, changes: Mapping[int, Change], dropped: Collection[int]
-    ) -> dict[int, int]:
-        """Make the snapshot at `sequence` from the one before, and return the changed counts.
+        self, sequence: int, writes: Sequence[Changes], dropped: Collection[int]
+    ) -> list[Counts]:
+        """Make the snapshot that `writes` lead to from `sequence`. Return the counts after each.
 
-        Nothing reads it until the write commits. If that fails, the next write replaces it.
+        Nothing reads it until they commit.
         """
-        tables = {n: table for n, table in self._tables(sequence - 1).items() if n not in dropped}
-        tables |= {n: _changed(tables.get(n, _EMPTY), change) for n, change in changes.items()}
-        self._snapshots = {**self._snapshots, sequence: tables}
-        return {number: len(tables[number]) for number in changes}
+        tables = {n: table for n, table in self._tables(sequence).items() if n not in dropped}
+        counts = []
+        for changes in writes:
+            tables |= {n: _changed(tables.get(n, _EMPTY), change) for n, change in changes.items()}
+            counts.append({number: len(tables[number]) for number in changes})
+        self._snapshots = {**self._snapshots, sequence + len(writes): tables}
+        return counts
 
-    def retain(self, sequences: Collection[int], newest: int) -> None:
-        """Forget the snapshots before `newest` that are not among `sequences`."""
-        kept = self._snapshots.items()
-        self._snapshots = {n: tables for n, tables in kept if n >= newest or n in sequences}
+    def retain(self, sequences: Collection[int]) -> None:
+        """Forget all other snapshots."""
+        self._snapshots = {n: tables for n, tables in self._snapshots.items() if n in sequences}
 
     def build_trie(self) -> bool:
         """Give one large segment that lacks it its trie. Return whether there was one."""
-        newest = list(self._snapshots.values())[-1]
+        _, newest = max(self._snapshots.items())
         return any(table.build_trie() for table in newest.values())
 
     def _tables(self, sequence: int) -> Mapping[int, Table]:

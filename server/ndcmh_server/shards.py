@@ -3,22 +3,27 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
+from ndcmh.arrays import Ids
 from ndcmh.codes import code_bytes
+from ndcmh.items import Items
 from ndcmh.query import Queries, Scope
 from ndcmh.results import Results
 from ndcmh.search import engine
 from ndcmh.threads import thread_count
-from ndcmh_server.shard import Change, Shard, shares
+from ndcmh_server.shard import Changes, Counts, Shard, shares
 from ndcmh_server.state import State
 from ndcmh_server.store.database import damaged
 from ndcmh_server.store.reader import Reader
 from ndcmh_server.store.store import Store
 
+R = TypeVar("R")
+
 INLINE_S = 0.0005  # work that is quicker to do at once than to hand to a thread
+INLINE_IDS = 100
 
 # A method of Shard, and its arguments for each shard.
 Step = tuple[str, list[tuple[Any, ...]]]
@@ -35,8 +40,10 @@ def loading_steps(reader: Reader, n_shards: int) -> Iterator[Step]:
     yield "finish_loading", [(reader.sequence,)] * n_shards
 
 
-def summed(counts: Sequence[Mapping[int, int]]) -> dict[int, int]:
+def summed(counts: Sequence[Mapping[int, int]]) -> Counts:
     """Add up the shards' counts of each table."""
+    if len(counts) == 1:
+        return dict(counts[0])
     total = Counter[int]()
     for each in counts:
         total.update(each)
@@ -69,20 +76,33 @@ class Shards(ABC):
     ) -> Results:
         """Return the merged hits of all shards."""
 
-    @abstractmethod
-    async def _prepare(self, arguments: list[tuple[Any, ...]]) -> list[dict[int, int]]: ...
+    async def get(self, sequence: int, table: int, ids: Ids, n_bits: int) -> list[Items]:
+        """Return each shard's items among `ids`."""
+        return await self.ask("get", sequence, table, ids, n_bits)
 
     @abstractmethod
-    async def retain(self, sequences: Collection[int], newest: int) -> None:
-        """Let the shards forget the snapshots that nothing reads. No write is under way."""
+    async def _prepare(self, arguments: list[tuple[Any, ...]], then: Callable[[Any], R]) -> R:
+        """Call `prepare` on each shard, and `then` in a thread on the list of their answers."""
 
-    async def prepare(
-        self, sequence: int, changes: Mapping[int, Change], dropped: Collection[int]
-    ) -> dict[int, int]:
-        """Have every shard make the snapshot at `sequence`. Return the changed tables' counts."""
-        divided = {table: shares(change, self.n_shards) for table, change in changes.items()}
-        own = [{t: parts[shard] for t, parts in divided.items()} for shard in range(self.n_shards)]
-        return summed(await self._prepare([(sequence, each, dropped) for each in own]))
+    @abstractmethod
+    async def retain(self, sequences: Collection[int]) -> None:
+        """Let the shards forget all other snapshots. No write is under way."""
+
+    async def write(
+        self,
+        sequence: int,
+        writes: Sequence[Changes],
+        dropped: Collection[int],
+        commit: Callable[[list[Counts]], R],
+    ) -> R:
+        """Have every shard prepare `writes`, then `commit` the counts of each, in a thread."""
+        n = self.n_shards
+        divided = [{table: shares(change, n) for table, change in w.items()} for w in writes]
+        own = [[{t: parts[shard] for t, parts in w.items()} for w in divided] for shard in range(n)]
+        return await self._prepare(
+            [(sequence, each, dropped) for each in own],
+            lambda answers: commit(list(map(summed, zip(*answers, strict=True)))),
+        )
 
     async def build_trie(self) -> bool:
         """Have each shard build one missing trie. Return whether any did."""
@@ -128,8 +148,13 @@ class LocalShards(Shards):
             return engine.search(segments, queries, scope)
         return await asyncio.to_thread(engine.search, segments, queries, scope, thread_count())
 
-    async def _prepare(self, arguments: list[tuple[Any, ...]]) -> list[dict[int, int]]:
-        return await asyncio.to_thread(self._run, "prepare", arguments)
+    async def get(self, sequence: int, table: int, ids: Ids, n_bits: int) -> list[Items]:
+        if len(ids) * self.n_shards > INLINE_IDS:
+            return await super().get(sequence, table, ids, n_bits)
+        return [shard.get(sequence, table, ids, n_bits) for shard in self._shards]
 
-    async def retain(self, sequences: Collection[int], newest: int) -> None:
-        self._run("retain", [(sequences, newest)] * self.n_shards)
+    async def _prepare(self, arguments: list[tuple[Any, ...]], then: Callable[[Any], R]) -> R:
+        return await asyncio.to_thread(lambda: then(self._run("prepare", arguments)))
+
+    async def retain(self, sequences: Collection[int]) -> None:
+        self._run("retain", [(sequences,)] * self.n_shards)

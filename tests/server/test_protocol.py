@@ -19,10 +19,11 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from ndcmh import AsyncClient, Client, Payload, errors
+from ndcmh import AsyncClient, Client, Payload, errors, limits
 from ndcmh.rpc import calls
 from ndcmh.rpc.serving import Listener
 from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
+from ndcmh_server.store.store import Store
 from references import random_codes
 from services import cloud_server, eventually, free_address, process, run, slow_down_passes
 
@@ -61,6 +62,68 @@ def test_messages_over_4_mib_are_split_and_joined_unseen(server, cloud, stub, na
                 collection=name, modality="m", codes=bytes(12), options={"k": 100_000}
             )
         )
+
+
+def test_another_language_can_send_a_large_item_whole_and_name_it_by_key(cloud, stub, name):
+    table = {"collection": name, "modality": "m"}
+    items = {"keys": ["a"], "codes": bytes(2), "payloads": [{"data": bytes(6 << 20)}]}
+    stub.Upsert(iter([cloud_pb2.UpsertRequest(**table, items=items)]))
+
+    (reply,) = stub.Get(cloud_pb2.GetRequest(**table, keys=["a", "b"]))
+    assert reply.items.keys == cloud.get(name, "m", "a").keys == ["a"]
+    assert stub.Delete(iter([cloud_pb2.DeleteRequest(**table, keys=["a"])])).changed == 1
+
+
+def test_an_asyncio_client_refuses_a_second_event_loop(server):
+    client = AsyncClient(server.address)
+    run(client.catalog())
+
+    with pytest.raises(errors.FailedPreconditionError, match="another event loop"):
+        asyncio.run(client.catalog())
+    run(client.close())
+
+
+def test_writes_that_wait_together_share_a_commit_but_fail_alone(tmp_path, monkeypatch):
+    commit, sizes = Store.commit, []
+
+    def slow_commit(store, entries, *states):
+        time.sleep(0.02)
+        commit(store, entries, *states)
+        sizes.append(len(entries))
+
+    async def write_at_once(address):
+        async with AsyncClient(address) as client:
+            await client.create_collection("c", 16)
+            writes = [client.upsert("c", f"m{n % 2}", [n, 99], [[n, 0]] * 2) for n in range(40)]
+            writes += [client.upsert("c", "m0", [50], ONE, request_id="same") for _ in range(2)]
+            writes.insert(20, client.upsert("c", "m0", [60], np.zeros((1, 3), np.uint8)))
+            return await asyncio.gather(*writes, return_exceptions=True)
+
+    monkeypatch.setattr(Store, "commit", slow_commit)
+    with cloud_server(tmp_path, shards=2) as server:
+        *receipts, first, repeat = run(write_at_once(server.address))
+
+    assert isinstance(receipts.pop(20), errors.InvalidInputError)
+    assert first == repeat and max(sizes) > 4
+    assert sorted(each.sequence for each in [*receipts, first]) == list(range(2, 43))
+    assert sum(each.changed for each in receipts) == 42
+    last = max(range(0, 40, 2), key=lambda n: receipts[n].sequence)
+    with cloud_server(tmp_path) as server, Client(server.address) as cloud:
+        assert cloud.describe_collection("c").counts == {"m0": 22, "m1": 21}
+        assert cloud.get("c", "m0", [99]).codes.tolist() == [[last, 0]]
+
+
+def test_an_export_with_more_tags_than_a_write_takes_can_be_put_back(cloud, name, monkeypatch):
+    monkeypatch.setattr("ndcmh_server.reading.PAGE_BYTES", 2 * 1024)
+    monkeypatch.setattr(limits, "BATCH_TAGS", limits.BATCH_TAGS._replace(most=200_000 // 1024))
+    tags = [[f"{row} {n}" for n in range(5)] for row in range(120)]
+    for start in range(0, 120, 30):
+        cloud.upsert(name, "m", range(start, start + 30), [[0, 0]] * 30, tags=tags[start:][:30])
+
+    for page in cloud.export(name, "m"):
+        cloud.put(name, "copy", page)
+
+    assert cloud.get(name, "copy", range(120)).tags == tags
 
 
 def test_a_write_whose_last_fragment_never_comes_does_nothing(cloud, stub, name):

@@ -5,7 +5,9 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ndcmh.arrays import Ids
+import numpy as np
+
+from ndcmh.arrays import Ids, Ints, distinct
 from ndcmh.items import Items, Payload
 from ndcmh_server.catalog import Catalog
 from ndcmh_server.shard import Change
@@ -17,6 +19,8 @@ from ndcmh_server.store.shelf import Shelf
 # The ids of the facts that owner 0 has. Each table's head is fact HEAD of the table's own number.
 HEAD, CATALOG = 0, 1
 REPLAYED_ITEMS = 1 << 20
+
+Details = tuple[list[str] | None, list[Payload] | None]  # keys and payloads
 
 
 def read_fact(connection: sqlite3.Connection, owner: int, number: int) -> Any:
@@ -80,29 +84,34 @@ class Reader:
         if run:
             yield Items.concatenate(run)
 
-    def keys(self, table: int, ids: Ids) -> list[str]:
-        """Return the key of each id, or ""."""
-        return self._each("keys", table, ids, bytes.decode, "")
+    def details(self, table: int, ids: Ids, with_keys: bool, with_payloads: bool) -> Details:
+        """Return each id's key or "", and its payload or an empty one, as asked."""
 
-    def payloads(self, table: int, ids: Ids) -> list[Payload]:
-        """Return the payload of each id, or an empty one."""
-        return self._each("payloads", table, ids, blobs.decode_payload, Payload())
+        def each(name: str, decode: Callable[[bytes], Any], absent: Any) -> list[Any]:
+            found = self._look_up(name, table, ids, Shelf.get)
+            decoded = {number: decode(data) for number, data in found.items()}
+            return [decoded.get(n, absent) for n in ids.tolist()] if found else [absent] * len(ids)
 
-    def _each(
-        self, name: str, table: int, ids: Ids, decode: Callable[[bytes], Any], absent: Any
-    ) -> list[Any]:
-        numbers = ids.tolist()
+        return (
+            each("keys", bytes.decode, "") if with_keys else None,
+            each("payloads", blobs.decode_payload, Payload()) if with_payloads else None,
+        )
+
+    def sizes(self, table: int, ids: Ids, with_keys: bool, with_payloads: bool) -> Ints:
+        """Return the bytes that `details` would read for each id."""
+        sizes = np.zeros(len(ids), np.int64)
+        for name in ["keys"] * with_keys + ["payloads"] * with_payloads:
+            if found := self._look_up(name, table, ids, Shelf.sizes):
+                sizes += [found.get(number, 0) for number in ids.tolist()]
+        return sizes
+
+    def _look_up(
+        self, name: str, table: int, ids: Ids, read: Callable[[Shelf, list[int]], dict[int, Any]]
+    ) -> dict[int, Any]:
+        shelf = Shelf(self._connection, name, table)
         with explained():
-            found = Shelf(self._connection, name, table).get(set(numbers))
-        decoded = {number: decode(data) for number, data in found.items()}
-        return [decoded.get(number, absent) for number in numbers]
-
-    def sizes(self, name: str, table: int, ids: Ids) -> list[int]:
-        """Return the bytes of each id's row in "keys" or "payloads"."""
-        numbers = ids.tolist()
-        with explained():
-            found = Shelf(self._connection, name, table).sizes(set(numbers))
-        return [found.get(number, 0) for number in numbers]
+            is_bare = len(ids) > 1 and shelf.is_empty()
+            return {} if is_bare else read(shelf, distinct(ids).tolist())
 
     def model_file(self, number: int) -> bytes:
         """Return a published model's file."""

@@ -4,14 +4,14 @@ import json
 import sqlite3
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from ndcmh.arrays import Ids
 from ndcmh_server.store.database import damaged
 
 _SIGN = 1 << 63  # SQLite's integers are signed; less this, ids keep their order
 LAST_ID = (1 << 64) - 1
-_AMONG = "owner = ? AND id IN (SELECT value FROM json_each(?))"
 
 
 def _checksum(owner: int, number: int, data: bytes) -> int:
@@ -42,14 +42,21 @@ class Shelf:
             ((self._owner, n - _SIGN, _checksum(self._owner, n, data), data) for n, data in rows),
         )
 
-    def get(self, ids: Iterable[int]) -> dict[int, bytes]:
-        """Return the data of those of `ids` that are present."""
-        rows = self._run(f"SELECT id, checksum, data FROM {{}} WHERE {_AMONG}", _listed(ids))
-        return dict(self._checked(rows))
+    def _run_on(self, ids: Collection[int], statement: str) -> sqlite3.Cursor:
+        """Run a statement on the rows of `ids`. A lone id is spared the detour through JSON."""
+        signed = [number - _SIGN for number in ids]
+        if len(signed) == 1:
+            return self._run(f"{statement} WHERE owner = ? AND id = ?", *signed)
+        among = "WHERE owner = ? AND id IN (SELECT value FROM json_each(?))"
+        return self._run(f"{statement} {among}", json.dumps(signed))
 
-    def sizes(self, ids: Iterable[int]) -> dict[int, int]:
+    def get(self, ids: Collection[int]) -> dict[int, bytes]:
+        """Return the data of those of `ids` that are present."""
+        return dict(self._checked(self._run_on(ids, "SELECT id, checksum, data FROM {}")))
+
+    def sizes(self, ids: Collection[int]) -> dict[int, int]:
         """Return the bytes in those of `ids` that are present, without reading them."""
-        rows = self._run(f"SELECT id, length(data) FROM {{}} WHERE {_AMONG}", _listed(ids))
+        rows = self._run_on(ids, "SELECT id, length(data) FROM {}")
         return {signed + _SIGN: size for signed, size in rows}
 
     def scan(self) -> Iterator[tuple[int, bytes]]:
@@ -76,16 +83,12 @@ class Shelf:
     def is_empty(self) -> bool:
         return not self._run("SELECT 1 FROM {} WHERE owner = ? LIMIT 1").fetchall()
 
-    def remove(self, ids: Iterable[int]) -> None:
+    def remove(self, ids: Ids) -> None:
         if not self.is_empty():
-            self._run(f"DELETE FROM {{}} WHERE {_AMONG}", _listed(ids))
+            self._run_on(ids.tolist(), "DELETE FROM {}")
 
     def remove_range(self, first: int = 0, last: int = LAST_ID, most: int = -1) -> int:
         """Remove the ids from `first` to `last`, the lowest `most` of them. Return how many."""
         chosen = "SELECT rowid FROM {0} WHERE owner = ? AND id BETWEEN ? AND ? ORDER BY id LIMIT ?"
         statement = f"DELETE FROM {{0}} WHERE rowid IN ({chosen})"
         return self._run(statement, first - _SIGN, last - _SIGN, most).rowcount
-
-
-def _listed(ids: Iterable[int]) -> str:
-    return json.dumps([number - _SIGN for number in ids])

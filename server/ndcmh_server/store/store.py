@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from ndcmh.items import Items, Payload
 from ndcmh.limits import MIB
 from ndcmh.records import Receipt, Records
 from ndcmh_server.catalog import Catalog
-from ndcmh_server.shard import Change
+from ndcmh_server.shard import Change, Changes
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs, database
 from ndcmh_server.store.database import explained
@@ -48,9 +48,17 @@ class Write:
     """Everything that one sequence number changes."""
 
     catalog: Catalog
-    changes: Mapping[int, Change] = field(default_factory=dict)  # by table
+    changes: Changes = field(default_factory=dict)
     details: Records | None = None  # the keys and payloads of an upsert
     model_file: bytes | None = None  # of the model that `catalog` adds
+
+
+class Entry(NamedTuple):
+    """A write as it is committed."""
+
+    request: Request
+    write: Write
+    receipt: Receipt
 
 
 def write_fact(connection: sqlite3.Connection, owner: int, number: int, value: Any) -> None:
@@ -119,23 +127,23 @@ class Store:
             return Receipt(*receipt)
         return None
 
-    def commit(
-        self, write: Write, before: State, after: State, request: Request, receipt: Receipt
-    ) -> None:
-        """Make the step from `before` to `after` durable, or raise and change nothing."""
+    def commit(self, entries: Sequence[Entry], before: State, after: State) -> None:
+        """Make the steps from `before` to `after` durable, or raise and change nothing."""
         with self._writing() as connection:
+            _put_receipts(connection, [entry for entry in entries if entry.request.id])
             write_fact(connection, 0, HEAD, {"epoch": after.epoch, "sequence": after.sequence})
-            if after.catalog is not before.catalog:
-                _put_catalog(connection, before.catalog, after.catalog, write.model_file)
             for table, head in after.heads.items():
                 if head is not before.heads.get(table):
                     write_fact(connection, table, HEAD, head._asdict())
-            for table, change in write.changes.items():
-                Shelf(connection, "log", table).put([(after.sequence, blobs.encode_change(change))])
-                _put_details(connection, table, change, write.details)
-            if request.id:
-                record = json.dumps([int(time.time()), request.fingerprint, *receipt]).encode()
-                Shelf(connection, "requests").put([(request.number, record)])
+            catalog = before.catalog
+            for _, write, receipt in entries:
+                if write.catalog is not catalog:
+                    _put_catalog(connection, catalog, write.catalog, write.model_file)
+                    catalog = write.catalog
+                for table, change in write.changes.items():
+                    logged = receipt.sequence, blobs.encode_change(change)
+                    Shelf(connection, "log", table).put([logged])
+                    _put_details(connection, table, change, write.details)
 
     def replace_chunks(self, table: int, first: int, stop: int | None, items: Items) -> None:
         """Make `items` the compacted form of the ids from `first` up to `stop` (None: the end)."""
@@ -193,6 +201,17 @@ class Store:
                 self._connection.execute("PRAGMA busy_timeout = 5000")
 
 
+def _put_receipts(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+    requests, now = Shelf(connection, "requests"), int(time.time())
+    records = {
+        request.number: json.dumps([now, request.fingerprint, *receipt]).encode()
+        for request, _, receipt in entries
+    }
+    if len(records) < len(entries) or requests.get(records):
+        raise AlreadyExistsError("the request id was used before")
+    requests.put(records.items())
+
+
 def _put_catalog(
     connection: sqlite3.Connection, before: Catalog, after: Catalog, model_file: bytes | None
 ) -> None:
@@ -211,14 +230,14 @@ def _put_details(
 ) -> None:
     keys, payloads = Shelf(connection, "keys", table), Shelf(connection, "payloads", table)
     ids = change.ids if isinstance(change, Items) else change
-    payloads.remove(map(int, ids))
+    payloads.remove(ids)
     if details is None:
-        return keys.remove(map(int, ids))
+        return keys.remove(ids)
     if details.keys:
         pairs = [
             (n, key.encode()) for n, key in zip(ids.tolist(), details.keys, strict=True) if key
         ]
-        stored, new = keys.get(number for number, _ in pairs), dict[int, bytes]()
+        stored, new = keys.get([number for number, _ in pairs]), dict[int, bytes]()
         for number, key in pairs:
             if (taken := stored.get(number) or new.setdefault(number, key)) != key:
                 raise AlreadyExistsError(
