@@ -1,9 +1,9 @@
 """The simulator against the real services, on scenarios that it was not calibrated on.
 
-    python benchmarks/replay.py DATA SCENARIO     # one of SCENARIOS; about 50 s
-    python benchmarks/replay.py DATA interface    # see `against_interface`
+    python benchmarks/replay.py DATA [SCENARIO ...]    # about 35 s each; by default all six
+    python benchmarks/replay.py DATA interface         # see `against_interface`
 
-DATA is a set of captioned pictures. Its model is kept in out/replay.model for the next run.
+DATA is a set of captioned pictures.
 """
 
 import asyncio
@@ -23,13 +23,11 @@ from ndcmh_fog import service
 from ndcmh_fog.node import FogSettings
 from ndcmh_server.serve import serving
 from ndcmh_sim.corpus import load_corpus
+from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.figures import HOPS
 from ndcmh_sim.replay import fill_cloud, replay, replayable
-from ndcmh_sim.simulation import Experiment
 from ndcmh_sim.study import load_scenario
 from ndcmh_sim.testbed import Testbed
-
-MODEL = Path("out/replay.model")
 
 
 def group(devices, link, rate, **more):
@@ -77,8 +75,7 @@ SCENARIOS = {
 
 
 def scenario_of(tables, data):
-    model = {"file": MODEL} if MODEL.exists() else {}
-    return load_scenario(tables | {"duration": "12 s", "data": {"path": data}, "model": model})
+    return load_scenario(tables | {"duration": "12 s", "data": {"path": data}})
 
 
 def tls_settings():
@@ -93,7 +90,7 @@ def against_relays(name, scenario, corpus):
     security = tls_settings() if live.tls else ()
     comparison = run_on_stack(lambda stack: replay(live, corpus, stack), *security)
     for run in comparison.strategies:
-        cells = []
+        errors = []
         for hop in HOPS:
             ways = [
                 h for h in comparison.hops if (h["strategy"], h["hop"]) == (run["strategy"], hop)
@@ -102,11 +99,11 @@ def against_relays(name, scenario, corpus):
                 sum(way[f"{side}_stream_bytes"] for way in ways)
                 for side in ("measured", "simulated")
             )
-            each = ", ".join(f"{way['stream_bytes_error']:+.1%}" for way in ways)
-            cells.append(f"{simulated / measured - 1:+.1%} ({each})")
-        for key in ("latency_p50_s", "latency_p95_s"):
-            cells.append(f"{run[f'measured_{key}'] * 1000:.0f} ms, {run[f'{key}_error']:+.1%}")
-        row(name, run["strategy"], f"{run['measured_answered']} of {run['requests']}", *cells)
+            errors.append(simulated / measured - 1)
+        if run["first_error"]:
+            print(f"{name}, {run['strategy']} had failures: {run['first_error']}", file=sys.stderr)
+        errors += [run["latency_p50_s_error"], run["latency_p95_s_error"]]
+        row(name, run["strategy"], *(f"{error:+.1%}" for error in errors))
 
 
 async def against_interface(name, scenario, corpus):
@@ -129,30 +126,34 @@ async def against_interface(name, scenario, corpus):
         await testbed.send(arrivals, scenario.duration, name)
         counted = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
     hops = [hop for hop in experiment.measure(arrivals)[1] if hop["direction"] == "both"]
-    stream, wire = (sum(hop[key] for hop in hops) for key in ("stream_bytes", "wire_bytes"))
-    row(name, f"{stream:,.0f}", f"{wire:,.0f}", f"{counted:,}", f"{wire / counted - 1:+.1%}")
+    wire = sum(hop["wire_bytes"] for hop in hops)
+    row(name, f"{wire:,.0f}", f"{counted:,}", f"{wire / counted - 1:+.1%}")
 
 
-def main(data, name):
+def on_interface(data, corpus):
+    heading("Both hops together", "Queries", "Simulated wire bytes", "Interface", "Error")
+    for modality, rate in (("image", "4 /s"), ("text", "1 /s"), ("text", "10 /s")):
+        tables = {
+            "links": {"lo": {"up": "10 Gbit/s", "down": "10 Gbit/s"}},
+            "groups": {"devices": group(4, "lo", rate, mix={modality: 1})},
+            "fog": {"link": "lo"},
+            "strategies": {"fog-codes": {}},
+        }
+        asyncio.run(against_interface(f"{modality}, {rate}", scenario_of(tables, data), corpus))
+
+
+def main(data, *names):
     corpus = load_corpus(scenario_of(TEXTS, data))
-    corpus.model.save(MODEL)
-    if name == "interface":
-        heading("Both hops together", "Queries", "Stream", "Wire", "Interface", "Error")
-        for modality, rate in (("image", "4 /s"), ("text", "1 /s"), ("text", "10 /s")):
-            tables = {
-                "links": {"lo": {"up": "10 Gbit/s", "down": "10 Gbit/s"}},
-                "groups": {"devices": group(4, "lo", rate, mix={modality: 1})},
-                "fog": {"link": "lo"},
-                "strategies": {"fog-codes": {}},
-            }
-            asyncio.run(against_interface(f"{modality}, {rate}", scenario_of(tables, data), corpus))
-        return
-    columns = [f"{hop} stream bytes (up, down)" for hop in HOPS]
-    heading("The simulator's error", "Scenario", "Strategy", "Answered", *columns, "p50", "p95")
-    against_relays(name, scenario_of(SCENARIOS[name], data), corpus)
+    if names == ("interface",):
+        return on_interface(data, corpus)
+    columns = [f"{hop} bytes" for hop in HOPS]
+    heading("The simulator's error", "Scenario", "Strategy", *columns, "p50", "p95")
+    for name in names or SCENARIOS:
+        against_relays(name, scenario_of(SCENARIOS[name], data), corpus)
+    return None
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3 or sys.argv[2] not in (*SCENARIOS, "interface"):
+    if len(sys.argv) < 2 or (sys.argv[2:] != ["interface"] and set(sys.argv[2:]) - set(SCENARIOS)):
         sys.exit(f"{__doc__}\nSCENARIOS: {', '.join(SCENARIOS)}")
     main(*sys.argv[1:])

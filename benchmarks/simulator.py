@@ -1,24 +1,28 @@
-"""The simulator's speed against the tests' SimPy model, and its time and memory at scale.
+"""The simulator's speed against the tests' SimPy model, at scale, and from a cold start.
 
-python benchmarks/simulator.py
+python benchmarks/simulator.py    # about a minute
 """
 
-import resource
+import csv
+import os
+import subprocess
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from harness import heading, race, row
+from harness import heading, memory_bytes, race, row
 from ndcmh_sim import simulate
 from ndcmh_sim.scenario import Form
 from ndcmh_sim.simulation import prepare
-from ndcmh_sim.study import load_study
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from ndcmh_sim.study import load_scenario, load_study
+from ndcmh_sim.traces import Traces
 from sim import simpy_model
 
+EXAMPLE = Path(__file__).parents[1] / "examples/codes-do-not-pay.toml"
 CITY = {
     "duration": "1000 s",
     "modalities": {
@@ -52,30 +56,67 @@ def against_simpy():
         lambda: simpy_model.latencies(requests, **simpy_model.NETWORK),
         rounds=3,
     )
-    heading(f"{len(requests):,} queries a run, one thread", "ndcmh, /s", "SimPy, /s", "Ratio")
+    ours, theirs = (float(f"{len(requests) / seconds:.3g}") for seconds in (ours_s, theirs_s))
     row(
-        f"{len(requests) / ours_s:,.0f}",
-        f"{len(requests) / theirs_s:,.0f}",
-        f"{theirs_s / ours_s:.0f}",
+        "Queries a second through six queues, with drawing arrivals and the figures",
+        f"{ours:,.0f} against SimPy's {theirs:,.0f}: {theirs_s / ours_s:.0f} times",
     )
+
+
+def seconds_of(function, *arguments, **options):
+    start = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - start
 
 
 def at_scale():
-    start = time.perf_counter()
-    (figures,) = simulate(CITY).strategies
-    seconds, peak_kb = (
-        time.perf_counter() - start,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-    )
-    heading("100,000 devices, one strategy", "Queries", "Answered", "Seconds", "Peak memory")
+    seconds, peak_bytes = seconds_of(simulate, CITY), memory_bytes(field="VmHWM")
     row(
-        f"{figures['requests']:,}",
-        f"{figures['answered']:,}",
-        f"{seconds:.1f}",
-        f"{peak_kb / 1e6:.2f} GB",
+        "10 million queries from 100,000 devices and 200 fog nodes, one strategy",
+        f"{seconds:.1f} s and {peak_bytes / 1e9:.2f} GB",
+    )
+
+
+def long_sweep():
+    sweep = {"links.wan.up": [f"{n + 1} Mbit/s" for n in range(1000)]}
+    seconds = seconds_of(simulate, EXAMPLE, {"replications": 1}, sweep, n_threads=1)
+    row("A sweep of 1,000 points, each with 3 strategies and 3,000 queries", f"{seconds:.1f} s")
+
+
+def long_trace(path, n=1_000_000):
+    """The floor reads the same file with the standard library, and checks nothing."""
+    rng = np.random.default_rng(0)
+    times = np.datetime64("2024-01-01") + np.sort(rng.integers(10**9, size=n)).astype("m8[us]")
+    lines = map("{},d{}".format, times.astype(str), rng.integers(5000, size=n))
+    path.write_text("\n".join(["timestamp,device", *lines]))
+
+    def floor():
+        _, *rows = csv.reader(path.read_text().splitlines())
+        return [datetime.fromisoformat(cells[0]) for cells in rows]
+
+    scenario = load_scenario(CITY, {"groups.phones.traffic": {"kind": "trace", "file": path}})
+    row(
+        "Reading a trace of a million dates and devices, once for all runs",
+        f"{seconds_of(Traces, scenario):.1f} s; `csv` and `fromisoformat` alone take "
+        f"{seconds_of(floor):.1f} s",
+    )
+
+
+def cold_start(cache):
+    command = [sys.executable, "-m", "ndcmh_cli", "simulate", EXAMPLE]
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "capture_output": True}
+    first_s, next_s = (seconds_of(subprocess.run, command, check=True, **options) for _ in range(2))
+    row(
+        f"`ndcmh simulate examples/{EXAMPLE.name}`",
+        f"{next_s:.1f} s; {first_s:.0f} s the first time, which compiles the engine",
     )
 
 
 if __name__ == "__main__":
+    heading("The simulator, on one thread", "Measure", "Result")
     against_simpy()
     at_scale()
+    long_sweep()
+    with TemporaryDirectory() as scratch:
+        long_trace(Path(scratch, "trace.csv"))
+        cold_start(scratch)

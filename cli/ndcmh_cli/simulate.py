@@ -1,17 +1,19 @@
 """ndcmh simulate and ndcmh replay"""
 
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from ndcmh import progress
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, assignments
 
 if TYPE_CHECKING:
-    from ndcmh_sim.simulation import Outcome
+    from ndcmh_sim.outcome import Outcome
     from ndcmh_sim.summary import Table
 
 ScenarioPath = Annotated[Path, Argument(metavar="SCENARIO.toml", help="The scenario.")]
@@ -33,43 +35,61 @@ def simulate(
     seed: Annotated[int | None, Option(min=0, help="In place of the scenario's seed.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the HTML report, JSON and CSV.")] = None,
     log: Annotated[Path | None, Option(help="A CSV file for a row per request.")] = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="Runs in memory at once; by default one for each core.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare the bytes, latency, energy and quality of ways to search over your links."""
-    from ndcmh_sim.study import load_study, read_value
+    from ndcmh_sim import request_log
+    from ndcmh_sim.study import load_study
 
     given = {"replications": replications, "seed": seed}
     overrides = _overrides(changes) | {k: v for k, v in given.items() if v is not None}
-    axes = {k: [*map(read_value, v.split(","))] for k, v in assignments(sweep, "--sweep").items()}
+    listed = assignments(sweep, "--sweep").items()
+    axes = {key: [_value(key, text) for text in texts.split(",")] for key, texts in listed}
     study = load_study(scenario, overrides, axes or None)
     if log and len(study.points) > 1:
         raise InvalidInputError("--log is for one point; fix the swept keys with --set")
+    if log:
+        request_log.check_replaceable(log)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # a mistake here should not cost a long run
     with output.progress_bars():
+        _load_engine()
         from ndcmh_sim.simulation import prepare, run_study
 
         experiments = prepare(study)
-        outcome = run_study(study, experiments)
+        outcome = run_study(study, experiments, threads)
     if as_json:
         output.print_json(outcome.as_json())
     else:
         _print_outcome(outcome)
     if log:
-        experiments[0].write_log(log)
+        request_log.write_log(experiments[0], log)
     if out:
         from ndcmh_sim.report import write_results
 
         output.note(f"Wrote {write_results(outcome, out)}, with JSON and CSV beside it")
 
 
+def _load_engine() -> None:
+    advance = progress.stage("Loading the engine (the first run compiles it)", 1)
+    import_module("ndcmh_sim.engine")
+    advance(1)
+
+
 def _overrides(changes: list[str] | None) -> dict[str, Any]:
+    return {key: _value(key, text) for key, text in assignments(changes, "--set").items()}
+
+
+def _value(key: str, text: str) -> Any:
     """A path that is typed here starts from the working folder, not from the scenario's."""
     from ndcmh_sim.study import read_value
 
-    def value(key: str, text: str) -> Any:
-        is_path = key.endswith((".path", ".file", "_trace")) and text != "generated"
-        return str(Path(text).expanduser().absolute()) if is_path else read_value(text)
-
-    return {key: value(key, text) for key, text in assignments(changes, "--set").items()}
+    if key.endswith((".path", ".root", ".file", "_file", "_trace")) and text.strip() != "generated":
+        return str(Path(text.strip()).expanduser().absolute())
+    return read_value(text)
 
 
 def _print_outcome(outcome: "Outcome") -> None:
@@ -102,10 +122,6 @@ def replay(
 ) -> None:
     """Send a scenario's traffic through real fog nodes and a cloud, beside its simulation."""
     from ndcmh.rpc.security import Credentials, Guard
-    from ndcmh_cli.stack import run_on_stack
-    from ndcmh_sim import summary
-    from ndcmh_sim.corpus import load_corpus
-    from ndcmh_sim.replay import replay, replayable
     from ndcmh_sim.study import load_scenario
 
     whole = load_scenario(scenario, _overrides(changes) | ({"tls": True} if tls_cert else {}))
@@ -113,15 +129,20 @@ def replay(
         raise InvalidInputError("the scenario uses TLS; give --tls-cert and --tls-key")
     guard = Guard.load(certificate=tls_cert, key=tls_key)
     credentials = Credentials.load(ca=tls_cert and (ca or tls_cert))
-    live, notes = replayable(whole, seconds)
-    for note in notes:
-        output.note(f"note: {note}")
     with output.progress_bars():
+        _load_engine()
+        from ndcmh_cli.stack import run_on_stack
+        from ndcmh_sim.corpus import load_corpus
+        from ndcmh_sim.replay import comparison_tables, replay, replayable
+
+        live, notes = replayable(whole, seconds)
+        for note in notes:
+            output.note(f"note: {note}")
         corpus = load_corpus(live)
         comparison = run_on_stack(lambda stack: replay(live, corpus, stack), guard, credentials)
     if as_json:
         return output.print_json({"scenario": live.name, "notes": notes, **asdict(comparison)})
-    print_tables(summary.comparison_tables(comparison))
+    print_tables(comparison_tables(comparison))
     for row in comparison.strategies:
         if row["first_error"]:
             output.note(f"warning: {row['strategy']} had failures, first: {row['first_error']}")

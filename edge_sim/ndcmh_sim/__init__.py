@@ -1,17 +1,19 @@
 """What a Cloud-Fog-Edge network costs: simulated, or replayed through the real services."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ndcmh_sim.simulation import simulate as simulate
+    from ndcmh_sim.report import write_results
+    from ndcmh_sim.simulation import simulate
 
-__all__ = ["simulate"]
+__all__ = ["simulate", "write_results"]
+
+_MODULES = {"simulate": "simulation", "write_results": "report"}
 
 
 def __getattr__(name: str) -> Any:
-    """Load the compiled engine on first use, since reading a scenario does not need it."""
-    if name != "simulate":
+    """Load the compiled engine and matplotlib on first use: reading a scenario needs neither."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'ndcmh_sim' has no attribute {name!r}")
-    from ndcmh_sim.simulation import simulate
-
-    return simulate
+    return getattr(import_module(f"ndcmh_sim.{_MODULES[name]}"), name)

@@ -1,6 +1,5 @@
 """The report's charts. Each function draws on an empty figure."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ndcmh.html import COLOURS
 from ndcmh_sim.figures import HOPS, Row
-from ndcmh_sim.simulation import Outcome
-from ndcmh_sim.summary import rows_at
+from ndcmh_sim.outcome import Outcome
 from ndcmh_sim.units import show
 
 MARKERS = "os^Dv<>P"
+MOST_LABELS = 12  # of a sweep's points, along an axis
 PER_REQUEST = "wire_bytes_per_request"
 
 
@@ -48,7 +47,7 @@ def _strategy_rows(axes: Any, rows: list[Row]) -> None:
 
 def wire_bytes(figure: Figure, outcome: Outcome, point: int) -> None:
     """Bytes per request on each hop, up and down, with the saving."""
-    rows, panels = rows_at(outcome, point), figure.subplots(1, 2, sharex=True, sharey=True)
+    rows, panels = outcome.at(point), figure.subplots(1, 2, sharex=True, sharey=True)
     drawn = []
     for axes, hop in zip(panels, HOPS, strict=True):
         for way, shift in (("up", -0.19), ("down", 0.19)):
@@ -73,7 +72,7 @@ def wire_bytes(figure: Figure, outcome: Outcome, point: int) -> None:
 
 def latency(figure: Figure, outcome: Outcome, point: int) -> None:
     """The parts of the mean latency, and the 95th percentile."""
-    rows, axes = rows_at(outcome, point), figure.subplots()
+    rows, axes = outcome.at(point), figure.subplots()
     places, left = np.arange(len(rows)), np.zeros(len(rows))
     for part, colour in (("transmission", 0), ("compute", 2), ("queueing", 3)):
         widths = np.nan_to_num(_numbers(rows, f"{part}_mean_s"))
@@ -131,31 +130,21 @@ def quality(figure: Figure, outcome: Outcome) -> None:
 def sweep(figure: Figure, outcome: Outcome) -> None:
     """Bytes, latency and drops at each point, with their 95% intervals."""
     points, panels = outcome.study.points, figure.subplots(2, 2, sharex=True).ravel()
-    plots: list[tuple[str, str, str, Callable[[list[Row]], list[Row]]]] = [
-        (
-            f"{HOPS[0]}: wire bytes per request",
-            PER_REQUEST,
-            "B",
-            lambda r: _on_hop(outcome, r, HOPS[0]),
-        ),
-        (
-            f"{HOPS[1]}: wire bytes per request",
-            PER_REQUEST,
-            "B",
-            lambda r: _on_hop(outcome, r, HOPS[1]),
-        ),
-        ("p95 latency", "latency_p95_s", "s", list),
-        ("dropped", "dropped_share", "%", list),
-    ]
+    plots = [(f"{hop}: wire bytes per request", hop, PER_REQUEST, "B") for hop in HOPS]
+    plots += [("p95 latency", "", "latency_p95_s", "s"), ("dropped", "", "dropped_share", "%")]
     names = [", ".join(map(str, point.parameters.values())) for point in points]
+    step = -(-len(names) // MOST_LABELS)
     slant = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 36 else {}
-    for axes, (title, key, unit, select) in zip(panels, plots, strict=True):
+    for axes, (title, hop, key, unit) in zip(panels, plots, strict=True):
+        drawn = []
         for rows, look in _series(outcome):
-            values, halves = (_numbers(select(rows), each) for each in (key, f"{key}_ci95"))
+            shown = _on_hop(outcome, rows, hop) if hop else rows
+            drawn.append(values := _numbers(shown, key))
+            halves = _numbers(shown, f"{key}_ci95")
             axes.errorbar(_numbers(rows, "point"), values, halves, mfc="none", **look)
-        _span(axes.yaxis, _numbers(select(outcome.strategies), key) * (unit != "%" or np.nan), unit)
+        _span(axes.yaxis, np.ones(1) if unit == "%" else np.concatenate(drawn), unit)
         axes.set_title(title)
-        axes.set_xticks(range(len(names)), names, **slant)
+        axes.set_xticks(range(0, len(names), step), names[::step], **slant)
     panels[-1].set_ylim(-0.03, 1.03)
     figure.supxlabel(", ".join(points[0].parameters), fontsize=10)
     _legend(figure, outcome)

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,7 +25,7 @@ from ndcmh.matrices import dense
 from ndcmh.query import Queries
 from ndcmh.search.index import HammingIndex
 from ndcmh_sim.scenario import GENERATED, Form, Model, Scenario
-from ndcmh_sim.traffic import numbered
+from ndcmh_sim.traces import numbered
 from ndcmh_sim.workload import Stock, next_modality
 
 
@@ -65,8 +66,7 @@ class Corpus:
         self.stored = {name: self._loaded(name) for name in self.media}
         self._features = {name: model.features(name, items.views[name]) for name in self.media}
         self.codes: dict[str, Bytes] = {n: model.encode(n, f) for n, f in self._features.items()}
-        self._sent: dict[tuple[str, Form], Sent] = {}
-        self._stocks: dict[tuple[str, Form, int], Stock] = {}
+        self.sent, self.stock = cache(self._sent), cache(self._stock)
         self.n_items, self.code_bits = dict.fromkeys(self.media, len(items)), model.code_bits
         self.model_bytes = len(model.file.only([*model.modalities]).to_bytes())  # as a fog fetches
 
@@ -84,49 +84,48 @@ class Corpus:
         """Return each item as the cloud keeps it, for replies that bring items back."""
         return [Payload(_content(item)) for item in self.stored[modality]]
 
-    def sent(self, modality: str, form: Form) -> Sent:
+    def _sent(self, modality: str, form: Form) -> Sent:
         """Return the items of `modality` in the given form."""
-        if (modality, form) not in self._sent:
-            items, features = self._asked(modality, form)
-            queries = self.model.encode_queries(modality, features)
-            queries = Queries(queries.codes) if form.plain else queries
-            if form.send == "features":
-                items = list(dense(features))
-            elif form.send == "codes":
-                items = _one_by_one(queries)
-            self._sent[modality, form] = Sent(items, queries)
-        return self._sent[modality, form]
+        items, features = self._asked(modality, form)
+        queries = self.model.encode_queries(modality, features)
+        queries = Queries(queries.codes) if form.plain else queries
+        if form.send == "features":
+            items = list(dense(features))
+        elif form.send == "codes":
+            items = _one_by_one(queries)
+        return Sent(items, queries)
+
+    def _is_recompressed(self, modality: str, form: Form) -> bool:
+        return self.media[modality] == "image" and form.send == "recompressed"
 
     def _asked(self, modality: str, form: Form) -> tuple[list[Any], Matrix]:
         items, medium = self.stored[modality], self.media[modality]
         if medium == "text":
             items = [text.partition("\n")[0] for text in items]
-        elif medium == "image" and form.send == "recompressed":
+        elif self._is_recompressed(modality, form):
             items = [recompress(item, form.side, form.jpeg_quality) for item in items]
         else:
             return items, self._features[modality]
         return items, self.model.features(modality, items)
 
-    def stock(self, modality: str, form: Form, k: int) -> Stock:
+    def _stock(self, modality: str, form: Form, k: int) -> Stock:
         """Return the sizes of the items and of their real hits, and the quality of those."""
-        if (modality, form, k) not in self._stocks:
-            sent, target = self.sent(modality, form), self.target(modality)
-            contents = list(map(_content, sent.items))
-            scores = self.scores(modality, sent.queries, k)
-            self._stocks[modality, form, k] = Stock(
-                medium=self.media[modality],
-                target=target,
-                sent_bytes=np.array(list(map(len, contents))),
-                stored_bytes=self._stored_bytes(modality),
-                hit_bytes=self._stored_bytes(target)[self._hit_rows(target, sent.queries, k)],
-                contents=numbered(contents),
-                queries=numbered(map(_content, _one_by_one(sent.queries))),
-                map=None if scores is None else scores.map,
-                precision=None if scores is None else scores.precision_at_k,
-            )
-        return self._stocks[modality, form, k]
+        sent, target = self.sent(modality, form), self.target(modality)
+        contents, scores = list(map(_content, sent.items)), self._scores(modality, sent.queries, k)
+        return Stock(
+            medium=self.media[modality],
+            target=target,
+            is_recompressed=self._is_recompressed(modality, form),
+            sent_bytes=np.array(list(map(len, contents))),
+            stored_bytes=self._stored_bytes(modality),
+            hit_bytes=self._stored_bytes(target)[self._hit_rows(target, sent.queries, k)],
+            contents=numbered(contents),
+            queries=numbered(map(_content, _one_by_one(sent.queries))),
+            map=None if scores is None else scores.map,
+            precision=None if scores is None else scores.precision_at_k,
+        )
 
-    def scores(self, modality: str, queries: Queries, k: int) -> Scores | None:
+    def _scores(self, modality: str, queries: Queries, k: int) -> Scores | None:
         """Return the tie-aware quality of each item's query, if the items have labels."""
         if not self.items.labels.any():
             return None
@@ -153,7 +152,17 @@ def load_corpus(scenario: Scenario) -> Corpus:
         raise InvalidInputError('the scenario has no items; add [data] with path = "generated"')
     with TemporaryDirectory(prefix="ndcmh-") as scratch:
         path = draw_dataset(Path(scratch)) if data.path == GENERATED else data.path
-        dataset = load_dataset(path, labels=data.labels, encoding=data.encoding)
+        dataset = load_dataset(
+            path,
+            views=data.view,
+            labels=data.labels,
+            ids=data.ids,
+            root=data.root,
+            encoding=data.encoding,
+            items_in=data.items_in,
+            split=data.split_file,
+            seed=data.split_seed,
+        )
         return corpus_of(dataset, scenario.model, data.items)
 
 

@@ -12,7 +12,7 @@ import numba
 
 from ndcmh.jit import bare_helper, kernel
 from ndcmh_sim import framing, links, upkeep
-from ndcmh_sim.events import schedule, take_earliest
+from ndcmh_sim.events import occupy_first_worker, schedule, take_earliest
 from ndcmh_sim.state import (
     ANSWERED,
     CACHED,
@@ -39,15 +39,11 @@ def _compute(world: World, station: Any, work_s: float, now: float) -> float:
     """Give work to the worker that is free first. Return when it ends, or NaN if it is refused."""
     if not work_s:
         return now
-    best = station.first_worker
-    for worker in range(best + 1, best + station.n_workers):
-        if world.workers[worker] < world.workers[best]:
-            best = worker
-    start = max(now, world.workers[best])
+    start = max(now, world.workers[station.first_worker])
     if start - now > station.longest_wait_s:
         return math.nan
     station.busy_s += work_s
-    world.workers[best] = start + work_s
+    occupy_first_worker(world, station, start + work_s)
     return float(start + work_s)
 
 
@@ -89,13 +85,21 @@ def _live_node(world: World, own: int, now: float) -> int:
     """Return a device's own fog node or, as its client fails over, the next one that is up."""
     n_nodes = world.plan[0].cloud
     for turn in range(own, own + n_nodes):
-        node, is_down = turn - n_nodes * (turn >= n_nodes), False
-        for row in range(len(world.outages)):
-            outage = world.outages[row]
-            is_down |= outage.node == node and outage.start_s <= now < outage.stop_s
-        if not is_down:
+        node = turn - n_nodes * (turn >= n_nodes)
+        if not _is_down(world, node, now):
             return int(node)
     return NONE
+
+
+@bare_helper
+def _is_down(world: World, node: int, now: float) -> bool:
+    for row in range(world.plan[0].past_outages, len(world.outages)):
+        outage = world.outages[row]
+        if outage.start_s > now:
+            break
+        if outage.node == node and now < outage.stop_s:
+            return True
+    return False
 
 
 @bare_helper
@@ -321,7 +325,7 @@ def _end_connections(world: World) -> None:
 @kernel(numba.typeof(EMPTY))
 def run(world: World) -> None:
     """Play every request to its end, leaving the results in the world's records."""
-    plan, arrived = world.plan[0], 0
+    plan, outages, arrived = world.plan[0], world.outages, 0
     random.seed(plan.seed)  # numba's own generator, one for each thread
     for up in range(0, len(world.ports), 2):
         links.size_model(world, world.ports[up], world.ports[up + 1])
@@ -333,6 +337,8 @@ def run(world: World) -> None:
             now, subject, step = take_earliest(world)
         else:
             subject, step, arrived = arrived, AT_DEVICE, arrived + 1
+        while plan.past_outages < len(outages) and outages[plan.past_outages].stop_s <= now:
+            plan.past_outages += 1
         later = now
         while step != STOP and later == now:
             later, step = _take_step(world, subject, step, now)

@@ -1,4 +1,4 @@
-"""The engine's calendar: a binary heap ordered by time, then subject. Compiled."""
+"""What comes next: binary heaps of events, by time then subject, and of workers. Compiled."""
 
 from typing import Any
 
@@ -43,3 +43,16 @@ def take_earliest(world: World) -> tuple[float, int, int]:
         slot, child = child, 2 * child + 1
     events[slot] = last
     return earliest
+
+
+@bare_helper
+def occupy_first_worker(world: World, station: Any, until_s: float) -> None:
+    """Keep the station's first worker busy, and put the one that is free soonest first."""
+    free_s, first, slot, child = world.workers, station.first_worker, 0, 1
+    while child < station.n_workers:
+        child += free_s[first + min(child + 1, station.n_workers - 1)] < free_s[first + child]
+        if free_s[first + child] >= until_s:
+            break
+        free_s[first + slot] = free_s[first + child]
+        slot, child = child, 2 * child + 1
+    free_s[first + slot] = until_s

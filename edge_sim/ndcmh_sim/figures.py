@@ -14,7 +14,7 @@ from ndcmh_sim.workload import Stock
 Row = dict[str, Any]
 
 HOPS = ("edge-fog", "fog-cloud")
-DIRECTIONS = {"up": [0], "down": [1], "both": [0, 1]}
+DIRECTIONS = {"up": slice(1), "down": slice(1, 2), "both": slice(2)}
 PERCENTILES = (50, 95, 99)
 TOTALS = ("messages", "payload_bytes", "stream_bytes", "wire_bytes", "rollout_bytes", "drops")
 
@@ -70,15 +70,16 @@ def _weighted(values: Sequence[float | None], weights: Any) -> float | None:
 
 def _device_energy_j(world: World, scenario: Scenario) -> float | None:
     """Return the devices' energy for radio and computing, unless a link's is unknown."""
-    total, stations = 0.0, world.stations
+    total, devices = 0.0, world.stations[scenario.fog.nodes + 1 :]
     for pair, group in enumerate(scenario.groups.values(), 1):
-        link, members = scenario.link(group.link), stations["port"] == 2 * pair
+        link = scenario.link(group.link)
+        members, devices = devices[: group.devices], devices[group.devices :]
         if link.send_energy is None or link.receive_energy is None:
             return None
         sent, received = world.ports["wire_bytes"][2 * pair : 2 * pair + 2]
         total += sent * link.send_energy + received * link.receive_energy
-        total += stations["awake_s"][members].sum() * link.tail_power
-        total += stations["busy_s"][members].sum() * group.power
+        total += members["awake_s"].sum() * link.tail_power
+        total += members["busy_s"].sum() * group.power
     return total
 
 
@@ -93,19 +94,19 @@ def hop_figures(world: World, scenario: Scenario, strategy: Strategy) -> list[Ro
     n_backhauls = world.stations[scenario.fog.nodes - 1]["channel"] // 2 + 1
     receivers = [scenario.fog.nodes * (strategy.hash_at != "cloud")]
     receivers += [g.devices * (strategy.hash_at == "device") for g in scenario.groups.values()]
-    models = ports["model_bytes"] * np.array(receivers)[:, None]
-    parts = (slice(1, None), busy_s[n_backhauls:]), (slice(1), busy_s[:n_backhauls])
-    return [
-        {
-            "hop": hop,
-            "direction": direction,
-            **{total: ports[total][own, sides].sum() for total in TOTALS},
-            "model_bytes": models[own, sides].sum(),
-            "utilisation": busy[:, sides].max() / scenario.duration,
-        }
-        for hop, (own, busy) in zip(HOPS, parts, strict=True)
-        for direction, sides in DIRECTIONS.items()
-    ]
+    totals = {total: ports[total] for total in TOTALS}
+    totals["model_bytes"] = ports["model_bytes"] * np.array(receivers)[:, None]
+    parts, rows = [(slice(1, None), busy_s[n_backhauls:]), (slice(1), busy_s[:n_backhauls])], []
+    for hop, (own, busy) in zip(HOPS, parts, strict=True):
+        sums = {total: values[own].sum(axis=0).tolist() for total, values in totals.items()}
+        load = [busy[:, side].max() / scenario.duration for side in range(2)]
+        rows += [
+            {"hop": hop, "direction": direction}
+            | {total: sum(pair[sides]) for total, pair in sums.items()}
+            | {"utilisation": max(load[sides])}
+            for direction, sides in DIRECTIONS.items()
+        ]
+    return rows
 
 
 def saving(cost: float | None, baseline: float | None) -> float | None:
@@ -134,15 +135,16 @@ def compare(hop: Row, answered: int, baseline: Row, baseline_answered: int, mode
 def averaged(rows: Sequence[Row]) -> Row:
     """Merge a row's replications. Of several, each figure gets its 95% half-width as `*_ci95`."""
     merged, n = Row(), len(rows)
+    spread = float(stdtrit(n - 1, 0.975)) / math.sqrt(n * (n - 1)) if n > 1 else 0.0
     for key, first in rows[0].items():
-        values = [row[key] for row in rows]
         if isinstance(first, str):
             merged[key] = first
             continue
-        is_known = None not in values
-        mean = float(np.mean(values)) if is_known else None
+        values, mean, half = [row[key] for row in rows], None, None
+        if None not in values:
+            mean = math.fsum(values) / n
+            half = spread * math.dist(values, [mean] * n)
         merged[key] = int(mean) if mean is not None and mean.is_integer() else mean
         if n > 1:
-            error = np.std(values, ddof=1) / math.sqrt(n) if is_known else None
-            merged[f"{key}_ci95"] = None if error is None else float(stdtrit(n - 1, 0.975) * error)
+            merged[f"{key}_ci95"] = half
     return merged

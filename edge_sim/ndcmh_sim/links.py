@@ -95,9 +95,11 @@ def transmit(
 
 @bare_helper
 def _after_outages(world: World, port: Any, start: float) -> float:
-    for row in range(len(world.outages)):
+    for row in range(world.plan[0].past_outages, len(world.outages)):
         outage = world.outages[row]
-        if outage.link == port.link and outage.start_s <= start < outage.stop_s:
+        if outage.start_s > start:
+            break
+        if outage.link == port.link and start < outage.stop_s:
             start = outage.stop_s
     return start
 
@@ -106,12 +108,19 @@ def _after_outages(world: World, port: Any, start: float) -> float:
 def _losses(port: Any, n_packets: int) -> tuple[int, int]:
     """Return the packets that are lost until all are through, and the round trips that costs."""
     n_lost = rounds = 0
-    while port.loss and n_packets:
-        n_sent, n_packets = n_packets, 0
-        for _ in range(n_sent):
-            n_packets += random.random() < port.loss
+    while port.log_delivery and n_packets:
+        n_sent, n_packets, lost = n_packets, 0, _packets_before_a_loss(port)
+        while lost < n_sent:
+            n_packets += 1
+            lost += 1 + _packets_before_a_loss(port)
         n_lost, rounds = n_lost + n_packets, rounds + (n_packets > 0)
     return n_lost, rounds
+
+
+@bare_helper
+def _packets_before_a_loss(port: Any) -> int:
+    """One geometric draw stands for a coin for each packet."""
+    return int(min(math.log(1 - random.random()) / port.log_delivery, 1e18))
 
 
 @bare_helper

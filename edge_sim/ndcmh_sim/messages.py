@@ -1,8 +1,11 @@
-"""The size of each message, taken from the protocol's own classes with blank contents."""
+"""The size of each message: the protocol's own class without contents, plus their fields."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from ndcmh.arrays import Ints
 from ndcmh.client.cloud import new_request_id
 from ndcmh.codes import code_bytes
 from ndcmh.query import Scope
@@ -17,16 +20,17 @@ ID_BYTES = 8
 
 _CODE_SPACE = "0" * 12
 _RECEIPT = types_pb2.Receipt(sequence=100, epoch="0" * 8, changed=1)
-# From here to 2 MiB a length takes three bytes, so longer contents need not be made.
-_LONG = 1 << 14
+_LONGER_LENGTHS = 128 ** np.arange(1, 5)  # a varint holds seven bits a byte
 
 
-def _blank(size: int) -> bytes:
-    return bytes(min(size, _LONG))
+def _field(size: Any) -> Ints:
+    """Return what protobuf takes for a field of `size` bytes, with its tag and its length."""
+    return np.asarray(size + 2 + np.searchsorted(_LONGER_LENGTHS, size, "right"))
 
 
-def _size(message: Any, *contents: int) -> int:
-    return int(message.ByteSize()) + sum(max(0, size - _LONG) for size in contents)
+def _payload(size: Ints) -> Ints:
+    """Return what a Payload adds to the message that holds it. Empty data is left out."""
+    return _field(_field(size) * (size > 0))
 
 
 @dataclass(frozen=True)
@@ -41,18 +45,17 @@ class Messages:
     with_payloads: bool
     sends_codes: bool
 
-    def item_search(self, item_bytes: int, n: int = 1) -> int:
+    def item_search(self, item_bytes: Ints, n: int = 1) -> Ints:
         """A search with items, to a fog node or to one that is placed in the cloud."""
         request = fog_pb2.FogSearchRequest(
             collection=COLLECTION,
             modality=self.modality,
             target=self.target,
-            items=[fog_pb2.RawItem(file=_blank(item_bytes))] * n,
             options=self._options(),
             plain=self.plain,
             model=_CODE_SPACE * self.sends_codes,
         )
-        return _size(request, *[item_bytes] * n)
+        return request.ByteSize() + n * _field(_field(item_bytes))
 
     def code_search(self, n: int = 1) -> int:
         """A search with codes, from a fog node to the cloud."""
@@ -66,51 +69,49 @@ class Messages:
             model=_CODE_SPACE,
             options=self._options(),
         )
-        return _size(request)
+        return request.ByteSize()
 
-    def hits(self, hit_bytes: tuple[int, ...], n: int = 1) -> int:
-        """The reply to either kind of search."""
-        n_hits, payloads = n * len(hit_bytes), hit_bytes * n * self.with_payloads
+    def hits(self, hit_bytes: Ints, n: int = 1) -> Ints:
+        """The reply to either kind of search. `hit_bytes` has a row of sizes for each."""
+        n_hits = n * hit_bytes.shape[1]
         hits = types_pb2.Hits(
             counts=bytes(4 * n),
             ids=bytes(ID_BYTES * n_hits),
             distances=bytes((HIT_BYTES - ID_BYTES) * n_hits),
-            payloads=[types_pb2.Payload(data=_blank(size)) for size in payloads],
         )
-        return _size(cloud_pb2.SearchReply(hits=hits), *payloads)
+        payloads = _payload(hit_bytes).sum(axis=1) if self.with_payloads else 0
+        return _field(hits.ByteSize() + n * payloads)
 
-    def item_upload(self, item_bytes: int, payload_bytes: int) -> int:
+    def item_upload(self, item_bytes: Ints, payload_bytes: Ints | None) -> Ints:
         """An item to index. With payloads, it is kept itself unless another is sent with it."""
         request = fog_pb2.IndexRequest(
             collection=COLLECTION,
             modality=self.modality,
-            store_items=self.with_payloads and not payload_bytes,
+            store_items=self.with_payloads and payload_bytes is None,
             model=_CODE_SPACE * self.sends_codes,
             request_id=new_request_id(),
         )
-        payload = types_pb2.Payload(data=_blank(payload_bytes)) if payload_bytes else None
-        request.items.add(id=1, raw=fog_pb2.RawItem(file=_blank(item_bytes)), payload=payload)
-        return _size(request, item_bytes, payload_bytes)
+        item = fog_pb2.IndexItem(id=1).ByteSize() + _field(_field(item_bytes))
+        beside = 0 if payload_bytes is None else _payload(payload_bytes)
+        return request.ByteSize() + _field(item + beside)
 
-    def code_upload(self, payload_bytes: int) -> int:
+    def code_upload(self, payload_bytes: Ints) -> Ints:
         """An item's code, from a fog node to the cloud."""
         width = code_bytes(self.code_bits)
-        items = cloud_pb2.Items(ids=bytes(ID_BYTES), codes=bytes(width), code_bytes=width)
-        if payload_bytes:
-            items.payloads.add(data=_blank(payload_bytes))
         request = cloud_pb2.UpsertRequest(
             collection=COLLECTION,
             modality=self.modality,
-            items=items,
             model=_CODE_SPACE,
             request_id=new_request_id(),
         )
-        return _size(request, payload_bytes)
+        items = cloud_pb2.Items(ids=bytes(ID_BYTES), codes=bytes(width), code_bytes=width)
+        payloads = _payload(payload_bytes) if self.with_payloads else 0
+        return request.ByteSize() + _field(items.ByteSize() + payloads)
 
     @staticmethod
     def receipt(*, from_fog: bool) -> int:
         """The reply to an upload."""
-        return _size(fog_pb2.IndexReply(receipt=_RECEIPT) if from_fog else _RECEIPT)
+        return (fog_pb2.IndexReply(receipt=_RECEIPT) if from_fog else _RECEIPT).ByteSize()
 
     def _options(self) -> types_pb2.SearchOptions:
         return wire.options_message(SearchOptions(Scope(self.k), False, self.with_payloads, False))

@@ -1,14 +1,16 @@
 """Laying out a scenario as the engine's records."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ndcmh.arrays import Ints
 from ndcmh.limits import Limit
 from ndcmh_sim import framing, state
 from ndcmh_sim.scenario import Link, Scenario, Strategy
 from ndcmh_sim.state import NONE, World
-from ndcmh_sim.traces import OPPORTUNITY_BYTES, read_capacity
+from ndcmh_sim.traces import Traces, mean_bytes_per_s
 from ndcmh_sim.traffic import Arrivals
 
 CACHE_CELLS = Limit("fog nodes times distinct items, with a cache", 200_000_000)
@@ -19,12 +21,13 @@ def build_world(
     strategy: Strategy,
     costs: Any,
     arrivals: Arrivals,
+    traces: Traces,
     model_bytes: int,
     seed: int,
 ) -> World:
     """Return the world at time 0."""
     n_nodes = scenario.fog.nodes
-    ports, opportunities = _ports(scenario)
+    ports, opportunities = _ports(scenario, traces)
     stations, channel_ports = _stations(scenario)
     pushes = _pushes(scenario, strategy, len(stations))
     n_keys = int(costs["cache_key"].max()) + 1 if strategy.cache else 0
@@ -34,7 +37,7 @@ def build_world(
         jobs=_jobs(arrivals, first_device=n_nodes + 1),
         costs=costs,
         ports=ports,
-        channels=_channels(ports[channel_ports], opportunities),
+        channels=_channels(ports["trace_stop"][channel_ports], opportunities),
         stations=stations,
         workers=np.zeros(stations["n_workers"].sum()),
         lines=np.full((n_nodes, costs["modality"].max() + 1), NONE, state.LINE),
@@ -80,7 +83,7 @@ def _jobs(arrivals: Arrivals, first_device: int) -> Any:
     )
 
 
-def _ports(scenario: Scenario) -> tuple[Any, Any]:
+def _ports(scenario: Scenario, traces: Traces) -> tuple[Any, Any]:
     """Return the fog nodes' two ports and then each group's, and their capacity traces."""
     names, opportunities = scenario.link_names, np.zeros(0)
     ports = np.zeros((len(names), 2), state.PORT)
@@ -91,8 +94,8 @@ def _ports(scenario: Scenario) -> tuple[Any, Any]:
             pair, (link.up, link.down), (link.up_trace, link.down_trace), strict=True
         ):
             if path:
-                moments = read_capacity(path)
-                rate = OPPORTUNITY_BYTES * len(moments) / moments[-1]
+                moments = traces.capacity(path)
+                rate = mean_bytes_per_s(moments)
                 port["trace_start"] = len(opportunities)
                 opportunities = np.append(opportunities, moments)
                 port["trace_stop"] = len(opportunities)
@@ -109,7 +112,7 @@ def _settings(link: Link) -> dict[str, float]:
     return {
         "delay_s": link.delay,
         "jitter_s": link.jitter,
-        "loss": link.loss,
+        "log_delivery": math.log1p(-link.loss),
         "duty_cycle": link.duty_cycle,
         "tail_s": link.tail,
         "framing": state.FRAMINGS.index(link.framing),
@@ -118,44 +121,33 @@ def _settings(link: Link) -> dict[str, float]:
     }
 
 
-def _stations(scenario: Scenario) -> tuple[Any, list[int]]:
+def _stations(scenario: Scenario) -> tuple[Any, Ints]:
     """Return the fog nodes, the cloud and the devices, and the port of each channel."""
     fog, cloud, groups = scenario.fog, scenario.cloud, scenario.groups.values()
-    nodes, centre = (
-        _filled(
-            np.zeros(n, state.STATION),
-            slowdown=machine.slowdown,
-            longest_wait_s=machine.longest_wait,
-            n_workers=machine.workers,
-            port=NONE,
-        )
-        for n, machine in ((fog.nodes, fog), (1, cloud))
-    )
-    fleets = [
-        _filled(
-            np.zeros(group.devices, state.STATION),
-            slowdown=group.slowdown,
-            longest_wait_s=scenario.timeout,
-            n_workers=1,
-        )
-        for group in groups
-    ]
-    channel_ports: list[int] = []
+    ends = np.cumsum([fog.nodes, 1, *(group.devices for group in groups)])
+    stations = np.zeros(ends[-1], state.STATION)
+    nodes, centre, *fleets = np.split(stations, ends[:-1])
+    for members, machine in ((nodes, fog), (centre, cloud)):
+        _filled(members, slowdown=machine.slowdown, longest_wait_s=machine.longest_wait)
+        _filled(members, n_workers=machine.workers, port=NONE)
+    for members, group in zip(fleets, groups, strict=True):
+        _filled(members, slowdown=group.slowdown, longest_wait_s=scenario.timeout, n_workers=1)
+    channel_ports, first = [], 0
     for pair, (members, name) in enumerate(zip([nodes, *fleets], scenario.link_names, strict=True)):
         cells = np.arange(len(members)) // scenario.link(name).shared_by
-        _filled(members, port=2 * pair, channel=len(channel_ports) + 2 * cells)
-        channel_ports += [2 * pair, 2 * pair + 1] * (cells[-1] + 1)
-    stations = np.concatenate([nodes, centre, *fleets], dtype=state.STATION)
+        _filled(members, port=2 * pair, channel=first + 2 * cells)
+        channel_ports.append(np.tile([2 * pair, 2 * pair + 1], cells[-1] + 1))
+        first += len(channel_ports[-1])
     stations["node"] = (np.arange(len(stations)) - fog.nodes - 1) % fog.nodes
     stations["first_worker"] = stations["n_workers"].cumsum() - stations["n_workers"]
-    return _filled(stations, probe_gap_s=framing.FIRST_PROBE_GAP_S), channel_ports
+    return _filled(stations, probe_gap_s=framing.FIRST_PROBE_GAP_S), np.concatenate(channel_ports)
 
 
-def _channels(ports: Any, opportunities: Any) -> Any:
+def _channels(trace_stops: Ints, opportunities: Any) -> Any:
     """A link's channels start at evenly spread points of its trace, so they fade apart."""
-    channels = np.zeros(len(ports), state.CHANNEL)
-    for stop in np.unique(ports["trace_stop"][ports["trace_stop"] > 0]):
-        traced = ports["trace_stop"] == stop
+    channels = np.zeros(len(trace_stops), state.CHANNEL)
+    for stop in np.unique(trace_stops[trace_stops > 0]):
+        traced = trace_stops == stop
         channels["phase_s"][traced] = np.linspace(0, opportunities[stop - 1], traced.sum(), False)
     return channels
 

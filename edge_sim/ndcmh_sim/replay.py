@@ -1,5 +1,6 @@
 """Sending a scenario's traffic through the real services, and simulating the very same."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +10,20 @@ from ndcmh.client.cloud import AsyncClient
 from ndcmh.errors import InvalidInputError
 from ndcmh.limits import Limit
 from ndcmh_sim.corpus import Corpus
+from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.figures import Row
 from ndcmh_sim.messages import COLLECTION
 from ndcmh_sim.scenario import Link, Scenario
-from ndcmh_sim.simulation import Experiment
+from ndcmh_sim.summary import Table, cell
 from ndcmh_sim.testbed import Deployment, Measurement, Testbed
+from ndcmh_sim.traces import mean_bytes_per_s, read_capacity
 
 # A device takes six sockets of this process, and a fog node a process of its own.
 DEVICES = Limit("devices in a replay (lower groups.NAME.devices with --set)", 128)
 FOG_NODES = Limit("fog nodes in a replay (lower fog.nodes with --set)", 16)
+FEW_REQUESTS = 40  # below this, one slow request or one ping decides the error
 
-_NOT_IMPOSED = {"jitter": 0.0, "loss": 0.0, "duty_cycle": 1.0, "up_trace": None, "down_trace": None}
+_NOT_IMPOSED = {"jitter": 0.0, "loss": 0.0, "duty_cycle": 1.0}
 
 
 @dataclass(frozen=True)
@@ -62,17 +66,26 @@ def replayable(scenario: Scenario, longest_s: float) -> tuple[Scenario, list[str
 def _imposable(name: str, link: Link, notes: list[str]) -> Link:
     if link.framing != "grpc":
         raise InvalidInputError(f"links.{name}: {link.framing!r} framing is simulated only")
-    if not (link.up and link.down):
-        raise InvalidInputError(f"links.{name}: a relay needs the rates up and down, not a trace")
     if lost := [key for key, off in _NOT_IMPOSED.items() if getattr(link, key) != off]:
         notes.append(f"links.{name} is without its {', '.join(lost)}")
-    return link.model_copy(update=_NOT_IMPOSED)
+    steady: dict[str, float | None] = {}
+    for way, path in (("up", link.up_trace), ("down", link.down_trace)):
+        if path:
+            steady |= {way: mean_bytes_per_s(read_capacity(path)), f"{way}_trace": None}
+            notes.append(f"links.{name} runs at the mean rate of its {way}_trace")
+    return link.model_copy(update=_NOT_IMPOSED | steady)
 
 
 async def replay(scenario: Scenario, corpus: Corpus, deployment: Deployment) -> Comparison:
     """Run each strategy of a `replayable` scenario on an empty cloud, in real time."""
     experiment = Experiment(scenario, corpus)
     arrivals, comparison = experiment.arrivals(), Comparison([], [])
+    if len(arrivals) < FEW_REQUESTS:
+        warnings.warn(
+            f"{len(arrivals)} requests are too few to judge the simulator by; "
+            "replay for more seconds, or raise the traffic",
+            stacklevel=2,
+        )
     simulated, simulated_hops = experiment.measure(arrivals)
     async with AsyncClient(deployment.cloud, deployment.credentials) as cloud:
         await fill_cloud(cloud, corpus, scenario)
@@ -132,3 +145,31 @@ def _bytes(measured: Measurement, simulated: Row) -> Row:
         **_beside("stream_bytes", meter.stream_bytes, simulated["stream_bytes"]),
         **_beside("wire_bytes", meter.wire_bytes, simulated["wire_bytes"]),
     }
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    """Return a replay's figures beside the simulator's."""
+
+    def beside(row: Row, name: str, unit: str) -> list[str]:
+        sides = [cell(row, f"{side}_{name}", unit) for side in ("measured", "simulated")]
+        return [*sides, "-" if row[f"{name}_error"] is None else f"{row[f'{name}_error']:+.1%}"]
+
+    def heads(*names: str) -> list[str]:
+        return [head for name in names for head in (f"{name} measured", "simulated", "error")]
+
+    places = ["strategy", "hop", "direction"]
+    sizes = [
+        [*map(hop.get, places), *beside(hop, "stream_bytes", "B"), *beside(hop, "wire_bytes", "B")]
+        for hop in comparison.hops
+    ]
+    times = [
+        [
+            *(row["strategy"], f"{row['measured_answered']:,} of {row['requests']:,}"),
+            *(beside(row, "latency_p50_s", "s") + beside(row, "latency_p95_s", "s")),
+        ]
+        for row in comparison.strategies
+    ]
+    return [
+        Table("Bytes", [*places, *heads("stream", "wire")], sizes, len(places)),
+        Table("Latency", ["strategy", "answered", *heads("p50", "p95")], times),
+    ]

@@ -1,6 +1,7 @@
 """Writing an outcome to a folder: JSON, CSV and a self-contained HTML report."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,25 +11,26 @@ from ndcmh import html
 from ndcmh.files import replacing
 from ndcmh.spreadsheet import write_csv
 from ndcmh_sim import charts, summary
+from ndcmh_sim.outcome import Outcome
 from ndcmh_sim.scenario import Scenario
-from ndcmh_sim.simulation import Outcome
 from ndcmh_sim.summary import Table
 from ndcmh_sim.units import show
 
 CHARTED_POINTS = 8  # later points of a sweep get tables alone
 
 
-def write_results(outcome: Outcome, folder: Path) -> Path:
+def write_results(outcome: Outcome, folder: str | os.PathLike[str]) -> Path:
     """Write results.json, strategies.csv, hops.csv and report.html. Return the report's path."""
+    folder = Path(folder)
     with replacing(folder / "results.json") as temporary:
         temporary.write_text(json.dumps(outcome.as_json(), indent=2))
     for name, rows in (("strategies", outcome.strategies), ("hops", outcome.hops)):
         write_csv(folder / f"{name}.csv", [*rows[0]], ([*row.values()] for row in rows))
-    write_report(outcome, folder / "report.html")
+    _write_report(outcome, folder / "report.html")
     return folder / "report.html"
 
 
-def write_report(outcome: Outcome, path: Path) -> None:
+def _write_report(outcome: Outcome, path: Path) -> None:
     """Write the report as one file that needs no network."""
     points, scenario = outcome.study.points, outcome.study.points[0].scenario
     has_quality = any(row["map"] is not None for row in outcome.strategies)
@@ -54,7 +56,7 @@ def _drawn(draw: Callable[..., None], height_in: float, *arguments: object) -> M
 
 
 def _point(outcome: Outcome, number: int) -> dict[str, object]:
-    n_rows, is_charted = len(summary.rows_at(outcome, number)), number < CHARTED_POINTS
+    n_rows, is_charted = len(outcome.at(number)), number < CHARTED_POINTS
     drawings = [
         is_charted and _drawn(draw, 1 + n_rows * row_in, outcome, number)
         for draw, row_in in ((charts.wire_bytes, 0.45), (charts.latency, 0.3))
@@ -78,15 +80,5 @@ def _links(scenario: Scenario) -> Table:
         times = [show(link.delay, "s"), show(link.jitter, "s")]
         shares = [show(link.loss, "%"), show(link.duty_cycle, "%")]
         rows.append([name, link.framing, *rates, *times, *shares, link.shared_by])
-    columns = [
-        "link",
-        "framing",
-        "up",
-        "down",
-        "delay",
-        "jitter",
-        "loss",
-        "duty cycle",
-        "shared by",
-    ]
-    return Table("Links", columns, rows, 2)
+    qualities = ("delay", "jitter", "loss", "duty cycle")
+    return Table("Links", ["link", "framing", "up", "down", *qualities, "shared by"], rows, 2)

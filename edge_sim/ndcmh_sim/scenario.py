@@ -1,5 +1,6 @@
 """What a scenario holds. Amounts are written with units, and kept in seconds, bytes and joules."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -170,12 +171,21 @@ class Cloud(Machine):
 
 
 class Data(Section):
-    """The data set. Up to `items` of its held-out items are both the queries and the database."""
+    """The data set. Up to `items` of its held-out items are both the queries and the database.
+
+    The other keys are the options with which every command reads data.
+    """
 
     path: Annotated[Literal["generated"] | File, Field(union_mode="left_to_right")]
     items: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    view: dict[str, str] = {}
     labels: str | None = None
+    ids: str | None = None
+    root: File | None = None
     encoding: str | None = None
+    items_in: Literal["rows", "columns"] | None = None
+    split_file: File | None = None
+    split_seed: Annotated[int, Field(ge=0)] = 0
 
 
 class Model(Section):
@@ -184,6 +194,12 @@ class Model(Section):
     file: File | None = None
     bits: Annotated[int, Field(ge=1, le=2048)] = 32
     detail_bits: Annotated[int, Field(ge=0, le=2048)] = 32
+
+    @model_validator(mode="after")
+    def _widths_have_one_source(self) -> Self:
+        if self.file and self.model_fields_set - {"file"}:
+            raise ValueError("a file has its own bits and detail_bits; remove them, or the file")
+        return self
 
 
 class Modality(Section):
@@ -287,9 +303,7 @@ class Scenario(Section):
     groups: Annotated[dict[str, Group], Field(min_length=1)]
     fog: Fog = Fog()
     cloud: Cloud = Cloud()
-    strategies: Annotated[dict[str, Strategy], Field(min_length=1)] = {
-        name: Strategy.model_validate(keys) for name, keys in STRATEGIES.items()
-    }
+    strategies: Annotated[dict[str, Strategy], Field(min_length=1)]
     outages: list[Outage] = []
     rollouts: list[Rollout] = []
 
@@ -334,6 +348,13 @@ class Scenario(Section):
                 raise ValueError(f"modalities.{name}.{sizes[0]} comes from [data]; remove one")
             if not self.data and modality.size is None:
                 raise ValueError(f'modalities.{name} needs a size, such as "20 kB", or else [data]')
+        sends = {strategy.send for strategy in self.strategies.values()}
+        shrinks = any(modality.recompressed < 1 for modality in self.modalities.values())
+        if "recompressed" in sends and not (self.data or shrinks):
+            raise ValueError(
+                'to send "recompressed", say what share of the size is left, as with '
+                f'modalities.{next(iter(self.modalities))}.recompressed = "15%"'
+            )
         return self
 
     @property
@@ -343,4 +364,9 @@ class Scenario(Section):
 
     def link(self, name: str) -> Link:
         """Return the link that the scenario defines, or else the preset."""
-        return self.links.get(name) or Link.model_validate({"preset": name})
+        return self.links.get(name) or _preset(name)
+
+
+@cache
+def _preset(name: str) -> Link:
+    return Link.model_validate({"preset": name})

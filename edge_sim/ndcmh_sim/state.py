@@ -7,7 +7,7 @@ import numpy as np
 # A request's four legs. An even port or channel is an uplink, and the next is its downlink.
 EDGE_UP, FOG_UP, FOG_DOWN, EDGE_DOWN = range(4)
 FRAMINGS = ("grpc", "datagram", "none")
-GRPC, DATAGRAM, BARE = range(3)
+GRPC = FRAMINGS.index("grpc")
 FATES = ("answered", "cached", "link_queue", "loss", "overload", "outage")
 ANSWERED, CACHED, LINK_QUEUE, LOSS, OVERLOAD, OUTAGE = range(6)
 NONE = -1
@@ -51,7 +51,7 @@ PORT = _record(
     bytes_per_s="f8",  # of a trace, the mean
     delay_s="f8",
     jitter_s="f8",
-    loss="f8",
+    log_delivery="f8",  # of the chance that a packet is not lost
     duty_cycle="f8",
     packet_holds="f8",
     header_bytes="f8",
@@ -108,6 +108,7 @@ PLAN = _record(
     calls="i4",
     batch="i4",
     n_events="i4",
+    past_outages="i4",  # how many of the first are over
     bypasses_fog="?",
 )
 
@@ -126,7 +127,7 @@ class World(NamedTuple):
     ports: Any
     channels: Any
     stations: Any
-    workers: Any  # when each is next free
+    workers: Any  # when each is next free: a heap for each station
     lines: Any  # (fog nodes, modalities): the searches that wait for a call to the cloud
     cache: Any  # (fog nodes, keys): when the search was sent whose reply is held
     askers: Any  # by key: the job that led the last batch to ask for it

@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from ndcmh.errors import InvalidInputError
@@ -39,16 +40,7 @@ def load_study(
     overrides: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
 ) -> Study:
-    """Read a TOML file, or a dict of the same shape.
-
-    Args:
-        overrides: Values by dotted key, such as {"links.lte.up": "2 Mbit/s"}.
-        sweep: Lists of values by dotted key, in place of the file's [sweep]. Every combination
-            becomes a point.
-
-    Raises:
-        InvalidInputError: A key is unknown, or a value is wrong or has no unit. It names the key.
-    """
+    """Read and check a scenario and its sweep. The arguments are those of `simulate`."""
     path = None if isinstance(source, Mapping) else Path(source)
     tables = _with(_read(path) if path else source, overrides or {})
     replications, listed = tables.pop("replications", 1), tables.pop("sweep", {})
@@ -90,6 +82,8 @@ def _axes(sweep: Any, prefix: str = "") -> Iterator[tuple[str, Sequence[Any]]]:
     if isinstance(sweep, Mapping):
         for key, values in sweep.items():
             yield from _axes(values, f"{prefix}.{key}" if prefix else key)
+    elif isinstance(sweep, np.ndarray):
+        yield from _axes(sweep.tolist(), prefix)
     elif prefix and isinstance(sweep, list | tuple | range) and len(sweep):
         yield prefix, sweep
     else:
@@ -98,9 +92,9 @@ def _axes(sweep: Any, prefix: str = "") -> Iterator[tuple[str, Sequence[Any]]]:
 
 def _with(tables: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     changed = copy.deepcopy(dict(tables))
-    for dotted, value in values.items():
+    for dotted, value in sorted(values.items(), key=lambda pair: pair[0].startswith("strategies.")):
         if dotted.startswith("strategies."):
-            changed.setdefault("strategies", {name: {} for name in STRATEGIES})
+            changed.setdefault("strategies", _usual_strategies(changed))
         *parents, last = dotted.split(".")
         table: Any = changed
         try:
@@ -112,7 +106,17 @@ def _with(tables: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     return changed
 
 
+def _usual_strategies(tables: dict[str, Any]) -> dict[str, Any]:
+    """Without data, recompressing is left out unless the scenario says how much it saves."""
+    match tables:
+        case {"modalities": dict(modalities)} if "data" not in tables:
+            keys = {key for each in modalities.values() if isinstance(each, dict) for key in each}
+            return {name: {} for name in STRATEGIES if name != "recompressed" or name in keys}
+    return {name: {} for name in STRATEGIES}
+
+
 def _checked(tables: dict[str, Any], path: Path | None) -> Scenario:
+    tables.setdefault("strategies", _usual_strategies(tables))
     try:
         scenario = Scenario.model_validate(tables, context={"folder": path.parent if path else ""})
     except ValidationError as error:

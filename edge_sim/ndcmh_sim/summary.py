@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ndcmh_sim.figures import HOPS, Row
+from ndcmh_sim.outcome import Outcome
 from ndcmh_sim.scenario import GENERATED
 from ndcmh_sim.units import show
-
-if TYPE_CHECKING:
-    from ndcmh_sim.replay import Comparison
-    from ndcmh_sim.simulation import Outcome
 
 NOTABLE_DROPS = 0.005
 WITH_INTERVALS = ("saving", "latency_p50_s", "latency_p95_s", "dropped_share")  # JSON has all
@@ -34,7 +31,7 @@ def cell(row: Row, key: str, unit: str = "", per: float = 1) -> str:
     return show(row[key] / per, unit) + f" \u00b1{show(half, unit)}" * is_visible
 
 
-def describe(outcome: "Outcome") -> str:
+def describe(outcome: Outcome) -> str:
     """Return what was simulated, in a sentence or two."""
     study, scenario = outcome.study, outcome.study.points[0].scenario
     if scenario.data is None:
@@ -44,34 +41,30 @@ def describe(outcome: "Outcome") -> str:
         name = "a generated set of pictures" if is_drawn else Path(scenario.data.path).name
         items = f"Sizes, hits and quality come from {name}."
     runs = f", the mean of {study.replications} runs with 95% intervals" * (study.replications > 1)
+    points = f"{len(study.points):,} points. The first has " * (len(study.points) > 1)
+    devices = sum(group.devices for group in scenario.groups.values())
     return (
-        f"{f'{len(study.points)} points. The first has ' * (len(study.points) > 1)}"
-        f"{outcome.strategies[0]['requests']:,.0f} requests in {scenario.duration:,g} s (devices: "
-        f"{sum(group.devices for group in scenario.groups.values()):,}, fog nodes: "
-        f"{scenario.fog.nodes:,}, k = {scenario.k}, {'TLS' if scenario.tls else 'no TLS'}, "
-        f"seed {scenario.seed}){runs}. {items}"
+        f"{points}{outcome.strategies[0]['requests']:,.0f} requests in {scenario.duration:,g} s "
+        f"(devices: {devices:,}, fog nodes: {scenario.fog.nodes:,}, k = {scenario.k}, "
+        f"{'TLS' if scenario.tls else 'no TLS'}, seed {scenario.seed}){runs}. {items}"
     )
 
 
-def label(outcome: "Outcome", point: int) -> str:
+def label(outcome: Outcome, point: int) -> str:
     """Return the swept values of a point."""
     return ", ".join(f"{k} = {v}" for k, v in outcome.study.points[point].parameters.items())
 
 
-def rows_at(outcome: "Outcome", point: int) -> list[Row]:
-    """Return the strategies of a point, the baseline first."""
-    return [row for row in outcome.strategies if row["point"] == point]
-
-
-def _hops(outcome: "Outcome", row: Row, direction: str = "both") -> list[Row]:
+def _hops(outcome: Outcome, row: Row, direction: str = "both") -> list[Row]:
     return [outcome.hop(row["strategy"], hop, direction, row["point"]) for hop in HOPS]
 
 
-def point_tables(outcome: "Outcome", point: int) -> list[Table]:
+def point_tables(outcome: Outcome, point: int) -> list[Table]:
     """Return the tables of one point."""
-    rows, k = rows_at(outcome, point), outcome.study.points[point].scenario.k
+    rows, k = outcome.at(point), outcome.study.points[point].scenario.k
     ways = [f"{hop} {way}" for hop in HOPS for way in ("up", "down", "saving")]
     parts = ("queueing", "transmission", "compute")
+    costs = ("energy/request", "money", "stored", "MAP", f"P@{k}")
     return [
         Table(
             f"Wire bytes per answered request, and the saving against {rows[0]['strategy']}",
@@ -94,23 +87,13 @@ def point_tables(outcome: "Outcome", point: int) -> list[Table]:
         ),
         Table(
             "Utilisation of the busiest link or machine, costs and quality",
-            [
-                "strategy",
-                *HOPS,
-                "fog",
-                "cloud",
-                "energy/request",
-                "money",
-                "stored",
-                "MAP",
-                f"P@{k}",
-            ],
+            ["strategy", *HOPS, "fog", "cloud", *costs],
             [[row["strategy"], *_load(outcome, row), *_costs(row)] for row in rows],
         ),
     ]
 
 
-def _traffic(outcome: "Outcome", row: Row) -> list[str]:
+def _traffic(outcome: Outcome, row: Row) -> list[str]:
     by_hop = zip(*(_hops(outcome, row, way) for way in ("up", "down", "both")), strict=True)
     key = "wire_bytes_per_request"
     return [
@@ -120,19 +103,19 @@ def _traffic(outcome: "Outcome", row: Row) -> list[str]:
     ]
 
 
-def _break_even(outcome: "Outcome", row: Row) -> str:
+def _break_even(outcome: Outcome, row: Row) -> str:
     """The model has paid off when it has on every hop that it crosses."""
     counts = [
         hop["break_even_requests"]
         for hop, other in zip(
-            _hops(outcome, row), _hops(outcome, rows_at(outcome, row["point"])[0]), strict=True
+            _hops(outcome, row), _hops(outcome, outcome.at(row["point"])[0]), strict=True
         )
         if hop["model_bytes"] > other["model_bytes"] and hop["saving"] is not None
     ]
     return "-" if not counts else "never" if None in counts else f"{max(counts):,.0f} requests"
 
 
-def _load(outcome: "Outcome", row: Row) -> list[str]:
+def _load(outcome: Outcome, row: Row) -> list[str]:
     links = [cell(hop, "utilisation", "%") for hop in _hops(outcome, row)]
     return [*links, cell(row, "fog_utilisation", "%"), cell(row, "cloud_utilisation", "%")]
 
@@ -151,7 +134,7 @@ def _quality(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def hop_table(outcome: "Outcome", point: int) -> Table:
+def hop_table(outcome: Outcome, point: int) -> Table:
     """Return the totals of a point, from payload to wire."""
     sizes = ("payload", "stream", "wire", "rollout")
     return Table(
@@ -170,7 +153,7 @@ def hop_table(outcome: "Outcome", point: int) -> Table:
     )
 
 
-def sweep_table(outcome: "Outcome") -> Table:
+def sweep_table(outcome: Outcome) -> Table:
     """Return the main figures of every point."""
     keys = [*outcome.study.points[0].parameters, "strategy"]
     savings = [f"{hop} saving" for hop in HOPS]
@@ -190,16 +173,16 @@ def sweep_table(outcome: "Outcome") -> Table:
     )
 
 
-def findings(outcome: "Outcome", point: int) -> list[tuple[str, str]]:
+def findings(outcome: Outcome, point: int) -> list[tuple[str, str]]:
     """Return each strategy's name, and a sentence on how it does against the baseline."""
-    baseline, *others = rows_at(outcome, point)
+    baseline, *others = outcome.at(point)
     first = f"is the baseline, with a median latency of {show(baseline['latency_p50_s'], 's')}"
     return [(baseline["strategy"], f"{first}{_drops(baseline)}.")] + [
         (row["strategy"], f"{_finding(outcome, row, baseline)}{_drops(row)}.") for row in others
     ]
 
 
-def _finding(outcome: "Outcome", row: Row, baseline: Row) -> str:
+def _finding(outcome: Outcome, row: Row, baseline: Row) -> str:
     hops = _hops(outcome, row)
     if not row["answered"]:
         return "answers nothing"
@@ -239,31 +222,3 @@ def _drops(row: Row) -> str:
     }
     cause = max(causes, key=lambda name: row[f"dropped_{name}"])
     return f"; it drops {show(row['dropped_share'], '%')} of requests, mostly to {causes[cause]}"
-
-
-def comparison_tables(comparison: "Comparison") -> list[Table]:
-    """Return a replay's figures beside the simulator's."""
-
-    def beside(row: Row, name: str, unit: str) -> list[str]:
-        sides = [cell(row, f"{side}_{name}", unit) for side in ("measured", "simulated")]
-        return [*sides, "-" if row[f"{name}_error"] is None else f"{row[f'{name}_error']:+.1%}"]
-
-    def heads(*names: str) -> list[str]:
-        return [head for name in names for head in (f"{name} measured", "simulated", "error")]
-
-    places = ["strategy", "hop", "direction"]
-    sizes = [
-        [*map(hop.get, places), *beside(hop, "stream_bytes", "B"), *beside(hop, "wire_bytes", "B")]
-        for hop in comparison.hops
-    ]
-    times = [
-        [
-            *(row["strategy"], f"{row['measured_answered']:,} of {row['requests']:,}"),
-            *(beside(row, "latency_p50_s", "s") + beside(row, "latency_p95_s", "s")),
-        ]
-        for row in comparison.strategies
-    ]
-    return [
-        Table("Bytes", [*places, *heads("stream", "wire")], sizes, len(places)),
-        Table("Latency", ["strategy", "answered", *heads("p50", "p95")], times),
-    ]

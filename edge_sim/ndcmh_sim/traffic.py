@@ -1,7 +1,8 @@
 """Who asks for what, and when. It depends on the seed and the groups, never on the strategy."""
 
+import warnings
 import zlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
@@ -13,7 +14,7 @@ from ndcmh.arrays import Flags, Floats, Ints
 from ndcmh.errors import InvalidInputError
 from ndcmh.limits import Limit
 from ndcmh_sim.scenario import Bursty, Daily, Group, Poisson, Scenario, Trace
-from ndcmh_sim.traces import Recording, read_recording
+from ndcmh_sim.traces import Recording, Traces
 
 REQUESTS = Limit("requests expected from a group in one run", 200_000_000)
 
@@ -31,18 +32,57 @@ class Arrivals:
         return len(self.times_s)
 
 
-def draw_arrivals(scenario: Scenario, n_items: Mapping[str, int], replication: int = 0) -> Arrivals:
-    """Draw the requests of one run, over modalities that have `n_items` each."""
-    parts, first_device = [], 0
+def check_traffic(scenario: Scenario, n_items: Mapping[str, int], traces: Traces) -> None:
+    """Refuse traffic that cannot be drawn, and warn of what a run leaves out of a trace."""
     for name, group in scenario.groups.items():
-        rng = np.random.default_rng([scenario.seed, replication, zlib.crc32(name.encode())])
         if unknown := group.mix.keys() - n_items.keys():
             raise InvalidInputError(
                 f"groups.{name}.mix names {min(unknown)!r}, but the modalities are {[*n_items]}"
             )
         if group.mix and not any(group.mix.values()):
             raise InvalidInputError(f"groups.{name}.mix needs a weight above 0")
-        times, devices, *rest = _group_arrivals(group, scenario.duration, n_items, rng)
+        if isinstance(group.traffic, Trace):
+            recording = traces.recording(group.traffic)
+            _check_devices(name, group, recording)
+            for loss in _left_out(scenario, group.traffic, recording, min(n_items.values())):
+                warnings.warn(f"{group.traffic.file.name} {loss}", stacklevel=1)
+        else:
+            REQUESTS.check(int(group.traffic.rate * group.devices * scenario.duration))
+
+
+def _check_devices(name: str, group: Group, recording: Recording) -> None:
+    named = recording.columns.get("device")
+    if named and len(named.labels) > 1 and "devices" not in group.model_fields_set:
+        raise InvalidInputError(
+            f"{recording.table.path} names {len(named.labels):,} devices; set "
+            f"groups.{name}.devices to {len(named.labels)}, or to fewer that take turns"
+        )
+
+
+def _left_out(
+    scenario: Scenario, trace: Trace, recording: Recording, n_items: int
+) -> Iterator[str]:
+    times_s, named = recording.times_s / trace.speed, recording.columns.get("item")
+    if late := np.count_nonzero(times_s >= scenario.duration):
+        yield (
+            f"lasts {times_s.max():,.1f} s, so a duration of {scenario.duration:,g} s leaves out "
+            f"{late:,} of its {len(times_s):,} requests"
+        )
+    if named and len(named.labels) > n_items and any(s.cache for s in scenario.strategies.values()):
+        yield (
+            f"names {len(named.labels):,} items, which {n_items:,} stand for, so the cache answers "
+            "too often; raise `items`"
+        )
+
+
+def draw_arrivals(
+    scenario: Scenario, n_items: Mapping[str, int], traces: Traces, replication: int = 0
+) -> Arrivals:
+    """Draw the requests of one run, over modalities that have `n_items` each."""
+    parts, first_device = [], 0
+    for name, group in scenario.groups.items():
+        rng = np.random.default_rng([scenario.seed, replication, zlib.crc32(name.encode())])
+        times, devices, *rest = _group_arrivals(group, scenario.duration, n_items, traces, rng)
         parts.append((times, devices + np.int32(first_device), *rest))
         first_device += group.devices
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
@@ -55,11 +95,14 @@ def draw_arrivals(scenario: Scenario, n_items: Mapping[str, int], replication: i
 
 
 def _group_arrivals(
-    group: Group, duration_s: float, n_items: Mapping[str, int], rng: Generator
+    group: Group, duration_s: float, n_items: Mapping[str, int], traces: Traces, rng: Generator
 ) -> tuple[Floats, Ints, Ints, Flags]:
     if isinstance(group.traffic, Trace):
-        return _recorded(group, group.traffic, duration_s, n_items, rng)
-    REQUESTS.check(int(group.traffic.rate * group.devices * duration_s))
+        recording = traces.recording(group.traffic)
+        times = recording.times_s / group.traffic.speed
+        devices, items, is_upload = _recorded(group, recording, n_items, rng)
+        kept = times < duration_s
+        return times[kept], devices[kept], items[kept], is_upload[kept]
     times, devices = _times(group.traffic, group.devices, duration_s, rng)
     items = _items(group, _modalities(group, [*n_items], len(times), rng), n_items, rng)
     return times, devices, items, rng.random(len(times), np.float32) < group.uploads
@@ -116,15 +159,14 @@ def _items(group: Group, modalities: Ints, n_items: Mapping[str, int], rng: Gene
 
 
 def _recorded(
-    group: Group, trace: Trace, duration_s: float, n_items: Mapping[str, int], rng: Generator
-) -> tuple[Floats, Ints, Ints, Flags]:
+    group: Group, recording: Recording, n_items: Mapping[str, int], rng: Generator
+) -> tuple[Ints, Ints, Flags]:
     """Follow the columns that the trace has, and draw the others as for any traffic."""
-    recording = read_recording(trace)
     n, columns = len(recording.times_s), recording.columns
     devices: Ints = rng.integers(group.devices, size=n)
     modalities, is_upload = _modalities(group, [*n_items], n, rng), rng.random(n) < group.uploads
     if "device" in columns:
-        devices = numbered(columns["device"]) % group.devices
+        devices = columns["device"].numbers % group.devices
     if "modality" in columns:
         modalities = _positions(recording, "modality", [*n_items])
     if "operation" in columns:
@@ -133,27 +175,15 @@ def _recorded(
     if "item" in columns:
         counts = np.array([*n_items.values()])
         firsts = counts.cumsum() - counts
-        items = firsts[modalities] + numbered(columns["item"]) % counts[modalities]
-    times = recording.times_s / trace.speed
-    kept = times < duration_s
-    return (
-        times[kept],
-        devices[kept].astype(np.int32),
-        items[kept].astype(np.int32),
-        is_upload[kept],
-    )
-
-
-def numbered(values: Iterable[Hashable]) -> Ints:
-    """Number values from 0 in order of appearance, giving equal ones the same number."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values])
+        items = firsts[modalities] + columns["item"].numbers % counts[modalities]
+    return devices.astype(np.int32), items.astype(np.int32), is_upload
 
 
 def _positions(recording: Recording, column: str, names: list[str]) -> Ints:
     known = {name.casefold(): position for position, name in enumerate(names)}
-    cells = recording.columns[column]
-    positions = np.array([known.get(cell.casefold(), -1) for cell in cells])
+    labels, numbers = recording.columns[column]
+    positions = np.array([known.get(label.casefold(), -1) for label in labels])[numbers]
     if positions[row := int(positions.argmin())] < 0:
-        raise recording.table.error(row, f"the {column} {cells[row]!r} is not one of {names}")
-    return positions
+        problem = f"the {column} {labels[numbers[row]]!r} is not one of {names}"
+        raise recording.table.error(row, problem)
+    return np.asarray(positions)

@@ -1,10 +1,12 @@
 """The items of a scenario as sizes: measured on a corpus, or drawn from plain distributions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
 from ndcmh.arrays import Ints
@@ -18,6 +20,7 @@ class Stock:
 
     medium: str
     target: str
+    is_recompressed: bool
     sent_bytes: Ints
     stored_bytes: Ints
     hit_bytes: Ints  # (n, hits): the stored size of each hit
@@ -36,7 +39,8 @@ class Workload(Protocol):
     def code_bits(self) -> int: ...
     @property
     def model_bytes(self) -> int: ...
-    def stock(self, modality: str, form: Form, k: int) -> Stock: ...
+    @property
+    def stock(self) -> Callable[[str, Form, int], Stock]: ...  # of a modality, with k hits
 
 
 def next_modality(names: Iterable[str], modality: str) -> str:
@@ -58,8 +62,9 @@ class Assumed:
         self.n_items = {name: modality.items for name, modality in modalities.items()}
         self.code_bits = scenario.model.bits + scenario.model.detail_bits
         self.model_bytes = round(sum(modality.model_size for modality in modalities.values()))
+        self.stock = cache(self._stock)
 
-    def stock(self, modality: str, form: Form, k: int) -> Stock:
+    def _stock(self, modality: str, form: Form, k: int) -> Stock:
         given, target = self._modalities[modality], next_modality(self._modalities, modality)
         raw, found = _sizes(given), _sizes(self._modalities[target])
         sent = {
@@ -68,11 +73,19 @@ class Assumed:
             "features": given.features,
             "codes": query_bytes(self.code_bits, plain=form.plain),
         }[form.send]
-        rows = np.arange(len(raw))
-        hits = np.random.default_rng(0).choice(found, (len(raw), min(k, len(found))))
-        sent_bytes = np.broadcast_to(sent, len(raw)).astype(np.int64)
-        medium = "image" if given.recompressed < 1 else modality
-        return Stock(medium, target, sent_bytes, raw, hits, rows, rows)
+        rows, n_hits = np.arange(len(raw)), min(k, len(found))
+        # An item's hits are a window on a shuffled ring, which takes no memory at any k.
+        ring = np.resize(np.random.default_rng(0).permutation(found), len(raw) + n_hits - 1)
+        return Stock(
+            medium=modality,
+            target=target,
+            is_recompressed=form.send == "recompressed" and given.recompressed < 1,
+            sent_bytes=np.broadcast_to(sent, len(raw)).astype(np.int64),
+            stored_bytes=raw,
+            hit_bytes=sliding_window_view(ring, n_hits),
+            contents=rows,
+            queries=rows,
+        )
 
 
 def _sizes(modality: Modality) -> Ints:

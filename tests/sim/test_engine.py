@@ -164,6 +164,17 @@ def test_an_overloaded_node_refuses_what_would_wait_too_long(tmp_path):
     assert fates(world) == ["answered", "answered", "overload", "answered"]
 
 
+def test_work_goes_to_whichever_of_many_workers_is_free_first():
+    changes = {"modalities.slow": {"size": "1 B", "hash": "1 s"}, "modalities.item.hash": "300 ms"}
+    world = play(FOG | changes | {"fog.workers": 7, "fog.longest_wait": "1 h"})
+    free_s, expected = np.zeros(7), []
+    for time_s, work_s in zip(world.jobs["time_s"], world.jobs["compute_s"], strict=True):
+        free_s[free_s.argmin()] = done_s = max(time_s, free_s.min()) + work_s
+        expected.append(done_s - time_s)
+    assert max(expected) > 1.5  # some waited
+    assert latencies(world) == approx(expected, rel=1e-4)
+
+
 def test_an_idle_connection_pings_on_both_hops_that_it_crosses(tmp_path):
     changes = {"links.edge.framing": "grpc", "links.backhaul.framing": "grpc"}
     changes |= at_times(tmp_path, 0)

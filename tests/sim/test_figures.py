@@ -10,8 +10,9 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from ndcmh_sim import simulate, summary
-from ndcmh_sim.report import write_results
+from ndcmh.errors import InvalidInputError
+from ndcmh_sim import simulate, summary, write_results
+from ndcmh_sim.request_log import check_replaceable, write_log
 from ndcmh_sim.units import show
 from sim.scenarios import IDLE, at_times, experiment
 
@@ -94,11 +95,16 @@ def test_a_sweep_runs_every_combination():
     rows = simulate(IDLE, {"fog.unbatched_calls": 1}, sweep).strategies
     assert [row["latency_p50_s"] for row in rows] == approx([2, 22, 4, 24])
     assert [rows[1][key] for key in sweep] == ["1 s", "10 s"]
+    outcome = simulate(IDLE, sweep={"fog.nodes": np.arange(1, 3)})
+    assert outcome.strategy("raw", point=1)["fog.nodes"] == 2
+    with pytest.raises(InvalidInputError, match=r"points 0 to 1, strategies \['raw'\]"):
+        outcome.hop("row", "edge-fog")
 
 
 def test_two_strategies_get_identical_arrivals_and_another_seed_gets_others(tmp_path):
     def logged(seed):
-        experiment(BOTH | {"seed": seed, "groups.all.devices": 9}).write_log(tmp_path / "log.csv")
+        changes = BOTH | {"seed": seed, "groups.all.devices": 9, "duration": "12 s"}
+        write_log(experiment(changes), tmp_path / "log.csv")
         rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
         return [
             [(row["time_s"], row["device"], row["item"]) for row in rows if row["strategy"] == name]
@@ -109,6 +115,20 @@ def test_two_strategies_get_identical_arrivals_and_another_seed_gets_others(tmp_
     assert len(raw) > 900
     assert raw == fog
     assert logged(1)[0] != raw
+
+
+def test_a_log_replaces_an_earlier_log_and_nothing_else(tmp_path):
+    write_log(experiment(at_times(tmp_path, 0)), tmp_path / "log.csv")
+    check_replaceable(tmp_path / "log.csv")
+    for path in (tmp_path / "trace.csv", tmp_path):
+        with pytest.raises(InvalidInputError, match="is not a log"):
+            check_replaceable(path)
+
+
+def test_recompressing_a_sound_costs_its_own_work_and_not_a_picture_s():
+    sound = {"size": "8 kB", "recompressed": "50%", "recompress": "1 s"}
+    changes = {"modalities.item": sound, "strategies": {"recompressed": {}}, "timeout": "1 d"}
+    assert simulate(IDLE, changes).strategy("recompressed")["compute_p50_s"] == approx(5.0005)
 
 
 def test_a_user_s_names_stay_text_in_every_output(tmp_path):

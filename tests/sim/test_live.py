@@ -16,15 +16,18 @@ from ndcmh.client.transport import Transport
 from ndcmh.errors import InvalidInputError
 from ndcmh.rpc.security import Credentials, Guard, split_address
 from ndcmh.rpc.serving import Listener
+from ndcmh.v1.cloud_pb2 import SearchReply
 from ndcmh_fog import service
 from ndcmh_fog.node import FogSettings
 from ndcmh_sim.corpus import Corpus
 from ndcmh_sim.costs import cost_table
+from ndcmh_sim.experiment import Experiment
+from ndcmh_sim.messages import Messages
 from ndcmh_sim.relay import Pipe, relaying
 from ndcmh_sim.replay import replay, replayable
 from ndcmh_sim.report import write_results
 from ndcmh_sim.scenario import Form
-from ndcmh_sim.simulation import Experiment, run_study
+from ndcmh_sim.simulation import run_study
 from ndcmh_sim.study import load_scenario, load_study
 from services import cloud_server, run
 
@@ -69,9 +72,9 @@ def replayed(scenario, corpus, folder):
         return run(replay(scenario, corpus, InProcess(cloud.address, credentials, listener)))
 
 
-@pytest.mark.parametrize("tls", [False, True])
-def test_simulated_stream_bytes_are_within_5_percent_of_live_ones(tls, corpus, tmp_path):
-    strategies = {"raw": {}, "fog": {"hash_at": "fog", "replies": "payloads"}}
+@pytest.mark.parametrize(("tls", "others"), [(False, {}), (True, {"raw": {}})], ids=["bare", "tls"])
+def test_simulated_stream_bytes_are_within_5_percent_of_live_ones(tls, others, corpus, tmp_path):
+    strategies = others | {"fog": {"hash_at": "fog", "replies": "payloads"}}
     scenario = load_scenario(PHONES, {"tls": tls, "strategies": strategies})
     comparison = replayed(scenario, corpus, tmp_path)
     for row in comparison.strategies:
@@ -83,6 +86,7 @@ def test_simulated_stream_bytes_are_within_5_percent_of_live_ones(tls, corpus, t
         assert simulated == approx(measured, rel=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:4 requests are too few")
 @pytest.mark.parametrize(
     "strategy",
     [
@@ -115,6 +119,15 @@ def test_every_message_has_exactly_the_size_of_the_real_one(
     assert sorted(seen[-8:]) == sorted(pair for a, b, c, d in sizes for pair in ((a, d), (b, c)))
 
 
+@pytest.mark.parametrize("around", [2, 2**7, 2**14, 2**21])
+def test_sizes_are_protobuf_s_own_where_a_length_takes_another_byte(around):
+    sizes = np.arange(max(0, around - 24), around + 2)
+    messages = Messages("a", "b", 8, 1, plain=False, with_payloads=True, sends_codes=False)
+    hit = {"counts": bytes(4), "ids": bytes(8), "distances": bytes(2)}
+    replies = [SearchReply(hits=hit | {"payloads": [{"data": bytes(n)}]}) for n in sizes.tolist()]
+    assert messages.hits(sizes[:, None]).tolist() == [reply.ByteSize() for reply in replies]
+
+
 def test_hits_and_quality_come_from_the_real_model(corpus, drawn, drawn_model):
     views, labels = drawn.query.views, drawn.query.labels
     index = HammingIndex(64)
@@ -126,8 +139,10 @@ def test_hits_and_quality_come_from_the_real_model(corpus, drawn, drawn_model):
     assert set(stock.hit_bytes.ravel()) <= {path.stat().st_size for path in views["image"]}
 
 
-def test_the_city_example_trades_quality_against_bytes(corpus, tmp_path):
-    study = load_study(CITY, {"replications": 2}, {"strategies.recompressed.side": [16, 192]})
+def test_the_city_example_trades_quality_against_bytes(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("ndcmh_sim.report.CHARTED_POINTS", 0)  # other tests draw those charts
+    changes = {"replications": 2, "duration": "20 min"}
+    study = load_study(CITY, changes, {"strategies.recompressed.side": [16, 96]})
     outcome = run_study(study, [Experiment(point.scenario, corpus) for point in study.points])
     small, large = (outcome.strategy("recompressed", point)["map"] for point in (0, 1))
     assert small < large <= outcome.strategy("raw")["map"] == outcome.strategy("fog-codes")["map"]
@@ -143,6 +158,13 @@ def test_a_replay_says_what_it_leaves_out():
     assert len(notes) == 4
     with pytest.raises(InvalidInputError, match="'datagram' framing is simulated only"):
         replayable(load_scenario(PHONES, {"groups.phones.link": "lorawan"}), 5)
+
+
+def test_a_replay_runs_a_traced_link_at_its_mean_rate(tmp_path):
+    (tmp_path / "up").write_text("10\n10\n40\n100\n")
+    live, (note,) = replayable(load_scenario(PHONES, {"links.wan.up_trace": tmp_path / "up"}), 5)
+    assert (live.link("wan").up, live.link("wan").up_trace) == (approx(60_000), None)
+    assert "mean rate" in note
 
 
 def test_a_pipe_delivers_in_turn_at_its_rate_after_its_delay():

@@ -42,6 +42,8 @@ def test_rates_are_read_with_their_units(rate, bytes_per_s):
         ("strategies.odd", {"send": "codes", "hash_at": "fog"}, "only go together"),
         ("outages", [{"at": "0 s", "lasts": "1 s", "fog_node": 1}], "counts from 0 to 0"),
         ("data.path", "generated", "modalities.item.items comes from [data]"),
+        ("model", {"file": "my.model", "bits": 8}, "model: a file has its own bits"),
+        ("strategies.recompressed", {}, 'modalities.item.recompressed = "15%"'),
         ("duration.hours", 1, "no table that holds duration.hours"),
         ("sweep.k", 5, "give k a list"),
         ("replications", 0, "replications must be"),
@@ -62,6 +64,13 @@ def test_a_file_s_paths_start_from_its_folder_and_an_override_ends_a_sweep(tmp_p
     assert (first.scenario.name, first.scenario.data.path) == ("mine", tmp_path / "pairs.jsonl")
     (only,) = load_study(tmp_path / "mine.toml", {"k": 7, "strategies.raw.plain": True}).points
     assert (only.scenario.k, len(only.scenario.strategies)) == (7, 5)
+
+
+def test_recompressing_runs_unasked_only_if_its_saving_is_known():
+    tables = {key: value for key, value in IDLE.items() if key != "strategies"}
+    assert [*load_scenario(tables).strategies] == ["raw", "features", "fog-codes", "device-codes"]
+    changes = {"strategies.raw.plain": True, "modalities.item.recompressed": "15%"}
+    assert "recompressed" in load_scenario(tables, changes).strategies
 
 
 def test_a_value_without_quotes_is_explained(tmp_path):

@@ -9,14 +9,15 @@ from ndcmh.errors import InvalidInputError
 from ndcmh_sim import simulate
 from ndcmh_sim.scenario import Trace
 from ndcmh_sim.study import load_scenario
-from ndcmh_sim.traces import read_capacity, read_recording
+from ndcmh_sim.traces import Traces, read_capacity, read_recording
 from ndcmh_sim.traffic import draw_arrivals
 from sim.scenarios import IDLE, at_times
 
 
 def arrivals(changes, **group):
     changes = {"duration": "10000 s"} | changes | {f"groups.all.{k}": v for k, v in group.items()}
-    return draw_arrivals(load_scenario(IDLE, changes), {"image": 50, "text": 20})
+    scenario = load_scenario(IDLE, changes)
+    return draw_arrivals(scenario, {"image": 50, "text": 20}, Traces(scenario))
 
 
 def test_poisson_gaps_are_exponential_at_each_device_s_rate():
@@ -57,6 +58,21 @@ def test_a_trace_s_own_columns_are_followed(tmp_path):
     assert drawn.times_s.tolist() == [0, 2, 10]
     assert (drawn.devices.tolist(), drawn.items.tolist()) == ([1, 0, 0], [1, 50, 50])
     assert drawn.is_upload.tolist() == [True, False, False]
+
+
+def test_a_trace_s_devices_become_one_only_when_asked(tmp_path):
+    changes = at_times(tmp_path, 0, 1, 2, device="abc")
+    with pytest.raises(InvalidInputError, match=r"names 3 devices; set groups\.all\.devices"):
+        simulate(IDLE, changes)
+    assert simulate(IDLE, changes | {"groups.all.devices": 1}).strategy("raw")["answered"] == 3
+
+
+def test_what_a_run_leaves_out_of_a_trace_is_said(tmp_path):
+    with pytest.warns(match="leaves out 2 of its 3 requests"):
+        assert simulate(IDLE, at_times(tmp_path, 0, 100, 200)).strategy("raw")["requests"] == 1
+    changes = at_times(tmp_path, *range(11), item=range(11)) | {"strategies.raw.cache": "1 h"}
+    with pytest.warns(match="names 11 items, which 10 stand for"):
+        assert simulate(IDLE, changes).strategy("raw")["cache_hits"] == 1
 
 
 def times_of(folder, text, **settings):
@@ -100,6 +116,7 @@ def test_times_are_read_as_people_save_them(tmp_path, text, settings):
         ("time\n23:59:58\n00:00:01", "line 3: .* midnight"),
         ("time_s,device\n1,a\n,b", "line 3: the time_s is empty"),
         ("time_s,timestamp\n1,2", "set time_column"),
+        ("sent\n1", "the keys time_column and encoding"),
         ("time_s\n", "no requests"),
     ],
 )

@@ -1,0 +1,59 @@
+"""One scenario, ready to run: every strategy on the same arrivals."""
+
+import numpy as np
+
+from ndcmh_sim import engine, figures
+from ndcmh_sim.costs import cost_table
+from ndcmh_sim.figures import Row
+from ndcmh_sim.network import build_world
+from ndcmh_sim.scenario import Scenario
+from ndcmh_sim.state import World
+from ndcmh_sim.traces import Traces
+from ndcmh_sim.traffic import Arrivals, check_traffic, draw_arrivals
+from ndcmh_sim.workload import Workload
+
+
+class Experiment:
+    """A scenario with its items measured and its traces read. Threads may run it side by side."""
+
+    def __init__(
+        self, scenario: Scenario, workload: Workload, traces: Traces | None = None
+    ) -> None:
+        self.scenario, self.workload, self._traces = scenario, workload, traces or Traces(scenario)
+        check_traffic(scenario, workload.n_items, self._traces)
+        self._stocks = {
+            name: [workload.stock(each, strategy.form, scenario.k) for each in workload.n_items]
+            for name, strategy in scenario.strategies.items()
+        }
+
+    def arrivals(self, replication: int = 0) -> Arrivals:
+        """Draw the requests that every strategy gets."""
+        return draw_arrivals(self.scenario, self.workload.n_items, self._traces, replication)
+
+    def play(self, name: str, arrivals: Arrivals, replication: int = 0) -> World:
+        """Run one strategy, and return the engine's records."""
+        scenario, strategy = self.scenario, self.scenario.strategies[name]
+        seed = int(np.random.SeedSequence([scenario.seed, replication]).generate_state(1)[0])
+        costs, model_bytes = (
+            cost_table(scenario, strategy, self.workload),
+            self.workload.model_bytes,
+        )
+        world = build_world(scenario, strategy, costs, arrivals, self._traces, model_bytes, seed)
+        engine.run(world)
+        return world
+
+    def measure(self, arrivals: Arrivals, replication: int = 0) -> tuple[list[Row], list[Row]]:
+        """Run every strategy. Return their rows, and those of their hops."""
+        runs = [self._measure(name, arrivals, replication) for name in self.scenario.strategies]
+        baseline, baseline_hops = runs[0]
+        for row, hops in runs:
+            for hop, other in zip(hops, baseline_hops, strict=True):
+                model = (hop["model_bytes"] - other["model_bytes"]) * (hop["direction"] == "both")
+                hop |= figures.compare(hop, row["answered"], other, baseline["answered"], model)
+        return [row for row, _ in runs], [hop for _, hops in runs for hop in hops]
+
+    def _measure(self, name: str, arrivals: Arrivals, replication: int) -> tuple[Row, list[Row]]:
+        world, scenario = self.play(name, arrivals, replication), self.scenario
+        row = figures.strategy_figures(world, scenario, self._stocks[name])
+        hops = figures.hop_figures(world, scenario, scenario.strategies[name])
+        return {"strategy": name} | row, [{"strategy": name} | hop for hop in hops]
