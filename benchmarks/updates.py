@@ -5,13 +5,12 @@
 Each chunk is stored just after the update that learns it, and is never encoded again.
 """
 
-import time
 from copy import copy
 
 import numpy as np
 
 from harness import heading, row
-from learning_data import cell, fit, public_split, run
+from learning_data import cell, fit, public_split, run, timed
 from ndcmh import NDCMH
 from ndcmh.evaluation.metrics import rank_codes, score
 
@@ -40,9 +39,7 @@ def streamed(split, chunks, seed):
     """Return the first and the last model, the learned and encoded codes, and each step's time."""
     model, first, learned, tables, seconds = NDCMH(random_state=seed), None, [], [], []
     for chunk in map(split.train.take, chunks):
-        start = time.perf_counter()
-        model.partial_fit(chunk.views, chunk.labels)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(timed(model.partial_fit, chunk.views, chunk.labels)[1])
         first = first or copy(model)
         learned.append(model.codes_)
         tables.append(encoded(model, chunk))
@@ -67,8 +64,8 @@ def chunks(seeds):
         train = split.train
         for seed in seeds:
             whole = fit(train, seed)
-            runs = {"at once": (whole, whole.codes_, encoded(whole, train), train.labels)}
-            for title, order in (("10 chunks", shuffled), ("class by class", by_class)):
+            runs = {"At once": (whole, whole.codes_, encoded(whole, train), train.labels)}
+            for title, order in (("10 chunks", shuffled), ("Class by class", by_class)):
                 parts = order(split, seed)
                 first, last, learned, table, _ = streamed(split, parts, seed)
                 rows = train.take(np.concatenate(parts))
@@ -76,7 +73,7 @@ def chunks(seeds):
                 if order is shuffled:  # a frozen model still knows each class's code
                     code_of = first.codes_[rows.labels[: len(parts[0])].argmax(axis=0)]
                     codes = code_of[rows.labels.argmax(axis=1)]
-                    runs["first chunk only"] = first, codes, encoded(first, rows), rows.labels
+                    runs["First chunk only"] = first, codes, encoded(first, rows), rows.labels
             for title, (model, *stored) in runs.items():
                 found.setdefault(title, []).append(both_tables(model, split, *stored))
         for title, each in found.items():
@@ -84,13 +81,13 @@ def chunks(seeds):
 
 
 def cost(seeds):
-    heading("Seconds an update", "Data", "Third", "Tenth", "Ratio", "Model, kB")
+    heading("A fit and ten updates", "Data", "Third update", "Tenth update", "Final model")
     for name in ("Wikipedia", "UCI"):
         split = public_split(name)
         runs = [streamed(split, shuffled(split, seed, 11), seed) for seed in seeds]
         third, tenth = np.median([each[-1] for each in runs], axis=0)[[3, 10]]
         size_kb = len(runs[0][1].to_bytes()) // 1000
-        row(name, f"{third:.2f}", f"{tenth:.2f}", f"{tenth / third:.2f}", size_kb)
+        row(name, f"{third:.2f} s", f"{tenth:.2f} s", f"{size_kb} kB")
 
 
 def stale(seeds):
@@ -112,8 +109,10 @@ def stale(seeds):
                 ]
             )
             advised += any(trial.reencode for trial in new.update_.trials.values())
-        for title, each in zip(("old classes", "all"), np.mean(found, axis=0), strict=True):
-            row(name, title, *map(cell, each), f"{advised} of {len(seeds)}" * (title == "all"))
+        for title, each in zip(
+            ("Of the old classes", "Of all classes"), np.mean(found, axis=0), strict=True
+        ):
+            row(name, title, *map(cell, each), f"{advised} of {len(seeds)}" * ("all" in title))
 
 
 if __name__ == "__main__":

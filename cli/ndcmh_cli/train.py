@@ -1,6 +1,7 @@
 """ndcmh train"""
 
 import math
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,9 +132,13 @@ def train(
 
 
 def _check_target(out: Path, data: Path) -> None:
+    """Refuse now what would destroy the data, or fail only once training is over."""
     if out.is_dir() or out.resolve() == data.resolve():
         what = "a folder" if out.is_dir() else "the data"
         raise InvalidInputError(f"--out {out} is {what}; name a file for the model")
+    folder = next(parent for parent in out.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InvalidInputError(f"--out {out} cannot be written: {folder} is not a writable folder")
 
 
 def _describe(model: "HashModel") -> dict[str, Any]:

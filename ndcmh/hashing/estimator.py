@@ -27,8 +27,8 @@ from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.model_file import MALFORMED, TRAINING, ModelFile, digest
 from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.solver import TradeOffs
-from ndcmh.hashing.svm import fit_machine, is_exact
-from ndcmh.hashing.tuning import KernelSettings, Tuned, is_signal, tune
+from ndcmh.hashing.svm import EXACT_ROWS, fit_machine, is_exact
+from ndcmh.hashing.tuning import SQUARED_HINGE, KernelSettings, Tuned, is_signal, tune
 from ndcmh.labels import Labels, as_labels, distinct_rows
 from ndcmh.matrices import varies
 from ndcmh.query import Queries
@@ -300,6 +300,13 @@ def _checked_labels(
 def _fit_svms(
     name: str, mapped: Matrix, codes: Floats, tuned: Tuned, rng: np.random.Generator
 ) -> shrinking.Summary:
+    exact = is_exact(codes, tuned.loss)
+    if not exact and tuned.loss != SQUARED_HINGE:
+        warnings.warn(
+            f"the {name} SVMs use the squared hinge loss: the hinge loss that was asked for takes "
+            f"at most {EXACT_ROWS:,} items",
+            stacklevel=4,
+        )
     machine = fit_machine(mapped, codes, tuned.gamma, tuned.c, rng, tuned.loss)
     sample = machine.margins(mapped[rng.permutation(len(codes))[:500]]) > 0
     if (sample == sample[0]).all():
@@ -308,5 +315,5 @@ def _fit_svms(
             "and the labels line up, and leave `kernel` unset so that it is chosen from them"
         )
     n_vectors = len(machine.coefficients)
-    each = 1 if is_exact(codes, tuned.loss) else len(codes) / n_vectors
+    each = 1 if exact else len(codes) / n_vectors
     return shrinking.Summary(machine, np.full(n_vectors, each, np.float32))

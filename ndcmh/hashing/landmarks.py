@@ -23,7 +23,7 @@ def cholesky(symmetric: Floats, ridge: Floats | float) -> Floats:
 def fit_ridge(
     mapped: Matrix, targets: Floats, gamma: float, c: float, weights: Floats
 ) -> KernelMachine:
-    """Return `LandmarkSpace.fit_ridge` with every row a landmark, at a tenth of its cost."""
+    """Return `LandmarkSpace.fit_ridge` with every row a landmark: one system, with no whitening."""
     factor = cholesky(rbf_kernel(mapped, mapped, gamma), 1 / (c * weights) + JITTER), False
     both = single(np.column_stack([targets, np.ones(len(targets))]))
     fitted, constant = np.split(linalg.cho_solve(factor, both, check_finite=False), [-1], axis=1)
@@ -77,7 +77,7 @@ class LandmarkSpace:
         return self._machine(linear, intercepts)
 
     def _factor(self, c: float) -> Floats:
-        return cholesky(self.gram.copy(), 1 / c + 1e-7 * self.total)
+        return cholesky(self.gram.copy(), 1 / c + 1e-7 * self.total).astype(np.float32)
 
     def _solve(self, factor: Floats, targets: Floats) -> tuple[Floats, Floats]:
         centre = self.weights @ targets / self.total

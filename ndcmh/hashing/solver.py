@@ -62,7 +62,7 @@ def solve_ridge(inputs: Floats, moment: Floats, weight: float, ridge: float) -> 
 
     This is Eq. 19 for the classifier, and Eq. 20 and 21 for the bases.
     """
-    gram = weight * inputs.T @ inputs + ridge * np.eye(inputs.shape[1])
+    gram = weight * (inputs.T @ inputs) + ridge * np.eye(inputs.shape[1])
     return np.linalg.solve(gram, weight * moment)
 
 

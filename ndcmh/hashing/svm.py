@@ -39,7 +39,7 @@ def fit_machine(
 ) -> KernelMachine:
     """Return the SVMs that predict each bit of the -1/+1 `codes` from mapped features.
 
-    Past EXACT_ROWS they use a fixed number of landmarks, and always the squared hinge loss.
+    Unless `is_exact`, they use a fixed number of landmarks, and always the squared hinge loss.
     """
     if is_exact(codes, loss):
         return fit_exact(mapped, codes, gamma, c, loss)

@@ -1,3 +1,5 @@
+import unicodedata
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -28,6 +30,15 @@ from ndcmh.features.views import fit_extractor
 )
 def test_words_are_found_in_any_script(sentence, expected):
     assert words(sentence) == expected
+
+
+@pytest.mark.parametrize("start", [0, 0x80, 0xD00, 0x2000, 0x3000, 0x1F300])
+def test_the_fast_split_finds_the_words_of_the_pattern(start):
+    """Stored codes depend on the words, so no character may be treated differently."""
+    codes = range(start, start + (0xD00 if start else 0x80))
+    sentence = " ".join(f"a{chr(code)}b {chr(code)}" for code in codes)
+    folded = unicodedata.normalize("NFKC", sentence).casefold()
+    assert words(sentence) == list(text._matched_words(folded))
 
 
 @given(st.lists(st.text(), min_size=1, max_size=6))

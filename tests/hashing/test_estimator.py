@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ndcmh import NDCMH, load_dataset
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, TrainingError
 from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
+from ndcmh.hashing.blas import one_blas_thread
 from ndcmh.hashing.solver import TradeOffs
 from ndcmh.hashing.tuning import KernelSettings
 
@@ -56,6 +58,31 @@ def test_dense_and_sparse_rows_encode_alike(pairs, fitted):
     assert (fitted.encode("text", sparse.coo_matrix(rows)) == fitted.encode("text", rows)).all()
     assert (fitted.encode("text", rows[3].tolist()) == fitted.encode("text", rows)[3]).all()
     assert fitted.encode_queries("text", rows[:0]).weights.shape == (0, 24)
+
+
+def test_a_data_frame_is_features_and_not_the_texts_of_its_column_names(pairs, fitted):
+    rows = pairs.views["text"]
+
+    class Frame(list):
+        ndim, shape = 2, rows.shape
+
+        def __array__(self, dtype=None, copy=None):
+            return rows
+
+    assert (fitted.encode("text", Frame("abcdefghijkl")) == fitted.encode("text", rows)).all()
+
+
+def test_overlapping_limits_on_blas_end_with_the_threads_that_they_found():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before, first, second = counts(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert 1 in counts()
+        assert counts() == before
 
 
 def test_a_query_has_its_plain_code_and_weighs_sure_bits_more(pairs, fitted):

@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from scipy.spatial.distance import cdist
 
 from ndcmh.hashing import graph, solver
-from ndcmh.hashing.codewords import class_codewords
+from ndcmh.hashing.codewords import class_codewords, with_new_classes
 from ndcmh.hashing.graph import Laplacian, neighbour_graph
 from ndcmh.hashing.solver import Problem, Solution, TradeOffs
 from ndcmh.matrices import Centred
@@ -140,3 +140,10 @@ def test_trees_find_most_true_neighbours(monkeypatch, form):
 def test_class_codewords_lie_far_apart(n_classes, n_bits, least):
     words = class_codewords(n_classes, n_bits, np.random.default_rng(0))
     assert cdist(words, words, "cityblock")[~np.eye(n_classes, dtype=bool)].min() / 2 >= least
+
+
+def test_codewords_added_one_at_a_time_lie_far_apart_too():
+    first = class_codewords(2, 32, rng := np.random.default_rng(0))
+    words = with_new_classes(first, np.eye(30, dtype=bool), np.zeros((30, 32)), rng)
+    assert (words[:2] == first).all()
+    assert cdist(words, words, "cityblock")[~np.eye(30, dtype=bool)].min() / 2 >= 12

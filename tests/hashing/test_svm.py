@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, LinearSVC
 
 from ndcmh import NDCMH
-from ndcmh.hashing import landmarks, svm
+from ndcmh.hashing import function, landmarks, svm, tuning
 from ndcmh.hashing.function import MAPS, FeatureMap
 from ndcmh.hashing.landmarks import LandmarkSpace
 from ndcmh.hashing.tuning import KernelSettings, held_out_agreement, tune
@@ -72,6 +72,36 @@ def test_landmarks_at_every_row_give_the_exact_svm(make_pairs, monkeypatch):
     assert np.allclose(near.margins(rows), exact.margins(rows), atol=0.02)
 
 
+def test_ridge_on_all_rows_is_that_of_a_landmark_at_every_row(pairs):
+    rows = FeatureMap.fit("plain", pairs.views["image"])(pairs.views["image"])
+    targets, weights = pairs.labels[:160] * 1.0, 1 + np.arange(160) % 3
+    direct = landmarks.fit_ridge(rows[:160], targets, GAMMA, C, weights)
+    near = LandmarkSpace(rows[:160], rows[:160], GAMMA, weights).fit_ridge(targets, C)
+    assert np.allclose(direct.margins(rows), near.margins(rows), atol=0.005)
+
+
+def test_many_distinct_bits_are_trained_together_unless_the_loss_is_hinge(pairs, monkeypatch):
+    monkeypatch.setattr(svm, "EXACT_WORK", 160**2)
+    monkeypatch.setattr(SVC, "fit", lambda *_: 1 / 0)
+    assert pairs.never_seen(NDCMH(random_state=0).fit(*pairs[:160])) > 0.9
+    with pytest.raises(ZeroDivisionError):
+        NDCMH(kernel=KernelSettings(loss="hinge")).fit(*pairs[:160])
+
+
+def test_a_loss_that_landmarks_cannot_give_is_not_replaced_in_silence(pairs, monkeypatch):
+    monkeypatch.setattr(svm, "EXACT_ROWS", 100)
+    with pytest.warns(UserWarning, match="use the squared hinge loss"):
+        NDCMH(8, kernel=KernelSettings("plain", GAMMA, C, "hinge")).fit(*pairs[:160])
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 300])
+def test_sparse_rows_with_common_and_rare_columns_have_the_dense_kernel(n_rows):
+    rng = np.random.default_rng(0)
+    rows = np.float32(rng.random((400, 200)) * (rng.random((400, 200)) < 1 / np.arange(1, 201)))
+    found = function.rbf_kernel(sparse.csr_array(rows[:n_rows]), sparse.csc_array(rows), GAMMA)
+    assert np.allclose(found, rbf_kernel(rows, gamma=GAMMA)[:n_rows], atol=1e-5)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_large_set_gets_a_fixed_number_of_vectors(make_pairs, monkeypatch, form):
     monkeypatch.setattr(svm, "EXACT_ROWS", 100)
@@ -84,13 +114,15 @@ def test_a_large_set_gets_a_fixed_number_of_vectors(make_pairs, monkeypatch, for
     assert pairs.never_seen(model) > 0.9
 
 
-def test_the_tuning_score_is_that_of_really_leaving_each_row_out(pairs):
-    rows, codes = pairs.views["text"][:40] / 5, np.where(pairs.labels[:40], 1.0, -1.0)
+@pytest.mark.parametrize(("order", "run"), [(np.r_[:32], 1), (np.r_[0:64:4, 1:64:4], 4)])
+def test_the_tuning_score_is_that_of_really_leaving_each_run_out(pairs, monkeypatch, order, run):
+    monkeypatch.setattr(tuning, "LEAST_RUNS", 4)
+    rows, codes = pairs.views["text"][order] / 5, np.where(pairs.labels[order], 1.0, -1.0)
     codes -= codes.mean(axis=0)
     ridge = KernelRidge(alpha=1 / C + 1e-3, kernel="rbf", gamma=1.0)
     left_out = [
-        ridge.fit(np.delete(rows, i, 0), np.delete(codes, i, 0)).predict(rows[[i]])[0]
-        for i in range(40)
+        ridge.fit(np.delete(rows, held, 0), np.delete(codes, held, 0)).predict(rows[held])
+        for held in np.arange(32).reshape(-1, run)
     ]
     expected = np.vdot(left_out, codes) / np.linalg.norm(left_out) / np.linalg.norm(codes)
     kernel = rbf_kernel(rows, gamma=1.0).astype(np.float32)

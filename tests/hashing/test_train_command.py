@@ -72,6 +72,7 @@ def test_the_grid_search_names_what_it_chose(train, features):
         (("--pretrained", "video=x"), "--pretrained names 'video'", False),
         (("--pretrained", "image=x"), "for image and text items, not vector", False),
         (("--out", "set.npz"), "is the data", False),
+        (("--out", "set.npz/models/new"), "set.npz is not a writable folder", False),
         (("--out", "."), "is a folder", False),
         (("--max-mb", 0.001), "bytes too small", True),
     ],

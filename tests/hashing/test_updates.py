@@ -4,11 +4,12 @@ from copy import copy
 
 import numpy as np
 import pytest
+from sklearn.metrics.pairwise import rbf_kernel
 
 from ndcmh import NDCMH
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import rank_codes, score
-from ndcmh.hashing import updating
+from ndcmh.hashing import shrinking, updating
 
 
 def test_chunks_reach_what_one_fit_does_in_a_model_that_stops_growing(make_pairs, monkeypatch):
@@ -102,6 +103,29 @@ def test_a_shrunk_model_fits_its_budget_and_gives_nearly_the_same_codes(drawn, d
     for name, view in drawn.query.views.items():
         changed = np.unpackbits(small.encode(name, view) ^ old.encode(name, view), axis=1)
         assert changed[:, :32].mean() < 0.12 and not changed[:, 32:].any()
+
+
+def test_each_vector_chosen_is_the_one_that_most_lowers_the_error(pairs, monkeypatch):
+    monkeypatch.setattr(shrinking, "PANEL", 3)
+    kernel, outputs = rbf_kernel(pairs.views["text"][:30], gamma=0.02), pairs.views["image"][:30]
+
+    def explained(rows):
+        among = kernel[np.ix_(rows, rows)] + shrinking.JITTER * np.eye(len(rows))
+        return np.vdot(outputs[rows], np.linalg.solve(among, outputs[rows]))
+
+    expected = []
+    for _ in range(10):
+        expected.append(max({*range(30)} - {*expected}, key=lambda i: explained([*expected, i])))
+    assert shrinking.choose_vectors(kernel, outputs, 10, 1.0).tolist() == expected
+
+
+def test_an_update_of_more_rows_than_landmarks_learns_from_them(make_pairs, monkeypatch):
+    monkeypatch.setattr(updating, "LANDMARKS", 60)
+    pairs = make_pairs(400, noise=1.1)
+    model = NDCMH(random_state=0).fit(*pairs[:24])
+    before = pairs.never_seen(model)
+    assert pairs.never_seen(model.partial_fit(*pairs[24:320])) > before + 0.03
+    assert len(model.model_.function("text").machine.coefficients) == 60
 
 
 def test_a_shrunk_model_can_still_be_updated(pairs, fitted):
