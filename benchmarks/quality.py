@@ -1,33 +1,112 @@
-"""Retrieval quality beyond what `ndcmh eval` reports. MAP is over the whole ranking.
+"""Retrieval quality on the public data sets, as the manual gives it. MAP is over the whole ranking.
 
 python benchmarks/quality.py [PART ...] [--seeds N]
+
+--seeds is for the parts that the manual gives as the mean of 3; the others have 5 seeds or one.
 """
 
 from copy import copy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from harness import heading, race, row
-from learning_data import cell, figures, fit, flickr_tags, public_split, run
-from ndcmh import NDCMH
+from learning_data import cell, data_path, figures, fit, flickr_tags, public_split, run
+from ndcmh import NDCMH, load_dataset
 from ndcmh.evaluation.baselines.catalogue import BASELINES
-from ndcmh.evaluation.method import PLAIN
+from ndcmh.evaluation.experiment import METHODS, Settings, evaluate
+from ndcmh.evaluation.method import PLAIN, REAL, WEIGHTED
 from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
 from ndcmh.evaluation.protocols import LEARNED, NEVER_SEEN, PAIRED, RE_ENCODED
 from ndcmh.hashing.tuning import KernelSettings
+
+FIVE_SEEDS = range(5)
+PROTOCOLS = (LEARNED, RE_ENCODED, NEVER_SEEN)
+
+
+@cache
+def ucm_split():
+    return public_split("UCM")
+
+
+@cache
+def ucm_model(seed, detail_bits):
+    return fit(ucm_split().train, seed, detail_bits=detail_bits)
 
 
 def mean(measure, models):
     return cell(np.mean([measure(model) for model in models], axis=0))
 
 
-def losses(seeds):
+def evaluated(data, bits, methods):
+    return evaluate(data, Settings(bits, methods=methods, protocols=PROTOCOLS, seeds=5))
+
+
+def both_ways(found, figure="map", joint=False, **wanted):
+    return cell([each.mean[figure] for each in found.select(joint=joint, **wanted)])
+
+
+def wikipedia(_):
+    data = load_dataset(data_path("Wikipedia"))
+    ours = evaluated(data, (8, 16, 32), ["ndcmh", "classifier"])
+    others = evaluated(data, [32], METHODS[2:])
+    heading("Wikipedia", "Queries", "Method", "Bits", "Learned", "Re-encoded", "Never-seen")
+    for kind in (WEIGHTED, PLAIN, REAL):
+        for found in (ours, others):
+            for method, bits in dict.fromkeys((r.method, r.bits) for r in found.select(kind=kind)):
+                wanted = {"kind": kind, "method": method, "bits": bits}
+                row(
+                    kind,
+                    method,
+                    bits or "",
+                    *(both_ways(found, protocol=p, **wanted) for p in PROTOCOLS),
+                )
+    joint = (both_ways(ours, joint=True, kind=WEIGHTED, bits=32, protocol=p) for p in PROTOCOLS)
+    row("weighted, joint codes", "NDCMH", 32, *joint)
+    row("", "Chance", "", *(cell(ours.select(protocol=p)[0].mean["chance"]) for p in PROTOCOLS))
+    rows = ours.rows + others.rows
+    spreads = (
+        max(r.sd["map"] for r in rows if (r.method == "NDCMH") == own) for own in (True, False)
+    )
+    print(f"\nThe largest standard deviation, NDCMH / the others: {cell([*spreads])}")
+    published(evaluated(data, (16, 64), ["cmfh", "smfh", "lssh"]), others)
+
+
+def published(at_16_and_64, at_32):
+    heading("The baselines' learned codes", "Method", "16 bits", "32 bits", "64 bits")
+    for method in ("CMFH", "SMFH", "LSSH"):
+        for title, figure in ((method, "map"), (f"{method}, top 50", "map_at_k")):
+            runs = ((at_16_and_64, 16), (at_32, 32), (at_16_and_64, 64))
+            wanted = {"method": method, "protocol": LEARNED}
+            row(title, *(both_ways(found, figure, bits=bits, **wanted) for found, bits in runs))
+
+
+def ucm(_):
+    split = ucm_split()
+    heading("UCM", "Bits", "Never-seen MAP", "MRR", "Own MRR", "Distinct texts / images")
+    for detail_bits in (0, 32):
+        models = [ucm_model(seed, detail_bits) for seed in FIVE_SEEDS]
+        names = (
+            (NEVER_SEEN, "map"),
+            (PAIRED, "mrr"),
+            (PAIRED, "own_mrr"),
+            (PAIRED, "distinct_codes"),
+        )
+        *shares, distinct = (
+            np.mean([figures(model, split, protocol, figure=name) for model in models], axis=0)
+            for protocol, name in names
+        )
+        bits = f"{32 + detail_bits}" + f" ({detail_bits} detail)" * bool(detail_bits)
+        row(bits, *map(cell, shares), " / ".join(f"{n:.0f}" for n in distinct))
+
+
+def losses(_):
     split = public_split("Wikipedia")
     heading("Wikipedia by loss", "Loss", "Bits", "Learned, plain", "Weighted", "Never seen")
     for loss, n_bits in (("squared-hinge", 16), ("squared-hinge", 32), ("hinge", 32)):
         kernel = KernelSettings(loss=loss)
-        models = [fit(split.train, seed, n_bits=n_bits, kernel=kernel) for seed in seeds]
+        models = [fit(split.train, seed, n_bits=n_bits, kernel=kernel) for seed in FIVE_SEEDS]
         tasks = ((LEARNED, PLAIN), (LEARNED,), (NEVER_SEEN,))
         row(loss, n_bits, *(mean(lambda m, t=t: figures(m, split, *t), models) for t in tasks))
 
@@ -47,11 +126,11 @@ def among_queries(model, split, measure, *truth):
 
 
 def detail(seeds):
-    split = public_split("UCM")
+    split = ucm_split()
     labels, own = split.queries.labels, np.arange(len(split.queries))
     heading("UCM by detail bits", "Bits", "MAP", "MRR, own pair", "MRR, identical captions count")
     for detail_bits in (0, 32):
-        models = [fit(split.train, seed, detail_bits=detail_bits) for seed in seeds]
+        models = [ucm_model(seed, detail_bits) for seed in seeds]
         row(
             f"32 + {detail_bits}",
             mean(lambda m: [s.map for s in among_queries(m, split, score, labels, labels)], models),
@@ -71,7 +150,7 @@ def times_1000(split):
 
 def defaults(_):
     heading("Never-seen MAP of the defaults", "Data", "As given", "First view x 1,000", "Chance")
-    for name in ("Wikipedia", "UCI", "UCM", "BBCSport"):
+    for name in ("Wikipedia", "UCI", "BBCSport"):
         split = public_split(name, n_views=3)
         model, scaled = fit(split.train), times_1000(split)
         found = figures(model, split), figures(fit(scaled.train), scaled)
@@ -102,8 +181,7 @@ def no_labels(seeds):
             "NDCMH": [NDCMH(random_state=seed).fit(split.train.views) for seed in seeds],
         }
         for method, models in methods.items():
-            protocols = (LEARNED, RE_ENCODED, NEVER_SEEN)
-            found = ([figures(m, split, p, PLAIN) for m in models] for p in protocols)
+            found = ([figures(m, split, p, PLAIN) for m in models] for p in PROTOCOLS)
             row(name, method, *(cell(np.mean(each, axis=0)) for each in found))
 
 
@@ -117,8 +195,7 @@ def all_rows(_):
 
 
 def size(_):
-    split = public_split("UCM")
-    whole = fit(split.train, detail_bits=32)
+    split, whole = ucm_split(), ucm_model(0, 32)
     images = split.queries.views["image"]
     columns = ("MB", "Times smaller", "Image vectors", "us an image", "Never-seen MAP")
     heading("UCM by size budget, 32 + 32 bits, from features", *columns)
@@ -136,4 +213,4 @@ def size(_):
 
 
 if __name__ == "__main__":
-    run(losses, detail, defaults, few_labels, no_labels, all_rows, size)
+    run(wikipedia, ucm, losses, detail, defaults, few_labels, no_labels, all_rows, size)

@@ -51,6 +51,15 @@ def test_unsupervised_baselines_ignore_the_labels(name, data):
     np.testing.assert_array_equal(with_labels.encode(*queries), without.encode(*queries))
 
 
+@pytest.mark.parametrize("name", ["cmfh", "smfh"])
+def test_large_units_in_one_view_do_not_handicap_a_baseline(name, data):
+    def scaled(items):
+        return replace(items, views=items.views | {"text": 1024 * items.views["text"]})
+
+    splits = Split.of_dataset(data), Split.of(scaled(data.train), scaled(data.query))
+    assert never_seen_lift(name, splits[0]) == pytest.approx(never_seen_lift(name, splits[1]))
+
+
 def test_sparse_codes_are_scikit_learns_lasso():
     rng = np.random.default_rng(0)
     row, atoms = rng.normal(size=(1, 12)), rng.normal(size=(30, 12))

@@ -18,19 +18,21 @@ from ndcmh.matrices import Centred, dense, unit_rows, values
 
 ITERATIONS = 50
 PROJECTION, RIDGE, N_NEIGHBOURS = 100.0, 0.01, 5  # CMFH and SMFH
+# Those settings depend on the features' units. This range holds the authors' Wikipedia features.
+VARIANCES = (0.02, 0.2)
 LABEL_GRAPH, PULL, SMALL_RIDGE = 0.1, 0.02, 1e-4  # SMFCMH; the first two are per training item
 
 
 def cmfh(train: Subset, n_bits: int, seed: int) -> Trained:
     """Collective matrix factorisation hashing (Ding, Guo and Zhou, CVPR 2014)."""
     rng, no_labels = np.random.default_rng(seed), np.zeros((len(train), 0), bool)
-    return _collective(Inputs(train.views, rng), [], no_labels, n_bits, rng)
+    return _collective(Inputs(train.views, rng, variances=VARIANCES), [], no_labels, n_bits, rng)
 
 
 def smfh(train: Subset, n_bits: int, seed: int) -> Trained:
     """CMFH plus a graph of neighbours and labels (Tang, Wang and Shao, IEEE TIP 2016)."""
     rng = np.random.default_rng(seed)
-    inputs = Inputs(train.views, rng)
+    inputs = Inputs(train.views, rng, variances=VARIANCES)
     graphs = [neighbour_graph(view, N_NEIGHBOURS, rng) for view in inputs.train.values()]
     return _collective(inputs, graphs, train.labels, n_bits, rng)
 

@@ -12,19 +12,30 @@ WIDEST = 512
 
 
 class Inputs:
-    """Centres each view. One wider than `widest` is cut to its first principal components."""
+    """Centres each view. One wider than `widest` is cut to its first principal components.
+
+    A view whose total variance is outside `variances` is scaled to the nearer bound.
+    """
 
     def __init__(
-        self, views: Mapping[str, Matrix], rng: np.random.Generator, widest: int = WIDEST
+        self,
+        views: Mapping[str, Matrix],
+        rng: np.random.Generator,
+        widest: int = WIDEST,
+        variances: tuple[float, float] = (0, np.inf),
     ) -> None:
-        self.means, self.axes = {}, {}
+        self.means, self.axes, self.scales = {}, {}, dict.fromkeys(views, 1.0)
         for name, view in views.items():
             centred = Centred(view)
             self.means[name] = centred.mean
+            if (variance := centred.squared_norm / view.shape[0]) > 0:
+                self.scales[name] = float(np.clip(variance, *variances) / variance) ** 0.5
             if view.shape[1] > widest:
                 self.axes[name] = principal_axes(centred, widest, rng)[0]
         self.train = {name: self(name, view) for name, view in views.items()}
 
     def __call__(self, modality: str, features: Matrix) -> Floats:
         mean, axes = self.means[modality], self.axes.get(modality)
-        return np.asarray(dense(features) - mean if axes is None else features @ axes - mean @ axes)
+        centred = dense(features) - mean if axes is None else features @ axes - mean @ axes
+        centred *= self.scales[modality]
+        return np.asarray(centred)
