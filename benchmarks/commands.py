@@ -21,6 +21,7 @@ from ndcmh.datasets.drawn import draw_dataset
 from services import COMMAND, free_address, process  # isort: skip (harness puts it on the path)
 
 SIZES = (1, 20_000, 200_000)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
 
 def run(*command):
@@ -87,8 +88,8 @@ def raw_items(edge, manifest, n, start_s):
         for view in items.views.values():
             edge.index(items.keys, view)
 
-    compare(f"`index`, {n:,} pictures with captions", ("index", part), index, start_s)
-    compare(f"`search`, {n:,} sentences", ("search", *texts), lambda: edge.search(texts), start_s)
+    compare(f"`index`, captioned pictures: {n}", ("index", part), index, start_s)
+    compare(f"`search`, sentences: {n}", ("search", *texts), lambda: edge.search(texts), start_s)
 
 
 def main(folder):
@@ -96,7 +97,9 @@ def main(folder):
     train = load_dataset(manifest).query
     model = NDCMH(random_state=0).fit(train.views, train.labels)
     heading("Seconds from start to exit, or to listening", "Command", "Seconds", "Floor", "Ratio")
-    compare("`--help`", ["--help"], lambda: run(sys.executable, "-c", ""), 0)
+    compare(
+        "`--help`; the floor is Python alone", ["--help"], lambda: run(sys.executable, "-c", ""), 0
+    )
     start_s = python_s("import grpc, numpy")
     with cloud_process():  # leaves the compiled kernels in their cache
         floor_s = python_s("import grpc, ndcmh; ndcmh.HammingIndex(8).search([[0] * 8], 1)")

@@ -19,7 +19,7 @@ spec:
       spec:
         containers:
           - name: ray
-            image: ndcmh:latest
+            image: ndcmh:local
             env: &ray-env
               - { name: RAY_AUTH_MODE, value: token }
               - name: RAY_AUTH_TOKEN
@@ -44,7 +44,7 @@ spec:
               labelSelector: { matchLabels: { app: ndcmh-worker } }
           containers:
             - name: ray
-              image: ndcmh:latest
+              image: ndcmh:local
               env: *ray-env
               resources:
                 limits: { cpu: "4", memory: 8Gi }
@@ -66,7 +66,7 @@ spec:
       containers:
         # A process can join Ray only through a node on its own machine. This one offers no CPU.
         - name: gateway
-          image: ndcmh:latest
+          image: ndcmh:local
           command: [bash, -c]
           args:
             - >-
@@ -84,7 +84,7 @@ spec:
             - { name: data, mountPath: /data }
             - { name: secrets, mountPath: /secrets, readOnly: true }
       volumes:
-        - { name: secrets, secret: { secretName: ndcmh } }
+        - { name: secrets, secret: { secretName: ndcmh, defaultMode: 0440 } }
   volumeClaimTemplates:
     - metadata: { name: data }
       spec: { accessModes: [ReadWriteOnce], resources: { requests: { storage: 50Gi } } }

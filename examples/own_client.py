@@ -22,7 +22,7 @@ TABLE = {"collection": "example", "modality": "image"}
 
 
 def split(request):
-    """Yield a request of any size as fragments. One under 4 MiB may also be sent as it is."""
+    """Yield a request of any size as fragments. One under 34 MiB may also be sent as it is."""
     data = request.SerializeToString()
     for start in range(0, len(data), FRAGMENT_BYTES):
         end = start + FRAGMENT_BYTES
@@ -65,7 +65,8 @@ def use(cloud, call):
     for reply in joined(cloud.SearchStream(iter([mistake, search]), **call)):
         print("streamed", reply.error.message if reply.HasField("error") else reply.hits.keys)
 
-    print("deleted", cloud.Delete(iter([pb.DeleteRequest(**TABLE, ids=hits.ids)]), **call).changed)
+    delete = pb.DeleteRequest(**TABLE, keys=["dog.jpg"])
+    print("deleted", cloud.Delete(iter([delete]), **call).changed)
     for page in joined(cloud.Export(pb.ExportRequest(**TABLE, with_payloads=True), **call)):
         print("exported", page.items.keys, [len(each.data) for each in page.items.payloads])
 

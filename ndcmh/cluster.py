@@ -70,8 +70,11 @@ def quiet_settings() -> Iterator[None]:
 
 
 @contextmanager
-def ray_session(address: str | None = None) -> Iterator[None]:
-    """Join the cluster at `address`, or else run a local Ray, all of which ends with the block."""
+def ray_session(address: str | None = None, *, show_logs: bool = False) -> Iterator[None]:
+    """Join the cluster at `address`, or else run a local Ray, all of which ends with the block.
+
+    With `show_logs`, what this session's actors log is printed here too.
+    """
     with ExitStack() as stack:
         if address is None:
             stack.enter_context(quiet_settings())
@@ -85,7 +88,7 @@ def ray_session(address: str | None = None) -> Iterator[None]:
         on_terminate = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(
-                namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False, **options
+                namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=show_logs, **options
             )
         except (ConnectionError, RuntimeError) as error:
             raise UnavailableError(f"cannot start or join Ray: {error}") from None

@@ -89,7 +89,7 @@ def fog(
         listener.check()
     _await_cloud(access, cloud)
     with ExitStack() as stack:
-        stack.enter_context(ray_session(placement.ray_address))
+        stack.enter_context(ray_session(placement.ray_address, show_logs=is_local))
         from ndcmh_fog.actor import FleetSpec
         from ndcmh_fog.fleet import Fleet
         from ndcmh_fog.node import FogSettings

@@ -36,10 +36,11 @@ def lines_of(records: Records) -> Iterator[str]:
     codes = records.codes.tobytes().hex(" ", records.codes.shape[1]).split()
     columns = records.ids.tolist(), records.keys or (), codes, records.tags, records.payloads or ()
     for number, key, code, tags, payload in zip(*columns, strict=True):
-        fields = {"key": key, "code": code} if key else {"id": number, "code": code}
-        if tags:
-            fields["tags"] = tags
-        yield json.dumps(fields | payload_fields(payload)) + "\n"
+        # Spelled out, since json.dumps of a whole line slows a bare export by a quarter.
+        name = f'"key": {json.dumps(key)}' if key else f'"id": {number}'
+        rest = ({"tags": tags} if tags else {}) | payload_fields(payload)
+        ending = f", {json.dumps(rest)[1:]}" if rest else "}"
+        yield f'{{{name}, "code": "{code}"{ending}\n'
 
 
 def codes_of(hexadecimal: Sequence[str]) -> Bytes:

@@ -1,5 +1,7 @@
 """The list of commands, and the one place where an error becomes a message."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -71,6 +73,9 @@ def _before_any_command(
 
 def main() -> None:
     """Run the command line."""
+    # Collecting while libraries load, and again at exit, took a sixth of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="ndcmh")

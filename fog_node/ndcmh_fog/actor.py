@@ -46,7 +46,7 @@ class FogActor:
     """After a crash Ray runs only the constructor again, so that is where serving starts."""
 
     async def __init__(self, index: int, listener: Listener, spec: FleetSpec) -> None:  # type: ignore[misc]
-        logging.basicConfig(level=logging.INFO)
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
         tune_process()
         self._index, self._listener, self._spec = index, listener, spec
         self._problem: Exception | None = None

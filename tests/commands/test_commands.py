@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from faults import command, is_running
-from ndcmh import NdcmhError, limits
+from ndcmh import NDCMH, NdcmhError, limits
 from ndcmh.client import bulk
 from ndcmh_cli import jsonl
 from ndcmh_cli.main import app
@@ -41,15 +41,20 @@ def system(tmp_path, monkeypatch, drawn_model):
         yield SimpleNamespace(model=tmp_path / "model", version=drawn_model.model_.version)
 
 
-def test_from_a_manifest_to_hits_with_real_processes_and_none_left(tmp_path, drawn_manifest, drawn):
+def test_from_a_manifest_to_hits_with_real_processes_and_none_left(
+    tmp_path, drawn_manifest, drawn, drawn_model
+):
+    drawn_model.save(tmp_path / "model")
     cloud, fog = free_address(), free_address()
     start_fog = [*COMMAND, "fog", "--cloud", cloud, "--listen", fog]
     with Popen(start_fog, stdout=PIPE, stderr=PIPE, text=True, start_new_session=True) as node:
         try:
             assert "Waiting" in node.stderr.readline()
             with process("serve", "--data-dir", tmp_path / "cloud", "--listen", cloud):
-                ndcmh("train", drawn_manifest, "--out", tmp_path / "model", "--publish", cloud)
                 assert fog in node.stdout.readline()
+                ndcmh(
+                    "models", "publish", tmp_path / "model", "--collection", "c", "--cloud", cloud
+                )
                 indexed = ndcmh("index", drawn_manifest, "--fog", fog)
                 queries = "green boxes", drawn.query.views["image"][0]
                 found = json.loads(ndcmh("search", *queries, "-k", 3, "--fog", fog, "--json"))
@@ -93,7 +98,7 @@ def test_a_bad_line_is_named_and_nothing_is_written(system, monkeypatch):
     good = '{"id": "18446744073709551615", "code": "00ff"}\n\n' * 3
     for line, cause in (
         ('{"id": 8}', "hexadecimal"),
-        ('{"id": 8, "code": "00ff00"}', "3 bytes"),
+        ('{"id": 8, "code": "00ff00"}', "16-bit"),
         ('{"id": 1.5, "code": "00ff"}', "whole number"),
         ('{"key": 8, "code": "00ff"}', "is a string"),
         ('{"id": 8, "code": "00ff", "tag": ["a"]}', "'tag' is not one of"),
@@ -147,13 +152,13 @@ def test_queries_asked_together_get_the_hits_that_they_get_alone(
         ndcmh("search", "red circles", "xyzzy")
 
 
-def test_one_command_rolls_out_and_says_how_to_go_back(system, tmp_path, drawn_manifest):
+def test_one_command_rolls_out_and_says_how_to_go_back(system, tmp_path, drawn_manifest, drawn):
     assert (
         ndcmh("models", "publish", system.model, "--collection", "photos").strip() == system.version
     )
     ndcmh("index", drawn_manifest, "--rows", "query")
     ndcmh("collections", "alias", "live", "photos")
-    ndcmh("train", drawn_manifest, "--out", tmp_path / "new", "--seed", 5)
+    NDCMH(16, random_state=5).fit(drawn.query.views, drawn.query.labels).save(tmp_path / "new")
     with pytest.raises(NdcmhError, match="--data"):
         ndcmh("rollout", "photos", "--model", tmp_path / "new")
 
