@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, DataOptions
-from ndcmh_cli.simulate import print_tables
+from ndcmh_cli.simulate import getting_ready, print_tables
 
 GENERATED = "a generated set of captioned pictures"
 
@@ -22,16 +22,18 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Train, start a cloud and two fog nodes, search through them, and count the bytes."""
-    from ndcmh.datasets.drawn import draw_dataset
-    from ndcmh_cli.stack import run_on_stack
-    from ndcmh_sim import demo_page
-    from ndcmh_sim.corpus import corpus_of
-    from ndcmh_sim.demo import MOST_ITEMS, NETWORK, demonstrate
-
     name, page = "/".join(data.resolve().parts[-2:]) if data else GENERATED, out / "demo.html"
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="ndcmh-") as scratch, output.progress_bars():
-        dataset = reading.load(data or draw_dataset(Path(scratch)))
+        with getting_ready():
+            from ndcmh.datasets.drawn import draw_dataset
+            from ndcmh_cli.stack import run_on_stack
+            from ndcmh_sim import demo_page
+            from ndcmh_sim.corpus import corpus_of
+            from ndcmh_sim.demo import MOST_ITEMS, NETWORK, demonstrate
+
+            path = data or draw_dataset(Path(scratch))
+        dataset = reading.load(path)
         corpus = corpus_of(dataset, NETWORK.model, MOST_ITEMS)
         demonstration = run_on_stack(lambda stack: demonstrate(corpus, stack))
     demo_page.write_page(page, name, dataset, corpus, demonstration)

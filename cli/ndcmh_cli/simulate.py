@@ -1,7 +1,8 @@
 """ndcmh simulate and ndcmh replay"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -56,9 +57,8 @@ def simulate(
     if out:
         out.mkdir(parents=True, exist_ok=True)  # a mistake here should not cost a long run
     with output.progress_bars():
-        _load_engine()
-        from ndcmh_sim.simulation import prepare, run_study
-
+        with getting_ready():
+            from ndcmh_sim.simulation import prepare, run_study
         experiments = prepare(study)
         outcome = run_study(study, experiments, threads)
     if as_json:
@@ -73,9 +73,11 @@ def simulate(
         output.note(f"Wrote {write_results(outcome, out)}, with JSON and CSV beside it")
 
 
-def _load_engine() -> None:
-    advance = progress.stage("Loading the engine (the first run compiles it)", 1)
-    import_module("ndcmh_sim.engine")
+@contextmanager
+def getting_ready() -> Iterator[None]:
+    """Announce the imports that compile kernels, which on a first run would look like a hang."""
+    advance = progress.stage("Getting ready (the first run compiles, for up to a minute)", 1)
+    yield
     advance(1)
 
 
@@ -130,11 +132,10 @@ def replay(
     guard = Guard.load(certificate=tls_cert, key=tls_key)
     credentials = Credentials.load(ca=tls_cert and (ca or tls_cert))
     with output.progress_bars():
-        _load_engine()
-        from ndcmh_cli.stack import run_on_stack
-        from ndcmh_sim.corpus import load_corpus
-        from ndcmh_sim.replay import comparison_tables, replay, replayable
-
+        with getting_ready():
+            from ndcmh_cli.stack import run_on_stack
+            from ndcmh_sim.corpus import load_corpus
+            from ndcmh_sim.replay import comparison_tables, replay, replayable
         live, notes = replayable(whole, seconds)
         for note in notes:
             output.note(f"note: {note}")

@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,6 +24,7 @@ from ndcmh.items import Payload
 from ndcmh.matrices import dense
 from ndcmh.query import Queries
 from ndcmh.search.index import HammingIndex
+from ndcmh.threads import thread_count, thread_map
 from ndcmh_sim.scenario import GENERATED, Form, Model, Scenario
 from ndcmh_sim.traces import numbered
 from ndcmh_sim.workload import Stock, next_modality
@@ -103,7 +104,8 @@ class Corpus:
         if medium == "text":
             items = [text.partition("\n")[0] for text in items]
         elif self._is_recompressed(modality, form):
-            items = [recompress(item, form.side, form.jpeg_quality) for item in items]
+            shrink = partial(recompress, side=form.side, quality=form.jpeg_quality)
+            items = thread_map(shrink, items, thread_count())
         else:
             return items, self._features[modality]
         return items, self.model.features(modality, items)
@@ -176,6 +178,8 @@ def corpus_of(dataset: Dataset, settings: Model, most_items: int) -> Corpus:
 
 
 def _content(item: Any) -> bytes:
+    if isinstance(item, bytes):  # a copy of each photograph would double the memory
+        return item
     raw = raw_message(item)
     return raw.file or raw.vector or raw.code or raw.text.encode()
 

@@ -45,7 +45,7 @@ def check_traffic(scenario: Scenario, n_items: Mapping[str, int], traces: Traces
             recording = traces.recording(group.traffic)
             _check_devices(name, group, recording)
             for loss in _left_out(scenario, group.traffic, recording, min(n_items.values())):
-                warnings.warn(f"{group.traffic.file.name} {loss}", stacklevel=1)
+                warnings.warn(f"{group.traffic.file.name} {loss}", stacklevel=2)
         else:
             REQUESTS.check(int(group.traffic.rate * group.devices * scenario.duration))
 

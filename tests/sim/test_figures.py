@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -148,6 +149,13 @@ def test_a_baseline_that_answers_nothing_is_reported(tmp_path):
     assert outcome.hop("device", "edge-fog")["saving"] is None
     assert "drops 100.0% of requests" in write_results(outcome, tmp_path).read_text()
     assert "NaN" not in (tmp_path / "results.json").read_text()
+
+
+def test_the_manual_s_scenario_runs():
+    page = (EXAMPLES.parent / "docs/simulator.md").read_text()
+    outcome = simulate(tomllib.loads(re.search("```toml(.*?)```", page, re.DOTALL)[1]))
+    slow, fast = (outcome.strategy("raw", point)["latency_p95_s"] for point in (0, 1))
+    assert slow > 2 * fast
 
 
 def test_the_examples_without_data_show_what_they_say():

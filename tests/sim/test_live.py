@@ -11,7 +11,7 @@ import pytest
 import trustme
 from pytest import approx
 
-from ndcmh import HammingIndex
+from ndcmh import NDCMH, HammingIndex
 from ndcmh.client.transport import Transport
 from ndcmh.errors import InvalidInputError
 from ndcmh.rpc.security import Credentials, Guard, split_address
@@ -19,7 +19,7 @@ from ndcmh.rpc.serving import Listener
 from ndcmh.v1.cloud_pb2 import SearchReply
 from ndcmh_fog import service
 from ndcmh_fog.node import FogSettings
-from ndcmh_sim.corpus import Corpus
+from ndcmh_sim.corpus import Corpus, load_corpus
 from ndcmh_sim.costs import cost_table
 from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.messages import Messages
@@ -137,6 +137,17 @@ def test_hits_and_quality_come_from_the_real_model(corpus, drawn, drawn_model):
     relevant = [(labels[hits.ids] & own).sum() for hits, own in zip(found, labels, strict=True)]
     assert stock.precision == approx(np.mean(relevant) / 3, abs=0.02)  # ties aside
     assert set(stock.hit_bytes.ravel()) <= {path.stat().st_size for path in views["image"]}
+
+
+def test_a_scenario_reads_data_with_the_commands_options_and_a_model_s_file(tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    views = {name: rng.normal(size=(60, 5)) + 9 * labels[:, None] for name in ("a", "b")}
+    np.savez(tmp_path / "odd.npz", left=views["a"], right=views["b"], kinds=labels)
+    (model := NDCMH(8, random_state=0).fit(views, labels).model_).save(tmp_path / "my.model")
+    data = {"path": tmp_path / "odd.npz", "view": {"a": "left", "b": "right"}, "labels": "kinds"}
+    corpus = load_corpus(load_scenario(PHONES, {"data": data, "model.file": tmp_path / "my.model"}))
+    assert corpus.model.code_space == model.code_space
+    assert corpus.stock("a", Form(), 1).map == approx(1)
 
 
 def test_the_city_example_trades_quality_against_bytes(corpus, tmp_path, monkeypatch):
