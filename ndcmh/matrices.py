@@ -1,6 +1,11 @@
-"""Feature matrices, dense or sparse: the check on the way in, and what both kinds must do."""
+"""Feature matrices, dense or sparse: the check on the way in, and what both kinds must do.
+
+Sparse ones are CSR with sorted indices. Results share those indices, and SciPy would sort unsorted
+ones in place, under the other matrix's values.
+"""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -41,6 +46,15 @@ def values(matrix: Matrix) -> Floats:
     return np.asarray(matrix.data if sparse.issparse(matrix) else matrix)
 
 
+def with_values(matrix: Matrix, numbers: Floats) -> Matrix:
+    """Return a matrix like `matrix` whose `values` are `numbers`."""
+    if not sparse.issparse(matrix):
+        return numbers
+    result = copy(matrix)  # the constructor's checks would take most of one row's encoding time
+    result.data = numbers
+    return result
+
+
 def dense(matrix: Matrix) -> Floats:
     """Return `matrix` as a NumPy array."""
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
@@ -72,16 +86,14 @@ def unit_rows(matrix: Matrix) -> Matrix:
     lengths = np.sqrt(squared_norms(matrix))
     lengths[lengths == 0] = 1
     if sparse.issparse(matrix):
-        scaled = matrix.data / np.repeat(lengths, np.diff(matrix.indptr))
-        return sparse.csr_array((scaled, matrix.indices, matrix.indptr), matrix.shape)
+        return with_values(matrix, matrix.data / np.repeat(lengths, np.diff(matrix.indptr)))
     return matrix / lengths[:, None]
 
 
 def scale_columns(matrix: Matrix, factors: Floats) -> Matrix:
     """Return `matrix` with each column times its factor, as float32."""
     if sparse.issparse(matrix):
-        scaled = single(matrix.data * factors[matrix.indices])
-        return sparse.csr_array((scaled, matrix.indices, matrix.indptr), matrix.shape)
+        return with_values(matrix, single(matrix.data * factors[matrix.indices]))
     return single(matrix * factors)
 
 

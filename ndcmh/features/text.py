@@ -117,4 +117,6 @@ class TextFeatures(Extractor):
         weights = (1 + np.log(counts[known])) * self.idf[columns[known]]
         offsets = known.searchsorted(np.cumsum([0, *map(len, readings)])).astype(np.int32)
         shape = len(readings), len(self.idf)
-        return unit_rows(sparse.csr_array((weights, columns[known], offsets), shape))
+        matrix = sparse.csr_array((weights, columns[known], offsets), shape)
+        matrix.sort_indices()
+        return unit_rows(matrix)

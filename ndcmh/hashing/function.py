@@ -21,6 +21,7 @@ from ndcmh.matrices import (
     squared_norms,
     unit_rows,
     values,
+    with_values,
 )
 
 # The feature maps that training chooses among.
@@ -62,15 +63,15 @@ class FeatureMap:
 
     def _shaped(self, features: Matrix) -> Matrix:
         if "root" in self.name:
-            features = features.copy()
             stored = values(features)
-            np.copysign(np.sqrt(np.abs(stored)), stored, out=stored)
+            features = with_values(features, np.copysign(np.sqrt(np.abs(stored)), stored))
         return unit_rows(features) if "unit" in self.name else features
 
     def __call__(self, features: Matrix) -> Matrix:
         """Return the mapped rows as float32."""
         if self.shift is None:
-            return scale_columns(self._shaped(sparse.csr_array(features)), self.scale)
+            rows = features if sparse.issparse(features) else sparse.csr_array(features)
+            return scale_columns(self._shaped(rows), self.scale)
         mapped = np.empty(features.shape, np.float32)
         for part in blocks(*features.shape):
             mapped[part] = (self._shaped(dense(features[part])) - self.shift) * self.scale

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ndcmh.arrays import Floats, Ints, Matrix
+from ndcmh.arrays import Floats, Ints
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.function import HashFunction, KernelMachine, rbf_kernel
 from ndcmh.hashing.landmarks import JITTER, LandmarkSpace
 from ndcmh.hashing.model_file import ModelFile
-from ndcmh.matrices import dense, scale_columns, single
+from ndcmh.matrices import dense, scale_columns, single, values, with_values
 
 LEAST_VECTORS = 16
 REFIT_C = 300.0  # nearly an interpolation, but with coefficients that float16 can hold
@@ -72,16 +72,13 @@ def narrowed(machine: KernelMachine) -> KernelMachine:
     """Return `machine` with a byte for each coordinate, and two for each coefficient."""
     step = single(dense(abs(machine.points).max(axis=0)).ravel() / 127)
     step[step == 0] = 1
+    steps = scale_columns(machine.points, 1 / step)
     return replace(
         machine,
-        vectors=_rounded(scale_columns(machine.points, 1 / step)),
+        vectors=with_values(steps, np.rint(values(steps)).astype(np.int8)),
         step=step,
         coefficients=machine.coefficients.astype(np.float16),
     )
-
-
-def _rounded(matrix: Matrix) -> Matrix:
-    return (matrix.rint() if sparse.issparse(matrix) else np.rint(matrix)).astype(np.int8)
 
 
 def size_bytes(name: str, function: HashFunction) -> int:

@@ -46,6 +46,7 @@ def test_features_equal_scikit_learns_tf_idf(texts):
     texts = [*texts, "one one two"]
     extractor, features = fit_extractor("text", texts, TextFeatures())
     reference = TfidfVectorizer(analyzer=words, sublinear_tf=True, vocabulary=extractor.columns)
+    assert features.copy().has_canonical_format
     assert np.allclose(features.toarray(), reference.fit_transform(texts).toarray(), atol=1e-6)
 
 
