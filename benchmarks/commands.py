@@ -112,7 +112,7 @@ def main(folder):
         for n in SIZES:
             bare_codes(cloud, folder, n, start_s)
         floor_s, began = ray_start_s(), time.perf_counter()
-        with process("fog", "--listen", fog), EdgeClient(fog) as edge:
+        with process("fog", "--listen", fog, stderr=subprocess.DEVNULL), EdgeClient(fog) as edge:
             report("`fog`; the floor starts Ray and an actor", time.perf_counter() - began, floor_s)
             for n in (1, 50, 500):
                 raw_items(edge, manifest, n, start_s)

@@ -36,7 +36,7 @@ def lines_of(records: Records) -> Iterator[str]:
     codes = records.codes.tobytes().hex(" ", records.codes.shape[1]).split()
     columns = records.ids.tolist(), records.keys or (), codes, records.tags, records.payloads or ()
     for number, key, code, tags, payload in zip(*columns, strict=True):
-        # Spelled out, since json.dumps of a whole line slows a bare export by a quarter.
+        # Spelled out, since a call of json.dumps for each line would dominate a bare export.
         name = f'"key": {json.dumps(key)}' if key else f'"id": {number}'
         rest = ({"tags": tags} if tags else {}) | payload_fields(payload)
         ending = f", {json.dumps(rest)[1:]}" if rest else "}"
