@@ -95,13 +95,14 @@ def next_block(
                 simd.store(found, 0, simd.widen(narrow))
                 break
         else:
-            wide = simd.widen(narrow)
+            wide = simd.pair_up(narrow)
             for byte in range(1, n_bytes, 2):  # two bytes cost at most 240
                 narrow = _cost(codes, is_split, ahead, plane + byte, tables, table + byte)
                 if byte + 1 < n_bytes:
                     cost = _cost(codes, is_split, ahead, plane + byte + 1, tables, table + byte + 1)
                     narrow = simd.add_saturating(narrow, cost)
-                wide = simd.add(wide, simd.widen(narrow))
+                wide = simd.add(wide, simd.pair_up(narrow))
+            wide = simd.unpair(wide)
             if simd.any_below(wide, bound):
                 simd.store(found, 0, wide)
                 break

@@ -28,6 +28,7 @@ class Lanes(types.Type):  # type: ignore[misc]
 
 register_model(Lanes)(lambda manager, lanes: models.PrimitiveModel(manager, lanes, lanes.vector))
 NARROW, WIDE = Lanes(8), Lanes(16)
+_HALF = ir.VectorType(_I16, BLOCK // 2)
 
 
 class _Emitter:
@@ -137,6 +138,25 @@ def add_saturating(emit: _Emitter) -> Any:
 def widen(emit: _Emitter) -> Any:
     """(narrow): the same numbers in 16 bits."""
     return emit.builder.zext(emit.arguments[0], WIDE.vector)
+
+
+@_operation(WIDE)
+def pair_up(emit: _Emitter) -> Any:
+    """(narrow): each two lanes as one 16-bit number, then each second lane alone.
+
+    These can be added up like widened lanes, and cost no shuffle.
+    """
+    pairs = emit.builder.bitcast(emit.arguments[0], _HALF)
+    return emit.pick(pairs, emit.builder.lshr(pairs, _HALF(8)), range(BLOCK))
+
+
+@_operation(WIDE)
+def unpair(emit: _Emitter) -> Any:
+    """(wide): the sums of the lanes themselves, from a sum of what `pair_up` gave."""
+    sums, half = emit.arguments[0], BLOCK // 2
+    pairs, odd = emit.pick(sums, sums, range(half)), emit.pick(sums, sums, range(half, BLOCK))
+    even = emit.builder.sub(pairs, emit.builder.shl(odd, _HALF(8)))
+    return emit.pick(even, odd, (lane // 2 + lane % 2 * half for lane in range(BLOCK)))
 
 
 @_operation(WIDE)

@@ -97,11 +97,12 @@ def _sort_by_nibble(rows: Words, tails: Bytes, level: int, places: Words) -> Non
     places[:] = 0
     for row in range(len(rows)):
         places[(tails[row, byte] >> shift & 15) + 1] += 1
-    is_sorted = places.max() == len(rows)
+    is_sorted = places[(tails[0, byte] >> shift & 15) + 1] == len(rows)
     for value in range(16):
         places[value + 1] += places[value]
     if is_sorted:
-        places[:-1] = places[1:]
+        for value in range(16):  # assigning one slice to another takes seconds to compile
+            places[value] = places[value + 1]
         return
     old_rows, old_tails = rows.copy(), tails.copy()
     for row in range(len(rows)):

@@ -40,8 +40,7 @@ class Cloud:
             self.state = reader.state()
         self._committing = self.state  # a reader of the store may see it before `state` moves
         self._pins = Counter[int]()
-        self._readers: dict[int, Reader] = {}
-        self._reader_pins = Counter[int]()
+        self._readers: dict[int, Reader] = {}  # the newest lingers, since opening one takes time
         self._turn = asyncio.Lock()
         self.writes = Batcher(self._write_group, 1, NdcmhError)
         self._catalog_changed = asyncio.Event()
@@ -56,14 +55,18 @@ class Cloud:
             if self._readers.setdefault(state.sequence, reader) is not reader:
                 reader.close()
                 reader = self._readers[state.sequence]
-            self._reader_pins[state.sequence] += 1
         self._pins[state.sequence] += 1
         try:
             yield View(state, reader)
         finally:
-            _release(self._pins, state.sequence)
-            if with_details and _release(self._reader_pins, state.sequence):
-                self._readers.pop(state.sequence).close()
+            self._pins[state.sequence] -= 1
+            if not self._pins[state.sequence]:
+                del self._pins[state.sequence]
+
+    def _close_idle_readers(self) -> None:
+        """An open reader keeps SQLite's write-ahead log from being reused."""
+        for sequence in self._readers.keys() - self._pins.keys():
+            self._readers.pop(sequence).close()
 
     async def write(self, request: Request, plan: Plan, share: float = 1) -> Receipt:
         """Commit what `plan` makes of the newest state. Once begun, cancelling does not stop it.
@@ -86,6 +89,7 @@ class Cloud:
                 raise
 
     async def _commit(self, group: list[tuple[Request, Plan]]) -> list[Receipt]:
+        self._close_idle_readers()
         before = planned = self.state
         writes = []
         for _, plan in group:
@@ -115,6 +119,7 @@ class Cloud:
 
     async def release_snapshots(self) -> None:
         """Free what the last write had to keep for readers that have since finished."""
+        self._close_idle_readers()
         async with self._turn:
             await self.shards.retain({*self._pins, self.state.sequence})
 
@@ -125,13 +130,7 @@ class Cloud:
             yield self.state
             await changed.wait()
 
-    async def settle(self) -> None:
-        """Wait for the write in progress, if there is one."""
+    async def close(self) -> None:
+        """Wait for the write in progress, if there is one, and let go of the store."""
         async with self._turn:
-            return
-
-
-def _release(pins: Counter[int], sequence: int) -> bool:
-    """Drop one pin, and return whether it was the last."""
-    pins[sequence] -= 1
-    return not pins[sequence] and pins.pop(sequence) == 0
+            self._close_idle_readers()

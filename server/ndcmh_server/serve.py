@@ -38,7 +38,7 @@ async def serving(
         stack.push_async_callback(shards.close)
         await shards.load(store)
         cloud = Cloud(store, shards)
-        stack.push_async_callback(cloud.settle)
+        stack.push_async_callback(cloud.close)
         n_items = sum(head.items for head in cloud.state.heads.values())
         log.info("loaded %d items from %s in %.1f s", n_items, data_dir, time.monotonic() - start)
         await stack.enter_async_context(in_background(Upkeep(cloud).run()))
