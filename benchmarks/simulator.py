@@ -51,11 +51,13 @@ def against_simpy():
     requests = simpy_model.requests_of(arrivals, sizes.sent_bytes)
     theirs = simpy_model.latencies(requests, **simpy_model.NETWORK)
     np.testing.assert_allclose(experiment.play("codes", arrivals).jobs["elapsed_s"], theirs, 1e-4)
-    ours_s, theirs_s = race(
-        lambda: experiment.measure(experiment.arrivals()),
+    repeats = 20  # one run takes 30 ms, too short to time steadily
+    repeated_s, theirs_s = race(
+        lambda: [experiment.measure(experiment.arrivals()) for _ in range(repeats)],
         lambda: simpy_model.latencies(requests, **simpy_model.NETWORK),
         rounds=3,
     )
+    ours_s = repeated_s / repeats
     ours, theirs = (float(f"{len(requests) / seconds:.3g}") for seconds in (ours_s, theirs_s))
     row(
         "Queries a second through six queues, with drawing arrivals and the figures",
@@ -103,7 +105,7 @@ def long_trace(path, n=1_000_000):
 
 
 def cold_start(cache):
-    command = [sys.executable, "-m", "ndcmh_cli", "simulate", EXAMPLE]
+    command = [sys.executable, "-m", "ndcmh_cli", "simulate", EXAMPLE, "--threads", "1"]
     options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "capture_output": True}
     first_s, next_s = (seconds_of(subprocess.run, command, check=True, **options) for _ in range(2))
     row(
@@ -113,7 +115,7 @@ def cold_start(cache):
 
 
 if __name__ == "__main__":
-    heading("The simulator, on one thread", "Measure", "Result")
+    heading("The simulator", "Measure", "Result")
     against_simpy()
     at_scale()
     long_sweep()
