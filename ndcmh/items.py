@@ -22,6 +22,9 @@ class Payload:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
+NO_PAYLOAD = Payload()
+
+
 def check_rows(name: str, n_rows: int, n_items: int) -> None:
     """Raise unless a column of `n_rows` has one entry per item."""
     if n_rows != n_items:

@@ -10,7 +10,7 @@ import numpy as np
 from ndcmh import limits
 from ndcmh.codes import key_ids
 from ndcmh.errors import InvalidInputError, UnavailableError
-from ndcmh.items import Items, Payload
+from ndcmh.items import NO_PAYLOAD, Items
 from ndcmh.records import Records
 from ndcmh.rpc import wire
 from ndcmh.rpc.calls import Call
@@ -97,7 +97,7 @@ def _records(request: pb.IndexRequest, items: Sequence[Raw]) -> Records:
             raw.content.encode() if raw.kind == "text" else raw.content or b"" for raw in items
         )
         payloads = [replace(p, data=data) for p, data in zip(payloads, stored, strict=True)]
-    has_payloads = any(payload != Payload() for payload in payloads)
+    has_payloads = any(payload != NO_PAYLOAD for payload in payloads)
     uncoded = Items.of(ids, np.zeros((len(ids), 1), np.uint8), tags, None)
     return Records(uncoded, keys, payloads if has_payloads else None)
 

@@ -16,7 +16,7 @@ from ndcmh.client.transport import BaseClient, raise_error
 from ndcmh.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.files import replacing
-from ndcmh.items import Items, Payload, as_column
+from ndcmh.items import NO_PAYLOAD, Items, Payload, as_column
 from ndcmh.query import Queries, Scope, Where, as_filter, as_tags
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
@@ -158,7 +158,7 @@ class AsyncClient(BaseClient):
         items = Items.of(numbers, rows, tags, None)
         if payloads is not None:
             payloads = as_column("payloads", payloads, len(items))
-        records = Records(items, keys, [p or Payload() for p in payloads] if payloads else None)
+        records = Records(items, keys, [p or NO_PAYLOAD for p in payloads] if payloads else None)
         request = _upsert_request(collection, modality, records, model)
         request.items.n_bits = n_bits
         return await self._write("Upsert", request, request_id)

@@ -15,7 +15,7 @@ from ndcmh.evaluation import ties
 from ndcmh.labels import Labels, as_labels
 from ndcmh.matrices import as_matrix, dense, unit_rows
 from ndcmh.query import Queries
-from ndcmh.search.engine import all_distances
+from ndcmh.search.distances import all_distances
 from ndcmh.threads import thread_count, thread_map
 
 CURVE_POINTS = 40

@@ -12,7 +12,7 @@ from ndcmh import limits
 from ndcmh.arrays import Bytes, Ids
 from ndcmh.codes import as_codes, code_bytes, key_ids
 from ndcmh.errors import InvalidInputError
-from ndcmh.items import Items, Payload, check_rows
+from ndcmh.items import NO_PAYLOAD, Items, Payload, check_rows
 from ndcmh.query import Queries, Scope, TagFilter
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
@@ -20,6 +20,8 @@ from ndcmh.tagging import NO_TAGS, Tagging
 from ndcmh.v1 import cloud_pb2, types_pb2
 
 HIT_BYTES = 30  # the memory that a hit takes: as arrays, as a message, and serialised
+
+_NO_PAYLOAD = types_pb2.Payload()
 
 
 def read_array(data: bytes, dtype: str, name: str) -> Any:
@@ -113,8 +115,8 @@ def read_options(message: types_pb2.SearchOptions) -> SearchOptions:
 
 
 def payload_message(payload: Payload | None) -> types_pb2.Payload:
-    if payload is None:
-        return types_pb2.Payload()
+    if payload is None or payload is NO_PAYLOAD:
+        return _NO_PAYLOAD
     try:
         metadata = json.dumps(dict(payload.metadata), allow_nan=False) if payload.metadata else ""
         return types_pb2.Payload(data=payload.data, uri=payload.uri, metadata_json=metadata)
@@ -126,6 +128,8 @@ def payload_message(payload: Payload | None) -> types_pb2.Payload:
 
 def read_payload(message: types_pb2.Payload) -> Payload:
     data, uri, text = message.data, message.uri, message.metadata_json
+    if not (data or uri or text):
+        return NO_PAYLOAD
     limits.PAYLOAD_BYTES.check(len(data))
     limits.METADATA_BYTES.check(len(uri) + len(text))
     if not text:

@@ -1,15 +1,16 @@
 """Runs a batch of queries over segments, by trie or by scan, on one thread or several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Distances, Ints
+from ndcmh.arrays import Bytes, Ints
 from ndcmh.codes import MAX_WEIGHT
 from ndcmh.query import Queries, Scope
 from ndcmh.results import Results
-from ndcmh.search import kernels, layout
+from ndcmh.search import kernels
+from ndcmh.search.distances import NO_BOUND, cost_tables
 from ndcmh.search.kernels import Columns
 from ndcmh.search.segment import Segment, Selection
 from ndcmh.search.simd import BLOCK
@@ -22,8 +23,6 @@ THREAD_WORK = 4_000_000  # with less, waking another thread costs more than it s
 # The queries that share a pass: their cost tables and candidates should stay in the L2 cache.
 PASS_BYTES = 400_000
 FIRST_RADIUS_K = 1024
-
-_PLAIN = np.empty((0, 0), np.uint8)
 
 
 class _Job(NamedTuple):
@@ -49,8 +48,8 @@ def search(
         return Results.empty(len(queries))
     k = min(scope.k or n_items, n_items)
     if scope.radius is None:
-        return _nearest(_Job(selections, k, kernels.NO_BOUND), queries, n_threads)
-    job = _Job(selections, min(k, FIRST_RADIUS_K), min(scope.radius, kernels.NO_BOUND))
+        return _nearest(_Job(selections, k, NO_BOUND), queries, n_threads)
+    job = _Job(selections, min(k, FIRST_RADIUS_K), min(scope.radius, NO_BOUND))
     return _within(job, queries, k, n_threads)
 
 
@@ -69,19 +68,6 @@ def merge(parts: Sequence[Results], k: int | None) -> Results:
     """Return the nearest `k`, or all, of the hits that the same queries had in disjoint sets."""
     columns = [(part.offsets, part.ids, part.distances) for part in parts]
     return Results(*_merged(columns, k or sum(len(part.ids) for part in parts)))
-
-
-def all_distances(codes: Bytes) -> Callable[[Queries], Distances]:
-    """Return a function from queries of the same width to their distances to all `codes`."""
-    planes = layout.empty_planes(*codes.shape)
-    layout.fill_planes(planes, 0, codes)
-    return lambda queries: kernels.measure_all(planes, _cost_tables(queries))
-
-
-def _cost_tables(queries: Queries) -> Bytes:
-    return kernels.cost_tables(
-        queries.codes, _PLAIN if queries.weights is None else queries.weights
-    )
 
 
 def _merged(found: Sequence[Columns], k: int) -> Columns:
@@ -121,7 +107,7 @@ def _nearest(job: _Job, queries: Queries, n_threads: int) -> Results:
 
 def _one_pass(job: _Job, queries: Queries, farthest: int, n_threads: int) -> Columns:
     """Search segment by segment. The hits so far set how far the next one need be searched."""
-    tables, radii = _cost_tables(queries), np.empty(len(queries), np.int64)
+    tables, radii = cost_tables(queries), np.empty(len(queries), np.int64)
     radii.fill(min(job.radius, farthest))
     best = None
     for selection in job.selections:

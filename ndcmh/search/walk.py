@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ndcmh.arrays import Bytes, Distances, Flags, Ids, Ints, Words
 from ndcmh.jit import INT, array, bare_helper, kernel
 from ndcmh.search import simd
-from ndcmh.search.kernels import NO_BOUND, next_block
+from ndcmh.search.distances import NO_BOUND, next_block
 from ndcmh.search.simd import BLOCK
 from ndcmh.search.trie import EQUAL_CODES, STEM_BYTES
 

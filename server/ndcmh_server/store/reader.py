@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndcmh.arrays import Ids, Ints, distinct
-from ndcmh.items import Items, Payload
+from ndcmh.items import NO_PAYLOAD, Items, Payload
 from ndcmh_server.catalog import Catalog
 from ndcmh_server.shard import Change
 from ndcmh_server.state import State, TableHead
@@ -94,7 +94,7 @@ class Reader:
 
         return (
             each("keys", bytes.decode, "") if with_keys else None,
-            each("payloads", blobs.decode_payload, Payload()) if with_payloads else None,
+            each("payloads", blobs.decode_payload, NO_PAYLOAD) if with_payloads else None,
         )
 
     def sizes(self, table: int, ids: Ids, with_keys: bool, with_payloads: bool) -> Ints:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ndcmh.codes import key_ids
 from ndcmh.errors import AlreadyExistsError
-from ndcmh.items import Items, Payload
+from ndcmh.items import NO_PAYLOAD, Items
 from ndcmh.limits import MIB
 from ndcmh.records import Receipt, Records
 from ndcmh_server.catalog import Catalog
@@ -245,4 +245,4 @@ def _put_details(
                 )
         keys.put(sorted(new.items()))
     last = dict(zip(ids.tolist(), details.payloads, strict=True)) if details.payloads else {}
-    return payloads.put((n, blobs.encode_payload(p)) for n, p in last.items() if p != Payload())
+    return payloads.put((n, blobs.encode_payload(p)) for n, p in last.items() if p != NO_PAYLOAD)
