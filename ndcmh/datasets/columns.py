@@ -103,8 +103,10 @@ class Columns:
         if role == "labels":  # class_id beside class is the same labels again
             found = [name for name in found if not name.endswith(("id", "ids"))] or found
         rivals = {name.rstrip("_0123456789") for name in found} if role == "labels" else found
-        is_view = role in ("image", "audio") and are_features(self._table, found)
-        if role != "text" and len(rivals) > 1 and not is_view:
+        if role in ("image", "audio", "text") and are_features(self._table, found):
+            # By number, since train.csv and test.csv may order their columns differently.
+            return self._take(sorted(found, key=lambda name: (len(name), name)))
+        if role != "text" and len(rivals) > 1:
             remedy = _REMEDIES.get(role, f"choose with --view {role}=COLUMN")
             raise InvalidInputError(
                 f"{self._table.path}: any of {found[:10]} could be the {role}; {remedy}"

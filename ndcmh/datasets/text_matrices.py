@@ -26,7 +26,7 @@ def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
     if re.search(r"[;\t]", text.lstrip().partition("\n")[0].strip()):
         text = text.replace(",", ".")  # where commas do not part the fields, they are decimal
     numbered = enumerate(text.split("\n"), 1)
-    lines = {n: line for n, line in numbered if line.strip(" \t,;") and line[0] != "#"}
+    lines = {n: line for n, line in numbered if line.strip(" \t,;") and line[:2] != "# "}
     if not any(_NUMBERS.fullmatch(line) or re.search(r"[,;|\t]", line) for line in lines.values()):
         return np.array([line.strip(' "') for line in lines.values()], str)
     try:

@@ -27,6 +27,7 @@ def test_a_matrix_reads_the_same_however_it_is_parted(tmp_path, text):
     [
         ("a,b\n1,2", "line 1: expected 2 numbers"),
         ("1,2\n3,\n", "line 2: expected 2 numbers"),
+        ("1,2\n#DIV/0!,4", "line 2"),
         ("cat,dog\ncat", "line 1"),
         ("0,1,2\n5,5,5\n7,7,7", "first line only counts up"),
         ("0,5,5\n1,5,5\n2,7,7", "first column only counts up"),
@@ -62,6 +63,11 @@ def test_numbered_columns_of_numbers_are_features(tmp_path, image, text, views):
     np.savetxt(path, np.hstack([IMAGE, TEXT]), delimiter=",", header=header, comments="")
     found = load_dataset(path, views=views).items.views
     np.testing.assert_array_equal([found["image"], found["text"]], [IMAGE, TEXT])
+
+
+def test_numbered_features_are_read_in_the_order_of_their_numbers(tmp_path):
+    (tmp_path / "set.csv").write_text("img_10,img_2,img_1\n10,2,1")
+    assert load_dataset(tmp_path).items.views["image"].tolist() == [[1, 2, 10]]
 
 
 def test_a_word_in_a_name_outranks_a_letter(tmp_path):
