@@ -88,7 +88,7 @@ def one_item(_):
 
 
 def cold_start(_):
-    heading("A new process", "Task", "ndcmh", "Floor", "The floor is")
+    heading("Cold start", "In a new process", "ndcmh", "Floor", "The floor is")
 
     def python(*arguments):
         return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)

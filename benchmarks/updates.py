@@ -91,7 +91,7 @@ def cost(seeds):
 
 
 def stale(seeds):
-    columns = ("Data", "Stored items", "Old codes", "Encoded again", "Advised")
+    columns = ("Data", "Stored items", "With their old codes", "Encoded again", "Advised")
     heading("Never-seen MAP after an update from 7 classes to 10", *columns)
     for name in ("Wikipedia", "UCI"):
         split, found, advised = public_split(name), [], 0

@@ -7,15 +7,14 @@ from scipy import sparse
 
 from ndcmh.arrays import Flags, Floats, Matrix
 from ndcmh.errors import TrainingError
-from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.hashing.codewords import label_codes
 from ndcmh.hashing.correlation import pair_codes
 from ndcmh.hashing.graph import Laplacian
 from ndcmh.hashing.solver import Problem, TradeOffs
-from ndcmh.matrices import Centred
+from ndcmh.matrices import Centred, single
 
 CHECKED_ROWS = 2000
-LEAST_LIFT = 0.3  # the share of the starting codes' MAP above chance that learning must keep
+LEAST_LIFT = 0.3  # the share of the starting codes' precision above chance that learning must keep
 ANCHOR, SPREAD = 100.0, 0.01
 
 
@@ -78,12 +77,19 @@ def check_codes(codes: Floats, start: Floats, labels: Flags, rng: np.random.Gene
         raise TrainingError(f"training gave every item the same code; {remedy}")
     rows = rng.permutation(np.flatnonzero(labels.any(axis=1)))[:CHECKED_ROWS]
     if len(rows) and (codes != start).any():
-        before, after = (
-            score(rank_codes(bits, bits), labels[rows], labels[rows])
-            for bits in (start[rows] > 0, codes[rows] > 0)
-        )
-        if after.map - after.chance < LEAST_LIFT * (before.map - before.chance) - 1e-9:
+        flags = single(labels[rows])
+        related = flags @ flags.T > 0
+        before, after = (_average_precision(bits[rows], related) for bits in (start, codes))
+        chance = related.mean()
+        if after - chance < LEAST_LIFT * (before - chance) - 1e-9:
             raise TrainingError(
-                f"the learned codes ignore the labels: their MAP on the training items is "
-                f"{after.map:.2f}, where chance is {after.chance:.2f}; {remedy}"
+                f"the learned codes ignore the labels: their average precision on the training "
+                f"items is {after:.2f}, where chance is {chance:.2f}; {remedy}"
             )
+
+
+def _average_precision(codes: Floats, related: Flags) -> float:
+    """Rank all pairs of rows by distance. The evaluation's MAP would make a fit wait for numba."""
+    distances = (codes.shape[1] - codes @ codes.T).astype(np.intp).ravel()
+    hits, pairs = np.bincount(distances, related.ravel()), np.bincount(distances)
+    return float(hits @ (hits.cumsum() / pairs.cumsum()) / hits.sum())

@@ -103,6 +103,11 @@ def test_encoding_loads_no_heavy_library(drawn_model, tmp_path):
     subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
 
 
+def test_training_waits_for_no_compiler():
+    script = "import sys; from ndcmh import NDCMH; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def drawn_item(number):
     """An item of every medium, from arithmetic alone."""
     y, x = np.mgrid[:150, :200]
