@@ -30,7 +30,8 @@ def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
     if not any(_NUMBERS.fullmatch(line) or re.search(r"[,;|\t]", line) for line in lines.values()):
         return np.array([line.strip(' "') for line in lines.values()], str)
     try:
-        matrix = np.loadtxt((line.translate(_TO_SPACES) for line in lines.values()), ndmin=2)
+        rows = (line.translate(_TO_SPACES) for line in lines.values())
+        matrix = np.loadtxt(rows, comments=None, ndmin=2)
     except ValueError:
         raise _first_fault(path, lines) from None
     for what, first in (("line", matrix[0]), ("column", matrix[:, 0])):
