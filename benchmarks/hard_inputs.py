@@ -87,4 +87,4 @@ def long_codes(_):
 
 
 if __name__ == "__main__":
-    run(classes, several_labels, sparse_counts, long_texts, long_codes)
+    run(classes, several_labels, sparse_counts, long_texts, slow=[long_codes])

@@ -114,9 +114,9 @@ def cell(values):
     return " / ".join(f"{value:.3f}".removeprefix("0") for value in np.ravel(values))
 
 
-def run(*parts):
-    """Run the parts that the command line names, or all. Each takes the list of seeds."""
-    by_name = {part.__name__: part for part in parts}
+def run(*parts, slow=()):
+    """Run the parts that the command line names, or all but the `slow`. Each takes the seeds."""
+    by_name = {part.__name__: part for part in (*parts, *slow)}
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", metavar="|".join(by_name))
     parser.add_argument("--seeds", type=int, default=3)
@@ -124,5 +124,5 @@ def run(*parts):
     if unknown := set(given.parts) - set(by_name):
         parser.error(f"there is no part {min(unknown)}")
     warnings.simplefilter("ignore", UserWarning)  # some runs have very few rows on purpose
-    for name in given.parts or by_name:
-        by_name[name](range(given.seeds))
+    for part in [by_name[name] for name in given.parts] or parts:
+        part(range(given.seeds))
