@@ -3,6 +3,7 @@
 import os
 import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -89,6 +90,38 @@ def cloud_process(folder=None, *options):
         with process("serve", *arguments, "--log-level", "warning", *options) as server:
             server.address = address
             yield server
+
+
+EMPTY_SERVER = """
+import grpc, uvloop
+async def call(request, context):
+    return b""
+async def stream(_, context):
+    while await context.read() is not grpc.aio.EOF:
+        await context.write(b"-")
+async def serve():
+    server = grpc.aio.server(options=[("grpc.server.max_pending_requests", 10_000)])
+    handlers = {
+        "Call": grpc.unary_unary_rpc_method_handler(call),
+        "Stream": grpc.stream_stream_rpc_method_handler(stream),
+    }
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Empty", handlers)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    print(port, flush=True)
+    await server.wait_for_termination()
+uvloop.run(serve())
+"""
+
+
+@contextmanager
+def empty_server():
+    """Run a gRPC server that does nothing, the floor of any call, and yield its address."""
+    with subprocess.Popen([sys.executable, "-c", EMPTY_SERVER], stdout=subprocess.PIPE) as empty:
+        try:
+            yield f"127.0.0.1:{int(empty.stdout.readline())}"
+        finally:
+            empty.kill()
 
 
 def fill(client, collection, codes, first_id=0):

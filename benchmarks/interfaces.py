@@ -1,171 +1,210 @@
-"""Everyday and awkward operations through each interface, on generated tables of two sizes.
+"""Everyday and awkward operations through each interface, beside FAISS or an empty gRPC server.
 
-usage: python benchmarks/interfaces.py [operations | streams | soak [MINUTES]]
+usage: python benchmarks/interfaces.py [operations | crowds | start]
+All codes are generated, and uniform.
 """
 
 import asyncio
 import itertools
+import os
+import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections import Counter
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
+import faiss
+import grpc
 import numpy as np
-import psutil
 import uvloop
 
-from harness import cloud_process, fill, heading, row, uniform_codes
-from ndcmh import NDCMH, AsyncClient, Client, EdgeClient, HammingIndex, NdcmhError, load_dataset
-from ndcmh.datasets.drawn import draw_dataset
+from harness import cloud_process, empty_server, fill, heading, row, uniform_codes
+from ndcmh import NDCMH, AsyncClient, Client, EdgeClient, HammingIndex
+from ndcmh.query import Queries
 
 from services import free_address, process, run  # isort: skip (harness puts it on the path)
 
-SHARES = {"half": 2, "a hundredth": 100, "a ten-thousandth": 10_000}
+BATCH, OWNERS, TURNS = 500_000, 50_000, 60
+SHARES = {"a half": 2, "a tenth": 10, "a hundredth": 100, "a ten-thousandth": 10_000}
 
 
-def median_ms(operation, times=60):
+def median_ms(operation):
+    """Time `operation(turn)` TURNS times, or for half a second if that is sooner."""
     taken = []
-    for turn in range(times):
+    while len(taken) < 3 or (len(taken) < TURNS and sum(taken) < 0.5):
         start = time.perf_counter()
-        operation(turn)
+        operation(len(taken))
         taken.append(time.perf_counter() - start)
-    return f"{1e3 * np.median(taken):.2f}"
+    return f"{float(f'{1e3 * np.median(taken):.2g}'):g}"
+
+
+def small_model(n_bits):
+    """A fog node serves only collections that have a model, even to callers who send codes."""
+    labels = np.arange(200) % 4
+    features = np.eye(4)[labels] + np.random.default_rng(0).normal(0, 0.1, (200, 4))
+    return NDCMH(n_bits, random_state=0).fit({"m": features, "n": features}, labels)
+
+
+@contextmanager
+def cloud_and_fog():
+    with cloud_process() as server, Client(server.address) as cloud:
+        options = ("--cloud", server.address, "--listen", address := free_address())
+        with process("fog", *options), EdgeClient(address) as edge:
+            yield server, cloud, edge
+
+
+def filled(cloud, model, codes, tags):
+    """Put `codes` in FAISS, an index and a new collection, and return the first two."""
+    n_bits = model.code_bits
+    cloud.create_collection(str(n_bits), model=model)
+    peer, index = faiss.IndexBinaryFlat(n_bits), HammingIndex(n_bits)
+    peer.add(codes)
+    for start in range(0, len(codes), BATCH):
+        batch = np.arange(BATCH) + start, codes[start : start + BATCH]
+        index.upsert(*batch, tags=tags)
+        cloud.upsert(str(n_bits), "m", *batch, tags=tags, model=model)
+    time.sleep(2 + codes.size / 5e7 + len(codes) / 1e6)  # tries and compaction
+    return peer, index
+
+
+def searches(peer, queries):
+    """Yield each kind of search: its name, its options for a turn, and FAISS's counterpart."""
+
+    def among(rows):
+        bitmap = np.packbits(rows, bitorder="little")
+        return faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
+
+    def nearest(turn, k=10, params=None):
+        return peer.search(queries[turn][None], k, params=params)
+
+    ids = np.arange(peer.ntotal)
+    yield "search, k = 10", lambda t: {}, nearest
+    yield "search, k = 10,000", lambda t: {"k": 10_000}, partial(nearest, k=10_000)
+    if peer.d == 32:
+        yield "radius 3", lambda t: {"radius": 3}, lambda t: peer.range_search(queries[t][None], 4)
+        for name, step in SHARES.items():
+            theirs = partial(nearest, params=among(ids % step == 0))
+            yield f"filtered to {name}", lambda t, name=name: {"where": name}, theirs
+        owners, theirs = itertools.count(), partial(nearest, params=among(ids % OWNERS == 0))
+        yield "filtered to a new owner", lambda t: {"where": f"owner {next(owners)}"}, theirs
+
+
+def compare(server, cloud, edge, n, n_bits):
+    model, queries, name = small_model(n_bits), uniform_codes(TURNS, n_bits, seed=1), str(n_bits)
+    tags = [
+        [f"owner {at % OWNERS}", *(tag for tag, step in SHARES.items() if at % step == 0)]
+        for at in range(BATCH)
+    ]
+    peer, index = filled(cloud, model, uniform_codes(n, n_bits), tags if n_bits == 32 else None)
+    waiting, ids = AsyncClient(server.address), itertools.count(0, 997)
+    at_fog = {"collection": name, "model": model}
+
+    def show(case, theirs, method, arguments, options, fog=None, **named):
+        callers = (
+            getattr(index, method),
+            partial(getattr(cloud, method), name, "m", **named),
+            lambda *a, **o: run(getattr(waiting, method)(name, "m", *a, **named, **o)),
+            *([fog] if fog else []),
+        )
+        ours = [median_ms(lambda t, f=f: f(*arguments(t), **options(t))) for f in callers]
+        row(f"{n_bits} bits, {case}", median_ms(theirs), *ours, *[""] * (fog is None))
+
+    def fog_search(code, **options):
+        return edge.search(Queries(code[None]), target="m", with_keys=False, **at_fog, **options)[0]
+
+    def fog_index(ids, code):
+        assert not edge.index(ids, Queries(code[None]), modality="m", **at_fog).errors
+
+    def remove(_):
+        peer.remove_ids(faiss.IDSelectorRange(at := next(ids), at + 1))
+
+    for case, options, theirs in searches(peer, queries):
+        show(case, theirs, "search", lambda t: [queries[t]], options, fog_search, model=model)
+    one, plain = (lambda t: [[next(ids)]]), (lambda t: {})
+    show("get one", lambda t: peer.reconstruct(next(ids)), "get", one, plain)
+    show(
+        "replace one",
+        lambda t: (remove(t), peer.add(queries[t][None])),
+        *("upsert", lambda t: [*one(t), queries[t]], plain, fog_index),
+        model=model,
+    )
+    show("delete one", remove, "delete", one, plain)
+    run(waiting.close())
 
 
 def operations():
-    queries = uniform_codes(60, 32, seed=1)
     for n in (1_000_000, 10_000_000):
-        heading(
-            f"{n:,} uniform 32-bit codes, ms", "operation", "HammingIndex", "Client", "AsyncClient"
-        )
-        codes, index = uniform_codes(n, 32), HammingIndex(32)
-        with cloud_process() as server, Client(server.address) as client:
-            client.create_collection("c", 32)
-            tags = [
-                [name for name, step in SHARES.items() if at % step == 0] for at in range(500_000)
-            ]
-            for start in range(0, n, len(tags)):
-                batch = np.arange(len(tags)) + start, codes[start : start + len(tags)]
-                index.upsert(*batch, tags=tags)
-                client.upsert("c", "m", *batch, tags=tags)
-            time.sleep(2 + n / 2e6)
-            waiting = AsyncClient(server.address)
-            cases = {
-                "search, k = 10": ("search", lambda t: (queries[t],), {}),
-                "search, k = 10,000": ("search", lambda t: (queries[t], 10_000), {}),
-                "search, radius 3": ("search", lambda t: (queries[t],), {"radius": 3}),
-                **{
-                    f"search, filtered to {s}": ("search", lambda t: (queries[t],), {"where": s})
-                    for s in SHARES
-                },
-                "get one": ("get", lambda t: ([t * 999],), {}),
-                "upsert one": ("upsert", lambda t: ([t * 999], queries[t]), {}),
-                "delete one": (
-                    "delete",
-                    lambda t: ([int(time.perf_counter_ns()) % 1_000_000],),
-                    {},
-                ),
-            }
-            for case, (method, arguments, options) in cases.items():
-                local = partial(getattr(index, method), **options)
-                blocking = partial(getattr(client, method), "c", "m", **options)
-                awaited = partial(getattr(waiting, method), "c", "m", **options)
-                callers = local, blocking, lambda *given, call=awaited: run(call(*given))
-                row(case, *(median_ms(lambda t, f=f, a=arguments: f(*a(t))) for f in callers))
-            run(waiting.close())
+        columns = "operation", "FAISS", "HammingIndex", "Client", "AsyncClient", "EdgeClient"
+        heading(f"{n:,} codes, ms", *columns)
+        with cloud_and_fog() as system:
+            for n_bits in (32, 512):
+                compare(*system, n, n_bits)
 
 
-def streams():
-    async def ask(address, callers, queries):
-        async with AsyncClient(address) as client:
+async def rate(caller, n_callers, work):
+    start = time.perf_counter()
+    await asyncio.gather(*map(caller, np.array_split(work, n_callers)))
+    return f"{len(work) / (time.perf_counter() - start):,.0f}"
 
-            async def one(own):
-                async for _ in client.search_stream("c", "m", own):
-                    pass
 
-            start = time.perf_counter()
-            await asyncio.gather(*map(one, np.array_split(queries, callers)))
-            return len(queries) / (time.perf_counter() - start)
+async def crowd_rates(address, idle, n_callers):
+    codes, ids = uniform_codes(12_000, 32, 1), itertools.count(0, 97)
+    async with AsyncClient(address) as client, grpc.aio.insecure_channel(idle) as channel:
 
-    heading("Single queries on 1M codes, from many streams at once", "streams", "queries a second")
-    with cloud_process() as server, Client(server.address) as client:
+        async def search(own):
+            async for _ in client.search_stream("c", "m", own):
+                pass
+
+        async def echo(own):
+            async for _ in channel.stream_stream("/Empty/Stream")(map(bytes, own)):
+                pass
+
+        async def write(own):
+            for code in own:
+                await client.upsert("c", "m", [next(ids)], code)
+
+        async def call(own):
+            for code in own:
+                await channel.unary_unary("/Empty/Call")(bytes(code))
+
+        jobs = (search, codes), (echo, codes), (write, codes[:3000]), (call, codes[:3000])
+        return [await rate(caller, n_callers, work) for caller, work in jobs]
+
+
+def crowds():
+    heading(
+        "Requests a second of one code each, on 1M codes",
+        *("callers", "searches on streams", "empty messages", "durable writes", "empty calls"),
+    )
+    with cloud_process() as server, Client(server.address) as client, empty_server() as idle:
         client.create_collection("c", 32)
         fill(client, "c", uniform_codes(1_000_000, 32))
-        for callers in (1, 30, 1000):
-            row(
-                callers,
-                f"{uvloop.run(ask(server.address, callers, uniform_codes(12_000, 32, 1))):,.0f}",
-            )
+        for n_callers in (1, 30, 1000):
+            row(n_callers, *uvloop.run(crowd_rates(server.address, idle, n_callers)))
 
 
-def soak(minutes=20):
-    """Mixed searches, writes and broken requests through a fog actor and the cloud."""
-    folder = Path(tempfile.mkdtemp())
-    data = load_dataset(draw_dataset(folder, 20))
-    model = NDCMH(32, detail_bits=32, random_state=0).fit(data.train.views, data.train.labels)
-    images, texts = [p.read_bytes() for p in data.items.views["image"]], data.items.views["text"]
-    address, counts, stop = free_address(), Counter(), threading.Event()
-    with cloud_process() as server, Client(server.address) as cloud:
-        cloud.publish_model(model, "default")
-        with (
-            process("fog", "--cloud", server.address, "--listen", address) as fog,
-            EdgeClient(address) as edge,
-        ):
+def start():
+    heading("Cold start, ms", "what", "the first time", "the next")
 
-            def abandon(n):
-                with EdgeClient(address, timeout_s=0.001) as hasty:
-                    hasty.search(images[n : n + 20])
+    def twice(what, operation):
+        began = time.perf_counter()
+        ends = [operation() and time.perf_counter() for _ in range(2)]
+        row(what, *(f"{1e3 * taken:,.0f}" for taken in np.diff([began, *ends])))
 
-            jobs = {
-                "text": lambda n: edge.search(texts[n], with_payloads=True),
-                "image": lambda n: edge.search([images[n], images[n][:300]]),
-                "index": lambda n: edge.index([f"item {n}"], [images[n]], store_items=True),
-                "upsert": lambda n: cloud.upsert(
-                    "default",
-                    "text",
-                    np.arange(500) + 500 * (n % 40),
-                    uniform_codes(500, 64, n),
-                    model=model,
-                ),
-                "delete": lambda n: cloud.delete("default", None, np.arange(100) + 80 * n),
-                "broken": lambda n: cloud.search(
-                    "default", "text", uniform_codes(1, 24), model=model
-                ),
-                "abandoned": abandon,
-            }
-
-            def work():
-                for turn, (name, job) in enumerate(itertools.cycle(jobs.items())):
-                    try:
-                        job(turn % len(images))
-                        counts[name] += 1
-                    except NdcmhError as error:
-                        counts[f"{name}: {type(error).__name__}"] += 1
-                    if stop.wait(0.05):
-                        return
-
-            (node,) = [p for p in psutil.Process(fog.pid).children(True) if "FogActor" in p.name()]
-            watched = psutil.Process(server.pid), node, psutil.Process()
-            heading("Memory in MB / threads / open files", "minute", "cloud", "fog node", "client")
-            (worker := threading.Thread(target=work)).start()
-            try:
-                for step in range(1, 6):
-                    time.sleep(12 * minutes)
-                    usage = (
-                        f"{p.memory_info().rss / 1e6:.0f} / {p.num_threads()} / {p.num_fds()}"
-                        for p in watched
-                    )
-                    row(f"{step * minutes / 5:g}", *usage)
-            finally:
-                stop.set()
-                worker.join()
-    print(dict(counts))
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-c", "from ndcmh import HammingIndex"]
+        options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True}
+        twice("Python with HammingIndex", partial(subprocess.run, command, **options))
+    with cloud_and_fog() as (_, cloud, edge):
+        model, codes = small_model(32), uniform_codes(1, 32)
+        cloud.publish_model(model, "c")
+        twice("a new cloud's write", partial(cloud.upsert, "c", "m", [1], codes, model=model))
+        twice("a new cloud's search", partial(cloud.search, "c", "m", codes, model=model))
+        twice("a new fog node's search", partial(edge.search, np.ones(4), modality="n"))
 
 
 if __name__ == "__main__":
-    for part in (operations, streams, soak):
-        if part.__name__ in (sys.argv[1:2] or [part.__name__]):
-            part(*map(float, sys.argv[2:]))
+    for part in (operations, crowds, start):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part()

@@ -23,6 +23,7 @@ import uvloop
 from harness import (
     cloud_process,
     clustered_codes,
+    empty_server,
     fill,
     heading,
     memory_bytes,
@@ -36,19 +37,6 @@ from ndcmh.rpc.wire import pack_weights
 from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
 
 N_ITEMS, K, BATCH, CALLS = 1_000_000, 10, 256, 500
-EMPTY_SERVER = """
-import grpc, uvloop
-async def nothing(request, context):
-    return b""
-async def serve():
-    server, handlers = grpc.aio.server(), {"Call": grpc.unary_unary_rpc_method_handler(nothing)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Empty", handlers)])
-    port = server.add_insecure_port("127.0.0.1:0")
-    await server.start()
-    print(port, flush=True)
-    await server.wait_for_termination()
-uvloop.run(serve())
-"""
 
 
 def tables(client):
@@ -87,23 +75,12 @@ def streaming(server, client):
 
 def unary(server, client):
     heading("One query at a time", "table", "caller", "search, us", "empty call, us", "ratio")
-    with subprocess.Popen([sys.executable, "-c", EMPTY_SERVER], stdout=subprocess.PIPE) as empty:
-        try:
-            idle = f"127.0.0.1:{int(empty.stdout.readline())}"
-            for name, _, queries in tables(client):
-                singles = [queries[n : n + 1] for n in range(CALLS)]
-                for caller, (ours, floor) in uvloop.run(
-                    unary_times(server, client, idle, name, singles)
-                ).items():
-                    row(
-                        name,
-                        caller,
-                        f"{ours * 1e6:.0f}",
-                        f"{floor * 1e6:.0f}",
-                        f"{ours / floor:.2f}",
-                    )
-        finally:
-            empty.kill()
+    with empty_server() as idle:
+        for name, _, queries in tables(client):
+            singles = [queries[n : n + 1] for n in range(CALLS)]
+            times = uvloop.run(unary_times(server, client, idle, name, singles))
+            for caller, (ours, floor) in times.items():
+                row(name, caller, f"{ours * 1e6:.0f}", f"{floor * 1e6:.0f}", f"{ours / floor:.2f}")
 
 
 async def unary_times(server, client, idle, name, singles):
