@@ -34,6 +34,11 @@ class TagFilter:
         for name in ("all_of", "any_of", "none_of"):
             object.__setattr__(self, name, as_tags(getattr(self, name)))
 
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """Every tag that is named."""
+        return (*self.all_of, *self.any_of, *self.none_of)
+
 
 Where = TagFilter | str | Sequence[str] | None
 

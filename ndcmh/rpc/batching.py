@@ -28,16 +28,16 @@ class Batcher(Generic[K, A, R]):
     """Hands jobs of one key to `run` together, on up to `lanes` batches at a time.
 
     No job waits for company: a batch is whatever gathered while the lanes were busy. A batch that
-    fails with the error `own_fault` is halved until the job that causes it fails alone.
+    fails with the error `halved_on` is run again in halves, so that a bad job fails alone.
     """
 
     def __init__(
         self,
         run: Callable[[K, list[A]], Awaitable[Sequence[R]]],
         lanes: int,
-        own_fault: type[Exception] = InvalidInputError,
+        halved_on: type[Exception] = InvalidInputError,
     ) -> None:
-        self._run, self._lanes, self._own_fault = run, lanes, own_fault
+        self._run, self._lanes, self._halved_on = run, lanes, halved_on
         self._waiting: dict[K, deque[_Job[A, R]]] = {}
         self._workers: set[asyncio.Task[None]] = set()
         self._busy = 0
@@ -87,9 +87,10 @@ class Batcher(Generic[K, A, R]):
         try:
             results = await self._run(key, [job.argument for job in batch])
         except Exception as error:
-            if len(batch) > 1 and isinstance(error, self._own_fault):
+            if len(batch) > 1 and isinstance(error, self._halved_on):
                 await self._answer(key, batch[: len(batch) // 2])
                 await self._answer(key, batch[len(batch) // 2 :])
+                return
             for job in batch:
                 if not job.answer.done():
                     job.answer.set_exception(error)

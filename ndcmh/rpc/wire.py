@@ -37,10 +37,11 @@ def read_ids(data: bytes) -> Ids:
     return np.asarray(read_array(data, "<u8", "ids"))
 
 
-def read_named(ids: bytes, keys: Sequence[str]) -> Ids:
-    """Return the ids of items that are named by id, by key or both."""
-    limits.BATCH_ITEMS.check(len(keys))
-    return np.append(read_ids(ids), key_ids(keys)) if keys else read_ids(ids)
+def read_named(request: cloud_pb2.GetRequest | cloud_pb2.DeleteRequest, limit: limits.Limit) -> Ids:
+    """Return the ids of the items that a request names, by id or by key."""
+    ids, keys = read_ids(request.ids), request.keys
+    limit.check(len(ids) + len(keys))
+    return np.append(ids, key_ids(keys)) if keys else ids
 
 
 def check_name(name: str, what: str) -> str:

@@ -60,7 +60,8 @@ def longest_seconds(segments: Sequence[Segment], n_queries: int, scope: Scope) -
         known = segment if scope.where is None else segment.selections.get(scope.where)
         n_bytes = (known or segment).planes.size
         work += n_queries * (n_bytes + 3000 * min(hits, segment.n_alive) + 30_000)
-        work += 0 if known else 200 * len(segment.ids)
+        if scope.where and not known:
+            work += 200 * len(segment.ids) + 100_000 * len(scope.where.tags)
     return work / WORK_PER_S
 
 

@@ -1,6 +1,8 @@
 """Which rows a filter matches, in time that follows its rarest condition."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -19,18 +21,21 @@ def matching_rows(postings: Postings, where: TagFilter, n_rows: int) -> Words:
             return postings.rows[:0]
         return postings.rows[postings.offsets[at] : postings.offsets[at + 1]]
 
-    required, optional = list(map(rows_with, where.all_of)), list(map(rows_with, where.any_of))
-    required.sort(key=len)
-    if optional:
-        if required:
-            optional = [_sift(required[0], each, True) for each in optional]
-        required[:1] = [distinct(np.concatenate(optional))]
-    rows = required[0] if required else np.arange(n_rows, dtype=np.uint32)
-    for others in required[1:]:
-        rows = _sift(rows, others, True)
-    for others in filter(len, map(rows_with, where.none_of)):
-        rows = _sift(rows, others, False)
-    return rows
+    def with_any(tags: Sequence[str], among: Words | None) -> Words:
+        found = (rows_with(t) if among is None else _in_both(among, rows_with(t)) for t in tags)
+        return distinct(np.concatenate(list(found)))
+
+    required = sorted(map(rows_with, where.all_of), key=len)
+    rows = reduce(_in_both, required) if required else None
+    if where.any_of:
+        rows = with_any(where.any_of, rows)
+    kept = np.arange(n_rows, dtype=np.uint32) if rows is None else rows
+    return _sift(kept, with_any(where.none_of, rows), False) if where.none_of else kept
+
+
+def _in_both(first: Words, second: Words) -> Words:
+    shorter, longer = sorted((first, second), key=len)
+    return _sift(shorter, longer, True)
 
 
 @kernel(array("uint32"), array("uint32"), INT)

@@ -1,5 +1,6 @@
 """A segment: an immutable run of items in id order, with tombstones."""
 
+import sys
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -109,7 +110,7 @@ class Segment:
             layout.fill_planes(planes, 0, layout.from_planes(self.planes, rows.astype(np.int64)))
             match = Selection(self.ids.take(rows), planes, _all_of(len(rows)), []), rows.copy()
             n_bytes = planes.size + 12 * len(rows)
-        n_bytes += 2 * match[0].allowed.nbytes + FILTER_BYTES
+        n_bytes += 2 * match[0].allowed.nbytes + FILTER_BYTES + sum(map(sys.getsizeof, where.tags))
         if (
             memo.n_bytes
             > REMEMBERED_SHARE * (self.ids.nbytes + self.planes.size) + 32 * FILTER_BYTES

@@ -41,8 +41,10 @@ class Cloud:
         self._committing = self.state  # a reader of the store may see it before `state` moves
         self._pins = Counter[int]()
         self._readers: dict[int, Reader] = {}  # the newest lingers, since opening one takes time
+        self._reader_pins = Counter[int]()
+        self.n_commits = 0
         self._turn = asyncio.Lock()
-        self.writes = Batcher(self._write_group, 1, NdcmhError)
+        self._writes = Batcher(self._write_group, lanes=1, halved_on=NdcmhError)
         self._catalog_changed = asyncio.Event()
 
     @contextmanager
@@ -55,32 +57,36 @@ class Cloud:
             if self._readers.setdefault(state.sequence, reader) is not reader:
                 reader.close()
                 reader = self._readers[state.sequence]
+            self._reader_pins[state.sequence] += 1
         self._pins[state.sequence] += 1
         try:
             yield View(state, reader)
         finally:
-            self._pins[state.sequence] -= 1
-            if not self._pins[state.sequence]:
-                del self._pins[state.sequence]
+            _release(self._pins, state.sequence)
+            if with_details:
+                _release(self._reader_pins, state.sequence)
+                if self._turn.locked():
+                    self._close_idle_readers()
 
     def _close_idle_readers(self) -> None:
         """An open reader keeps SQLite's write-ahead log from being reused."""
-        for sequence in self._readers.keys() - self._pins.keys():
+        for sequence in self._readers.keys() - self._reader_pins.keys():
             self._readers.pop(sequence).close()
 
     async def write(self, request: Request, plan: Plan, share: float = 1) -> Receipt:
-        """Commit what `plan` makes of the newest state. Once begun, cancelling does not stop it.
+        """Commit what `plan` makes of the newest state. If cancelled, it may still commit.
 
         A write that fills a `share` of a commit may follow others in it, and its plan then sees
         their catalog but not their items.
         """
-        return await self.writes.submit(None, (request, plan), share)
+        return await self._writes.submit(None, (request, plan), share)
 
     async def _write_group(self, _: None, group: list[tuple[Request, Plan]]) -> list[Receipt]:
         async with self._turn:
             try:
                 return await self._commit(group)
-            except NdcmhError:  # a repeated request always fails, if only in the store
+            except NdcmhError:
+                # A repeated request fails, in the store at the latest. Alone, it gets its receipt.
                 (request, _plan), *others = group
                 if others or not request.id:
                     raise
@@ -91,8 +97,10 @@ class Cloud:
     async def _commit(self, group: list[tuple[Request, Plan]]) -> list[Receipt]:
         self._close_idle_readers()
         before = planned = self.state
-        writes = []
+        writes: list[Write] = []
         for _, plan in group:
+            if writes:
+                await asyncio.sleep(0)  # each plan may parse a request
             writes.append(write := await plan(planned))
             if write.catalog is not planned.catalog:
                 planned = replace(planned, catalog=write.catalog)
@@ -110,7 +118,7 @@ class Cloud:
         dropped = [] if planned is before else list(before.heads.keys() - planned.catalog.tables)
         steps = [write.changes for write in writes]
         receipts = await self.shards.write(before.sequence, steps, dropped, commit)
-        self.state = self._committing
+        self.state, self.n_commits = self._committing, self.n_commits + 1
         if planned is not before:
             self._catalog_changed.set()
             self._catalog_changed = asyncio.Event()
@@ -131,6 +139,12 @@ class Cloud:
             await changed.wait()
 
     async def close(self) -> None:
-        """Wait for the write in progress, if there is one, and let go of the store."""
+        """Once no caller is left, wait for any write in progress and let go of the store."""
         async with self._turn:
             self._close_idle_readers()
+
+
+def _release(pins: Counter[int], sequence: int) -> None:
+    pins[sequence] -= 1
+    if not pins[sequence]:
+        del pins[sequence]

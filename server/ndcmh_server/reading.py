@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from ndcmh_server.cloud import View
 from ndcmh_server.shards import INLINE_IDS, Shards
 from ndcmh_server.state import State
 from ndcmh_server.store.reader import Details, Reader
+
+R = TypeVar("R")
 
 # A pass compares about this many code bytes, some 30 ms, so that a cancelled search soon stops.
 PASS_WORK = 1_500_000_000
@@ -90,7 +92,7 @@ class Searcher:
         return replace(results, keys=keys, payloads=payloads)
 
 
-async def finished(function: Callable[..., Any], *arguments: Any) -> Any:
+async def finished(function: Callable[..., R], *arguments: Any) -> R:
     """Run `function` in a thread. If cancelled, wait for it: it uses what the caller will close."""
     task = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
     try:
@@ -101,8 +103,17 @@ async def finished(function: Callable[..., Any], *arguments: Any) -> Any:
             task.exception()
 
 
-async def _read(is_quick: bool, function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments) if is_quick else await finished(function, *arguments)
+async def read(
+    reader: Reader, method: Callable[..., R], *arguments: Any, is_quick: bool = False
+) -> R:
+    """Call a method of `reader`: at once if it is quick, and would not wait for another thread."""
+    if is_quick and not reader.n_threads:
+        return method(reader, *arguments)
+    reader.n_threads += 1
+    try:
+        return await finished(method, reader, *arguments)
+    finally:
+        reader.n_threads -= 1
 
 
 async def _details(
@@ -111,8 +122,7 @@ async def _details(
     limits.MESSAGE_BYTES.check(n_bytes)
     call.hold(3 * n_bytes + 100 * len(ids))
     is_quick = len(ids) <= INLINE_IDS and n_bytes <= INLINE_BYTES
-    details: Details = await _read(is_quick, reader.details, table, ids, *wanted)
-    return details
+    return await read(reader, Reader.details, table, ids, *wanted, is_quick=is_quick)
 
 
 async def read_details(
@@ -122,9 +132,8 @@ async def read_details(
     limits.DETAILED_HITS.check(len(ids))
     is_few, n_bytes = len(ids) <= INLINE_IDS, 0
     if with_payloads or not is_few:
-        sizes = await _read(
-            is_few, reader.sizes, table, ids, with_keys and not is_few, with_payloads
-        )
+        counted = with_keys and not is_few, with_payloads  # a few keys are small
+        sizes = await read(reader, Reader.sizes, table, ids, *counted, is_quick=is_few)
         n_bytes = int(sizes.sum())
     return await _details(reader, table, ids, (with_keys, with_payloads), n_bytes, call)
 
@@ -152,7 +161,7 @@ async def export(
     first: int | None = 0
     while first is not None:
         items, first = await read_page(shards, view.state, table, first, n_bits)
-        sizes = await finished(view.reader.sizes, table, items.ids, True, with_payloads)
+        sizes = await read(view.reader, Reader.sizes, table, items.ids, True, with_payloads)
         sizes += TAG_BYTES * items.tagging.counts(len(items)).astype(np.int64)
         for rows in _runs(sizes, 4 * PAGE_BYTES):
             part = items if len(rows) == len(items) else await finished(items.take, rows)

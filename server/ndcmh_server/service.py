@@ -5,7 +5,7 @@ import logging
 import zlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from ndcmh import limits
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, ResourceExhaustedError
@@ -24,12 +24,15 @@ from ndcmh_server.catalog import Catalog
 from ndcmh_server.cloud import Cloud, Plan
 from ndcmh_server.state import State
 from ndcmh_server.store.backups import take_backup
+from ndcmh_server.store.reader import Reader
 from ndcmh_server.store.store import Request, Write
 
 log = logging.getLogger(__name__)
 
+R = TypeVar("R")
+
 BACKUP_WAIT_S = 20.0
-INLINE_BYTES = 200_000  # a larger upsert is parsed in a thread
+QUICK_REQUEST_BYTES = 100_000  # a larger one is parsed in a thread
 GROUP_WRITES, GROUP_BYTES = 256, 4 * limits.MIB  # the most that share a commit
 
 
@@ -55,7 +58,7 @@ class CloudService:
         metrics.gauge(
             "store_bytes", "Size of the store's file", lambda: cloud.store.path.stat().st_size
         )
-        metrics.gauge("commits", "Commits that those writes shared", lambda: cloud.writes.batches)
+        metrics.gauge("commits", "Flushes of one write or several", lambda: cloud.n_commits)
         metrics.gauge("replicas_down", "Shard replicas not answering", lambda: cloud.shards.down)
         metrics.gauge("search_passes", "Passes made over tables", lambda: batcher.batches)
         metrics.gauge("search_jobs", "Searches that shared those passes", lambda: batcher.jobs)
@@ -76,8 +79,7 @@ class CloudService:
     search_stream = search
 
     async def get(self, request: pb.GetRequest, call: Call) -> pb.ItemsReply:
-        ids = wire.read_named(request.ids, request.keys)
-        limits.GET_ITEMS.check(len(ids))
+        ids = await _parsed(call, wire.read_named, request, limits.GET_ITEMS)
         with self._cloud.view(with_details=True) as (state, reader):
             assert reader is not None
             collection = state.catalog.resolve(request.collection)
@@ -125,7 +127,7 @@ class CloudService:
             assert reader is not None
             model = state.catalog.model_for(request.name)
             call.hold(3 * model.info.size_bytes)
-            data = await reading.finished(reader.model_file, model.number)
+            data = await reading.read(reader, Reader.model_file, model.number)
         if parts := request.modalities[:]:
             data = await asyncio.to_thread(
                 lambda: ModelFile.from_bytes(data).only(parts).to_bytes()
@@ -172,17 +174,13 @@ class CloudService:
             if collection.open and request.modality not in collection.tables:
                 catalog = catalog.with_collection(collection, [request.modality])
             table = catalog.resolve(collection.name).table(request.modality)
-            if call.held_bytes <= 2 * INLINE_BYTES:
-                records = wire.read_items(request.items, collection.n_bits)
-            else:
-                records = await asyncio.to_thread(wire.read_items, request.items, collection.n_bits)
+            records = await _parsed(call, wire.read_items, request.items, collection.n_bits)
             return Write(catalog, {table: records.items}, records)
 
         return await self._write(request, plan, of_items=True)
 
     async def delete(self, request: pb.DeleteRequest, call: Call) -> Receipt:
-        ids = wire.read_named(request.ids, request.keys)
-        limits.BATCH_ITEMS.check(len(ids))
+        ids = await _parsed(call, wire.read_named, request, limits.BATCH_ITEMS)
 
         async def plan(state: State) -> Write:
             collection = state.catalog.resolve(request.collection)
@@ -286,6 +284,11 @@ class CloudService:
         receipt = await self._write(request, plan)
         log.info("published the model %r for %r", info.version, name)
         return receipt
+
+
+async def _parsed(call: Call, read: Callable[..., R], *arguments: Any) -> R:
+    is_quick = call.held_bytes <= 2 * QUICK_REQUEST_BYTES
+    return read(*arguments) if is_quick else await asyncio.to_thread(read, *arguments)
 
 
 def _digest_and_size(request: Any) -> tuple[int, int]:

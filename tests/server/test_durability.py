@@ -177,6 +177,24 @@ def test_disk_use_follows_the_live_data(tmp_path):
         assert eventually(lambda: folder_bytes(tmp_path) < 400_000)
 
 
+def test_reads_beside_writes_do_not_keep_the_write_ahead_log_growing(tmp_path, monkeypatch):
+    commit, codes, sizes = Store.commit, np.zeros((15_000, 4), np.uint8), []
+
+    def commit_after_a_read(store, *arguments):
+        cloud.get("c", "m", [1])
+        commit(store, *arguments)
+        sizes.append((tmp_path / "store.sqlite-wal").stat().st_size)
+
+    monkeypatch.setattr("ndcmh_server.upkeep.PERIOD_S", 100)
+    with cloud_server(tmp_path) as server, Client(server.address) as cloud:
+        cloud.create_collection("c", 32)
+        monkeypatch.setattr(Store, "commit", commit_after_a_read)
+        for _ in range(70):
+            cloud.upsert("c", "m", np.arange(len(codes)), codes)
+
+    assert max(sizes) < 10e6 < 70 * 12 * len(codes)  # SQLite reuses it after 1,000 pages
+
+
 def test_old_request_ids_are_forgotten(tmp_path, monkeypatch):
     monkeypatch.setattr("ndcmh_server.store.store.REMEMBERED_REQUESTS", 10)
     with cloud_server(tmp_path) as server, Client(server.address) as cloud:

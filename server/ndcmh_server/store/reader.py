@@ -37,6 +37,7 @@ class Reader:
         self, connection: sqlite3.Connection, release: Callable[[sqlite3.Connection], None]
     ) -> None:
         self._connection, self._release = connection, release
+        self.n_threads = 0  # those that are using it, as their caller counts them
         with explained():
             connection.execute("BEGIN")
             self._head = read_fact(connection, 0, HEAD)
