@@ -9,7 +9,7 @@ from ndcmh.arrays import Bytes, Floats
 
 SIDE = 128
 SCALES, ORIENTATIONS, GRID = 4, 8, 4
-EDGE_BINS = 16
+EDGE_BINS = 16  # a power of two
 HUES, SATURATIONS, VALUES = 12, 4, 4
 SIZES = (512, 256, 192, 108, 20, 9)  # of the parts that `describe` joins
 
@@ -23,7 +23,7 @@ def _pooled(maps: Floats, grid: int) -> Floats:
 
 
 @cache
-def _gabor_bank() -> list[tuple[np.ndarray, Floats]]:
+def _gabor_bank() -> list[tuple[np.ndarray, np.ndarray]]:
     """For each scale, the frequencies that it passes and its ORIENTATIONS filters over them."""
     bank = []
     for scale in range(SCALES):
@@ -33,23 +33,23 @@ def _gabor_bank() -> list[tuple[np.ndarray, Floats]]:
         turn = angle - np.arange(ORIENTATIONS)[:, None, None] * np.pi / ORIENTATIONS
         turn = (turn + np.pi) % (2 * np.pi) - np.pi
         filters = np.exp(-3.5 * (radius / (0.3 * side) - 1) ** 2 - np.pi * turn**2) * (radius > 0)
-        bank.append((kept, filters.astype(np.float32) / 4**scale))
+        bank.append((kept, filters.astype(np.complex64) / 4**scale))
     return bank
 
 
 def gist(grey: Floats) -> Floats:
     """Return Gabor energy as (SCALES, ORIENTATIONS, GRID, GRID) (Oliva and Torralba, 2001)."""
     spectrum = fft.fft2((grey - grey.mean()) / (grey.std() + 0.05))
-    responses = (fft.ifft2(spectrum[np.ix_(kept, kept)] * bank) for kept, bank in _gabor_bank())
-    return np.stack([_pooled(np.abs(response), GRID) for response in responses])
+    filtered = (spectrum[kept].take(kept, axis=1) * bank for kept, bank in _gabor_bank())
+    return np.stack([_pooled(np.abs(fft.ifft2(f, overwrite_x=True)), GRID) for f in filtered])
 
 
 def edge_histogram(grey: Floats) -> Floats:
     """Return gradient strength by direction, as (EDGE_BINS, GRID, GRID)."""
     down, right = np.gradient(grey)
-    direction = np.rint(np.arctan2(down, right) * (EDGE_BINS / np.pi)).astype(int) % EDGE_BINS
-    cell = np.arange(SIDE) * GRID // SIDE
-    bins = (direction * GRID + cell[:, None]) * GRID + cell
+    direction = np.rint(np.arctan2(down, right) * (EDGE_BINS / np.pi)).astype(np.int16)
+    cell = np.arange(SIDE, dtype=np.int16) * GRID // SIDE
+    bins = ((direction & EDGE_BINS - 1) * GRID + cell[:, None]) * GRID + cell
     strength = np.bincount(bins.ravel(), np.hypot(down, right).ravel(), EDGE_BINS * GRID**2)
     return np.asarray(strength, np.float64).reshape(EDGE_BINS, GRID, GRID)
 
@@ -68,10 +68,11 @@ def texture_histogram(grey: Floats) -> Floats:
     counts = []
     for picture in (grey, _pooled(grey, SIDE // 2), _pooled(grey, SIDE // 4)):
         centre, side = picture[1:-1, 1:-1], len(picture) - 2
-        patterns = np.zeros(centre.shape, np.uint8)
+        patterns, brighter = np.zeros(centre.shape, np.uint8), centre + 0.005
         for y, x in ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)):
-            patterns += patterns + (picture[y : y + side, x : x + side] > centre + 0.005)
-        counts.append(np.bincount(_least_rotation()[patterns].ravel(), minlength=36) / side**2)
+            patterns += patterns + (picture[y : y + side, x : x + side] > brighter)
+        each = np.bincount(patterns.ravel(), minlength=256)
+        counts.append(np.bincount(_least_rotation(), each) / side**2)
     return np.concatenate(counts)
 
 
