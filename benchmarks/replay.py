@@ -1,9 +1,9 @@
 """The simulator against the real services, on scenarios that it was not calibrated on.
 
-    python benchmarks/replay.py DATA [SCENARIO ...]    # about 35 s each; by default all six
-    python benchmarks/replay.py DATA interface         # see `against_interface`
+    python benchmarks/replay.py [SCENARIO ...]    # about 35 s each; by default all six
+    python benchmarks/replay.py interface         # see `against_interface`
 
-DATA is a set of captioned pictures.
+The items are UCM's captioned pictures, in NDCMH_DATA.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ import psutil
 import trustme
 
 from harness import heading, row
+from learning_data import data_path
 from ndcmh import AsyncClient, AsyncEdgeClient, Credentials
 from ndcmh.rpc.security import Guard
 from ndcmh_cli.stack import run_on_stack
@@ -142,7 +143,8 @@ def on_interface(data, corpus):
         asyncio.run(against_interface(f"{modality}, {rate}", scenario_of(tables, data), corpus))
 
 
-def main(data, *names):
+def main(*names):
+    data = str(data_path("UCM"))
     corpus = load_corpus(scenario_of(TEXTS, data))
     if names == ("interface",):
         return on_interface(data, corpus)
@@ -154,6 +156,6 @@ def main(data, *names):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or (sys.argv[2:] != ["interface"] and set(sys.argv[2:]) - set(SCENARIOS)):
+    if sys.argv[1:] != ["interface"] and set(sys.argv[1:]) - set(SCENARIOS):
         sys.exit(f"{__doc__}\nSCENARIOS: {', '.join(SCENARIOS)}")
     main(*sys.argv[1:])
