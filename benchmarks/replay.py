@@ -111,7 +111,7 @@ async def against_interface(name, scenario, corpus):
     """Count the kernel's own bytes, without relays, on a loopback that is like an Ethernet path:
 
     unshare -rn sh -c 'ip link set lo up mtu 1500 gso_max_segs 1 &&
-        python benchmarks/replay.py DATA interface'
+        python benchmarks/replay.py interface'
     """
     experiment, (strategy,) = Experiment(scenario, corpus), scenario.strategies.values()
     arrivals, testbed = experiment.arrivals(), Testbed(scenario, strategy, corpus)

@@ -6,7 +6,7 @@ pools slow each other, and on a busy machine they make a fit several times slowe
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -16,32 +16,20 @@ from threadpoolctl import ThreadpoolController
 # Where the threads start to pay: the rows to train on, and the items to encode.
 THREADED_ROWS, THREADED_BATCH = 3000, 256
 
-_lock = threading.Lock()
-# The limit is the whole process's, so the first caller's counts return when the last one leaves.
-_counts_found: list[list[int]] = []
+# The limit is the whole process's. A second holder would take it for the usual count, and keep it.
+_limiting = threading.Lock()
 
 
 @cache
-def _libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def one_blas_thread(when: bool = True) -> Iterator[None]:
-    """Limit BLAS to one thread inside the block, if `when`. Blocks may overlap across threads."""
-    if not when:
+    """Limit BLAS to one thread inside the block, if `when` and no other block is doing so."""
+    with ExitStack() as stack:
+        if when and _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
         yield
-        return
-    with _lock:
-        _counts_found.append([library.num_threads for library in _libraries()])
-        _set_counts([1] * len(_libraries()))
-    try:
-        yield
-    finally:
-        with _lock:
-            _set_counts(_counts_found.pop())
-
-
-def _set_counts(counts: list[int]) -> None:
-    for library, count in zip(_libraries(), counts, strict=True):
-        library.set_num_threads(count)

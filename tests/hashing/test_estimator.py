@@ -1,10 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.base import clone
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from ndcmh import NDCMH, load_dataset
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, TrainingError
@@ -72,17 +73,19 @@ def test_a_data_frame_is_features_and_not_the_texts_of_its_column_names(pairs, f
     assert (fitted.encode("text", Frame("abcdefghijkl")) == fitted.encode("text", rows)).all()
 
 
-def test_overlapping_limits_on_blas_end_with_the_threads_that_they_found():
+def test_any_thread_can_limit_blas_and_overlapping_limits_leave_it_as_it_was():
     def counts():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
-    with threadpool_limits(2, "blas"):
-        before, first, second = counts(), one_blas_thread(), one_blas_thread()
-        first.__enter__()
-        with second:
-            first.__exit__(None, None, None)
-            assert 1 in counts()
+    before, here, there = counts(), one_blas_thread(), one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        with here:
+            assert counts() == {1}
+            other.submit(there.__enter__).result()
+        other.submit(there.__exit__, None, None, None).result()
+
         assert counts() == before
+        assert other.submit(one_blas_thread()(counts)).result() == {1}
 
 
 def test_a_query_has_its_plain_code_and_weighs_sure_bits_more(pairs, fitted):
