@@ -15,8 +15,12 @@ from ndcmh.search.simd import BLOCK
 from ndcmh.search.trie import Trie
 from ndcmh.tagging import Postings, Tagging
 
-FEW = 16  # a filter that keeps one row in this many, or fewer, gets a copy of them to scan
-REMEMBERED_SHARE = 0.25  # recent filters may take this share of the memory of the ids and codes
+# A filter that keeps one row in FEW, or fewer, gets a copy of them to scan. In a segment too large
+# to remember such copies of all its rows, it must be one in VERY_FEW, whose copy is soon remade.
+FEW, VERY_FEW = 8, 64
+# Recent filters may take this share of the memory of the ids and codes, or the larger share while
+# that is within ROOMY_BYTES.
+REMEMBERED_SHARE, ROOMY_SHARE, ROOMY_BYTES = 0.25, 1.5, 256 << 20
 FILTER_BYTES = 2000  # what remembering a filter costs, beyond its arrays
 
 
@@ -102,7 +106,9 @@ class Segment:
         """Remember and return what matches, deleted or not, and its rows if it is a copy."""
         rows, memo = matching_rows(self.postings, where, len(self.ids)), self.memo
         match: tuple[Selection, Words | None]
-        if len(rows) * FEW > len(self.ids) or len(self.ids) < FEW * BLOCK:
+        size = self.ids.nbytes + self.planes.size
+        few = FEW if ROOMY_SHARE * size <= ROOMY_BYTES else VERY_FEW
+        if max(len(rows), BLOCK) * few > len(self.ids):
             bitmap = layout.bitmap_of(rows, len(self.alive))
             match, n_bytes = (Selection(self.ids, self.planes, bitmap, self.trie), None), 0
         else:
@@ -111,10 +117,8 @@ class Segment:
             match = Selection(self.ids.take(rows), planes, _all_of(len(rows)), []), rows.copy()
             n_bytes = planes.size + 12 * len(rows)
         n_bytes += 2 * match[0].allowed.nbytes + FILTER_BYTES + sum(map(sys.getsizeof, where.tags))
-        if (
-            memo.n_bytes
-            > REMEMBERED_SHARE * (self.ids.nbytes + self.planes.size) + 32 * FILTER_BYTES
-        ):
+        room = max(REMEMBERED_SHARE * size, min(ROOMY_SHARE * size, ROOMY_BYTES), 32 * FILTER_BYTES)
+        if memo.n_bytes > room:
             memo.matches, memo.n_bytes = {}, 0
             self.selections.clear()
         memo.matches[where] = match
