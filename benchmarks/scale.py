@@ -3,6 +3,7 @@
 usage: python benchmarks/scale.py [speed | hashes | hard | memory | served] [MILLIONS ...]
 """
 
+import subprocess
 import sys
 import tempfile
 import time
@@ -24,7 +25,7 @@ from harness import (
 )
 from ndcmh import Client, HammingIndex
 
-K, QUERIES = 10, 400
+K, QUERIES, ROUNDS = 10, 2000, 5
 KINDS = ("uniform", "clustered", "default set-up", "one code")
 
 
@@ -62,7 +63,14 @@ def speed(n):
         build_s, flat = time.perf_counter() - start, faiss.IndexBinaryFlat(index.n_bits)
         flat.add(codes)
         assert (index.search(queries[:3]).distances == flat.search(queries[:3], K)[0].ravel()).all()
-        ours, theirs = each_s(index.search, queries, weights), each_s(flat.search, queries[:6])
+        turns = [
+            (
+                each_s(index.search, queries[own], None if weights is None else weights[own]),
+                each_s(flat.search, queries[own[:3]]),
+            )
+            for own in np.split(np.arange(QUERIES), ROUNDS)
+        ]
+        ours, theirs = np.median(turns, axis=0)
         row(
             kind,
             f"{build_s:.1f}",
@@ -184,6 +192,8 @@ if __name__ == "__main__":
     faiss.omp_set_num_threads(1)
     plan = {speed: (10, 100), hashes: (100,), hard: (10,), memory: (100,), served: ()}
     for part, usual in plan.items():
-        if sys.argv[1:2] in ([], [part.__name__]):
+        if not sys.argv[1:]:  # a process each, or reused memory would go uncounted
+            subprocess.run([sys.executable, __file__, part.__name__], check=True)
+        elif sys.argv[1] == part.__name__:
             for millions in map(float, sys.argv[2:] or usual):
                 part(int(millions * 1e6))

@@ -196,7 +196,9 @@ def pgvector(server, client):
             ]
         )
         try:
-            printed = call(["psql", "-h", folder, "postgres"], input=script).stdout
+            printed = call(
+                ["psql", "-v", "ON_ERROR_STOP=1", "-h", folder, "postgres"], input=script
+            ).stdout
         finally:
             call(["pg_ctl", "-D", "data", "stop"])
     theirs = np.median([float(ms) for ms in re.findall(r"Time: ([\d.]+) ms", printed)])
