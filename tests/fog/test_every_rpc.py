@@ -189,3 +189,9 @@ def test_tokens_come_from_files_or_the_environment_and_an_empty_one_is_an_error(
     monkeypatch.setenv("NDCMH_WRITE_TOKEN", "")
     with pytest.raises(errors.InvalidInputError, match="NDCMH_WRITE_TOKEN"):
         Guard.load()
+
+
+@pytest.mark.parametrize("tokens", [("", WRITE), (READ, ""), ("", "")])
+def test_an_empty_token_does_not_leave_a_server_open(tokens):
+    with pytest.raises(errors.InvalidInputError, match="token"):
+        Guard(*tokens)
