@@ -11,6 +11,7 @@ from typer import Option
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
+from ndcmh_cli.data import check_output
 from ndcmh_cli.options import Access, AsJson, DataOptions, DataPath, Group, Seed, assignments
 
 if TYPE_CHECKING:
@@ -133,9 +134,7 @@ def train(
 
 def _check_target(out: Path, data: Path) -> None:
     """Refuse now what would destroy the data, or fail only once training is over."""
-    if out.is_dir() or out.resolve() == data.resolve():
-        what = "a folder" if out.is_dir() else "the data"
-        raise InvalidInputError(f"--out {out} is {what}; name a file for the model")
+    check_output(out, data)
     folder = next(parent for parent in out.resolve().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InvalidInputError(f"--out {out} cannot be written: {folder} is not a writable folder")
