@@ -73,7 +73,7 @@ def quiet_settings() -> Iterator[None]:
 def ray_session(address: str | None = None, *, show_logs: bool = False) -> Iterator[None]:
     """Join the cluster at `address`, or else run a local Ray, all of which ends with the block.
 
-    With `show_logs`, what this session's actors log is printed here too.
+    With `show_logs`, what the block's actors log is printed here too.
     """
     with ExitStack() as stack:
         if address is None:

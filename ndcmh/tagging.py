@@ -1,4 +1,4 @@
-"""The tags of a batch of items, as arrays, so that no work is done for each distinct tag."""
+"""The tags of a batch of items, as arrays, so that work follows the rows that it touches."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

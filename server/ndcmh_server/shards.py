@@ -42,8 +42,6 @@ def loading_steps(reader: Reader, n_shards: int) -> Iterator[Step]:
 
 def summed(counts: Sequence[Mapping[int, int]]) -> Counts:
     """Add up the shards' counts of each table."""
-    if len(counts) == 1:
-        return dict(counts[0])
     total = Counter[int]()
     for each in counts:
         total.update(each)
