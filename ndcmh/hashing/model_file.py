@@ -18,7 +18,8 @@ from scipy import sparse
 
 from ndcmh.errors import InvalidInputError, NotFoundError
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
 TRAINING = ""  # the part that fog nodes do without; no modality can have this name
 # What using a header of the wrong shape can raise.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -72,15 +73,15 @@ class ModelFile:
 
     def _is_whole(self, version: str, name: str) -> bool:
         try:
-            if self.header["format"] == FORMAT or self.version != version:
+            if self.header["format"] in READABLE_FORMATS or self.version != version:
                 promised = {k: v for part in self.parts for k, v in self._digests(part).items()}
                 found = {key: _checksum(array) for key, array in self.arrays.items()}
                 return self.version == version and found == promised
         except MALFORMED:
             return False
         raise InvalidInputError(
-            f"{name} has format {self.header['format']}, but this release reads format {FORMAT}; "
-            "upgrade ndcmh"
+            f"{name} has format {self.header['format']}, but this release reads formats up to "
+            f"{FORMAT}; upgrade ndcmh"
         )
 
     def to_bytes(self) -> bytes:
@@ -109,7 +110,10 @@ class ModelFile:
         return type(self)(self.text, {key: self.arrays[key] for key in keys})
 
     def part(self, name: str, classes: Collection[type] = ()) -> Any:
-        """Rebuild a part, which may contain only the dataclasses listed in `classes`."""
+        """Rebuild a part, which may contain only the dataclasses listed in `classes`.
+
+        A field that an older format lacks takes its dataclass's default.
+        """
         known = {kind.__name__: kind for kind in classes}
         return _rebuild(self.header["parts"][name]["value"], self.arrays, known)
 

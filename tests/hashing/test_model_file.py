@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ndcmh import NDCMH, HashModel
+import services
+from ndcmh import NDCMH, Client, HashModel
 from ndcmh.errors import InvalidInputError, NotFoundError
 from ndcmh.hashing.model_file import ModelFile
 
@@ -78,7 +79,7 @@ def test_a_foreign_file_is_refused_by_name(tmp_path, data):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "has format 2.*upgrade"),
+        ('"format": 2', '"format": 3', "has format 3.*upgrade"),
         ('"KernelMachine"', '"Popen"', "not a usable ndcmh model"),
         ('"n_bits": 16', '"n_bits": 17', "not a usable ndcmh model"),
         ('"n_bits": 16', '"n_bits": 1e999', "not a usable ndcmh model"),
@@ -130,3 +131,17 @@ def test_a_format_1_file_gives_the_margins_that_it_gave_when_written():
     for name, view in drawn_item(15).items():
         assert np.allclose(model.model_.margins(name, view)[0], expected[name], atol=5e-3)
     assert model.partial_fit(drawn_item(16), ["new"]).model_.parent == expected["version"]
+
+
+def test_a_format_1_file_keeps_its_version_when_saved_cut_or_published(tmp_path):
+    original = HERE / "format-1.model"
+    version = json.loads((HERE / "format-1.json").read_text())["version"]
+    model = NDCMH.load(original)
+    model.save(tmp_path / "again.model")
+    assert (tmp_path / "again.model").read_bytes() == original.read_bytes()
+    with services.cloud_server(tmp_path / "cloud") as cloud, Client(cloud.address) as client:
+        client.publish_model(model.model_, "default")
+        fetched = client.fetch_model("default", modalities=["text"])
+    assert (fetched.version, list(fetched.modalities)) == (version, ["text"])
+    text = drawn_item(15)["text"]
+    assert (fetched.margins("text", text) == model.model_.margins("text", text)).all()
