@@ -1,31 +1,40 @@
 """Log-mel statistics of a sound."""
 
 import io
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from ndcmh import limits
 from ndcmh.arrays import Floats
 from ndcmh.errors import InvalidInputError
-from ndcmh.features.extractor import Extractor
-from ndcmh.matrices import blocks, single
+from ndcmh.features.extractor import Extractor, dense_reading_bytes
+from ndcmh.matrices import BLOCK_CELLS, blocks, single
 from ndcmh.media import Medium
 
 BANDS, CEPSTRA, STRETCHES = 40, 13, 6
 FRAME_S, HOP_S = 0.025, 0.010
 LOWEST_HZ, HIGHEST_HZ = 60, 4000  # what every recording has, so that the sample rate cannot matter
 N_FEATURES = 3 * BANDS + STRETCHES * CEPSTRA
+LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
+# Frames are counted in seconds, not samples. This is the limit on samples at the telephone's rate.
+AUDIO_SECONDS = limits.Limit("seconds in a sound", 8000)
+DECODER_BYTES_PER_CHANNEL = 256 * 1024
+SPECTRUM_BYTES_PER_SAMPLE = 32  # of a frame: windowed, padded, transformed and squared
 
 
-def open_sound(item: Any) -> tuple[Floats, int]:
-    """Return the mono samples and sample rate of a path or a file's bytes."""
+@contextmanager
+def _sound_file(item: Any) -> Iterator[tuple[Any, int]]:
+    """Yield a `SoundFile` whose header is within the limits, and the file's size in bytes."""
     import soundfile  # loads libsndfile, which models without sound do not need
 
     if not isinstance(item, bytes | str | os.PathLike):
@@ -34,13 +43,38 @@ def open_sound(item: Any) -> tuple[Floats, int]:
         data = item if isinstance(item, bytes) else Path(item).read_bytes()
         with soundfile.SoundFile(io.BytesIO(data)) as file:
             limits.AUDIO_SAMPLES.check(file.frames * file.channels)
-            samples, rate = file.read(dtype="float32", always_2d=True).mean(axis=1), file.samplerate
+            if not LOWEST_RATE <= file.samplerate <= HIGHEST_RATE:
+                raise InvalidInputError(
+                    f"the sound has {file.samplerate:,} samples a second; "
+                    f"resample it to between {LOWEST_RATE:,} and {HIGHEST_RATE:,}"
+                )
+            AUDIO_SECONDS.check(math.ceil(file.frames / file.samplerate))
+            yield file, len(data)
     except (soundfile.LibsndfileError, OSError) as error:
         reason = error.strerror if isinstance(error, OSError) else error.error_string
         raise InvalidInputError(f"cannot read the sound: {reason}") from None
-    if not 1000 <= rate <= 768_000 or not np.isfinite(samples).all() or not samples.any():
+
+
+def open_sound(item: Any) -> tuple[Floats, int]:
+    """Return the mono samples and sample rate of a path or a file's bytes."""
+    with _sound_file(item) as (file, _):
+        samples, rate = file.read(dtype="float32"), file.samplerate
+    if samples.ndim == 2:
+        samples = samples.mean(axis=1)
+    if not 0 < _loudest(samples) < np.inf:
         raise InvalidInputError("the sound is silent, empty or damaged")
     return samples, rate
+
+
+def _loudest(samples: Floats) -> np.float32:
+    """Return the largest magnitude, or NaN if any sample is, without copying the samples."""
+    return np.float32(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
+
+
+def _framing(n_samples: int, rate: int) -> tuple[int, int, int]:
+    """Return the samples in a frame, those from one frame to the next, and the number of frames."""
+    hop = round(HOP_S * rate)
+    return round(FRAME_S * rate), hop, n_samples // hop + 1
 
 
 @lru_cache(8)
@@ -55,14 +89,35 @@ def _mel_filters(frame: int, rate: int) -> Floats:
 
 def log_mel(samples: Floats, rate: int) -> Floats:
     """Return (frames, BANDS) log energies relative to the loudest, less the quiet at both ends."""
-    frame, hop = round(FRAME_S * rate), round(HOP_S * rate)
-    level = np.pad(samples / np.abs(samples).max(), (0, frame))
-    frames = np.lib.stride_tricks.sliding_window_view(level, frame)[::hop]
+    frame, hop, n_frames = _framing(len(samples), rate)
     window, filters = np.hamming(frame).astype(np.float32), _mel_filters(frame, rate)
-    spectra = (fft.rfft(frames[part] * window, 2 * frame) for part in blocks(len(frames), frame))
-    energy = np.concatenate([np.abs(spectrum) ** 2 @ filters for spectrum in spectra]) + 1e-12
-    loud = np.flatnonzero(energy.sum(axis=1) >= 1e-3 * energy.sum(axis=1).max())
-    return np.asarray(np.log(energy[loud[0] : loud[-1] + 1] / energy.max() + 1e-6))
+    loudest = _loudest(samples)
+    energy = np.empty((n_frames, BANDS), np.float32)
+    for part in blocks(n_frames, frame):
+        span = (len(energy[part]) - 1) * hop + frame
+        level = samples[part.start * hop :][:span] / loudest
+        frames = sliding_window_view(np.pad(level, (0, span - len(level))), frame)[::hop]
+        energy[part] = np.abs(fft.rfft(frames * window, 2 * frame)) ** 2 @ filters + 1e-12
+    totals = energy.sum(axis=1)
+    loud = np.flatnonzero(totals >= 1e-3 * totals.max())
+    bands = energy[loud[0] : loud[-1] + 1]
+    bands /= energy.max()
+    bands += 1e-6
+    return np.log(bands, out=bands)
+
+
+def _mean_change(bands: Floats) -> Floats:
+    """Return how much each band moves from one frame to the next, on average."""
+    steps = np.zeros_like(bands)
+    np.subtract(bands[1:], bands[:-1], out=steps[1:])
+    return np.asarray(np.abs(steps, out=steps).mean(axis=0))
+
+
+def _course(bands: Floats) -> Floats:
+    """Return the mean cepstrum of each of STRETCHES equal parts, which may share a frame."""
+    cepstra = fft.dct(bands - bands.mean(axis=0), norm="ortho", overwrite_x=True)[:, :CEPSTRA]
+    stretches = np.arange(len(bands)).repeat(STRETCHES).reshape(STRETCHES, -1)
+    return np.concatenate([cepstra[frames].mean(axis=0) for frames in stretches])
 
 
 @dataclass(frozen=True)
@@ -73,10 +128,23 @@ class AudioFeatures(Extractor):
 
     def read(self, item: Any) -> Floats:
         bands = log_mel(*open_sound(item))
-        change = np.abs(np.diff(bands, axis=0, prepend=bands[:1])).mean(axis=0)
-        cepstra = fft.dct(bands - bands.mean(axis=0), norm="ortho")[:, :CEPSTRA]
-        course = np.repeat(cepstra, STRETCHES, axis=0).reshape(STRETCHES, -1, CEPSTRA).mean(axis=1)
-        return np.concatenate([bands.mean(axis=0), bands.std(axis=0), change, course.ravel()])
+        parts = bands.mean(axis=0), bands.std(axis=0), _mean_change(bands), _course(bands)
+        return np.concatenate(parts)
+
+    def memory_needed(self, item: Any) -> int:
+        with _sound_file(item) as (file, file_bytes):
+            n_samples, channels, rate = int(file.frames), int(file.channels), file.samplerate
+        frame, _, n_frames = _framing(n_samples, rate)
+        mono_bytes, band_bytes = 4 * n_samples, 4 * BANDS * n_frames
+        decoding = mono_bytes * (channels + 1) + DECODER_BYTES_PER_CHANNEL * channels
+        spectra = SPECTRUM_BYTES_PER_SAMPLE * min(n_frames * frame, BLOCK_CELLS)
+        filters = 4 * 8 * BANDS * frame  # made in four steps, in float64
+        summary = 3 * band_bytes
+        analysis = max(mono_bytes + band_bytes, summary) + spectra + filters
+        return limits.MIB + file_bytes + max(decoding, analysis)
+
+    def reading_bytes(self, item: Any) -> int:
+        return dense_reading_bytes(N_FEATURES)
 
     def matrix(self, readings: Sequence[Floats]) -> Floats:
         return np.array(readings, np.float32).reshape(-1, N_FEATURES)

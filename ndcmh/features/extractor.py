@@ -13,14 +13,24 @@ from ndcmh.media import Medium
 from ndcmh.threads import thread_count, thread_map
 
 
+def dense_reading_bytes(n_features: int) -> int:
+    """Return the bytes of a float32 reading, its row of a matrix, and a scaled copy of that row."""
+    return 256 + 3 * 4 * n_features
+
+
 class Extractor(ABC):
     """Turns raw items into features in two steps, so that a bad item can fail alone.
 
     A subclass is a frozen dataclass, whose fields are saved with the model.
+
+    Attributes:
+        runs_network: Whether `read` runs a neural network, and at first loads or even fetches it.
+            No other method that takes an item or a reading does either.
     """
 
     medium: ClassVar[Medium]
     gains_from_threads: ClassVar[bool] = True
+    runs_network: ClassVar[bool] = False
 
     @abstractmethod
     def read(self, item: Any) -> Any:
@@ -29,6 +39,22 @@ class Extractor(ABC):
     @abstractmethod
     def matrix(self, readings: Sequence[Any]) -> Matrix:
         """Return a row of features per reading."""
+
+    @abstractmethod
+    def memory_needed(self, item: Any) -> int:
+        """Return the most bytes that `read(item)` takes at once, without decoding the item.
+
+        Raises:
+            InvalidInputError: As `read` would, for a file's bad header or an item past a limit.
+            LimitExceededError: Also for a picture that is too costly for a service to decode.
+        """
+
+    @abstractmethod
+    def reading_bytes(self, item: Any) -> int:
+        """Return the most bytes that the reading of `item` and its row of `matrix` keep.
+
+        Only a text's length can matter, so no file is opened.
+        """
 
     def fitted(self, readings: Sequence[Any]) -> Self:
         """Return this extractor with whatever it learns from the training items."""

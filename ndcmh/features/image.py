@@ -2,8 +2,10 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,13 +14,20 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from ndcmh import limits
 from ndcmh.arrays import Floats
 from ndcmh.errors import InvalidInputError, LimitExceededError
-from ndcmh.features import descriptors
+from ndcmh.features import descriptors, rgb
+from ndcmh.features.decoders import decoder_bytes
 from ndcmh.features.descriptors import SIDE
-from ndcmh.features.extractor import Extractor
+from ndcmh.features.extractor import Extractor, dense_reading_bytes
 from ndcmh.media import Medium
 
 # Pillow knows more formats, but hands some of them to other programs.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
+IMAGE_SIDE = limits.Limit("pixels along a side of an image", 1_000_000)
+DECODING_BYTES = limits.Limit("bytes of memory to decode an image", 768 * limits.MIB)
+
+# Pillow's pointer to each row, a decoder's row buffers, and the weights of a resizing filter.
+BYTES_PER_ROW_OR_COLUMN = 64
+DESCRIBING_BYTES = 4 * limits.MIB
 
 
 def open_image(item: Any, side: int) -> Image.Image:
@@ -26,19 +35,50 @@ def open_image(item: Any, side: int) -> Image.Image:
 
     A large JPEG is decoded at a reduced size, of no less than `side` pixels each way.
     """
+    with _opened(item) as image:
+        if image is item:
+            return rgb.as_rgb(ImageOps.exif_transpose(image))
+        image.draft(None, (side, side))
+        ImageOps.exif_transpose(image, in_place=True)  # decodes, and spares a copy
+        return rgb.as_rgb(image)
+
+
+def decoding_bytes(item: Any, side: int) -> int:
+    """Return the most bytes that `open_image` and scaling its result take, from the header alone.
+
+    Raises:
+        InvalidInputError: The header is bad, or the picture or this figure is past its limit.
+    """
+    with _opened(item) as image:
+        if image is item:
+            needed = 4 * image.width * image.height  # it may be yet to load
+        else:
+            file_bytes = len(item) if isinstance(item, bytes) else Path(item).stat().st_size
+            needed = decoder_bytes(image, file_bytes)
+            image.draft(None, (side, side))
+        pixels = image.width * image.height
+        needed += 2 * 4 * pixels  # as it was decoded, and turned or converted
+        needed += rgb.STRIP_BYTES_PER_PIXEL * min(pixels, rgb.STRIP_PIXELS)
+        needed += BYTES_PER_ROW_OR_COLUMN * (image.width + image.height)
+    DECODING_BYTES.check(needed)
+    return int(needed)
+
+
+@contextmanager
+def _opened(item: Any) -> Iterator[Image.Image]:
+    """Yield a picture within the limits, not yet decoded. Its failures are InvalidInputError."""
     if not isinstance(item, Image.Image | bytes | str | os.PathLike):
         raise InvalidInputError(f"an image is a path, bytes or a PIL image, not {type(item)}")
     try:
         if isinstance(item, Image.Image):
-            return _plain(ImageOps.exif_transpose(item))
-        with Image.open(
-            io.BytesIO(item) if isinstance(item, bytes) else item, "r", FORMATS
-        ) as file:
+            yield item
+            return
+        source = io.BytesIO(item) if isinstance(item, bytes) else item
+        with Image.open(source, formats=FORMATS) as file:
             limits.IMAGE_PIXELS.check(file.width * file.height)
-            file.draft(None, (side, side))
-            ImageOps.exif_transpose(file, in_place=True)  # decodes, and spares a copy
-            return _plain(file)
-    except LimitExceededError:
+            IMAGE_SIDE.check(max(file.size))
+            yield file
+    except (LimitExceededError, MemoryError):
         raise
     except Image.DecompressionBombError:
         limit = limits.IMAGE_PIXELS
@@ -48,16 +88,6 @@ def open_image(item: Any, side: int) -> Image.Image:
     except Exception as error:  # each of Pillow's decoders fails in its own way
         reason = getattr(error, "strerror", None) or error
         raise InvalidInputError(f"cannot read the image: {reason}") from None
-
-
-def _plain(image: Image.Image) -> Image.Image:
-    if image.mode[0] in "IF":  # 16 or 32 bits of grey, which Pillow would clip at 255
-        grey = np.nan_to_num(np.asarray(image, np.float32)).clip(0)
-        white = next((top for top in (1, 255, 65_535) if grey.max() <= top), grey.max())
-        image = Image.fromarray(np.rint(grey * (255 / white)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +102,12 @@ class ImageFeatures(Extractor):
         image = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
         grey = np.asarray(image.convert("L"), np.float32) / 255
         return descriptors.describe(grey, np.asarray(image.convert("HSV")))
+
+    def memory_needed(self, item: Any) -> int:
+        return decoding_bytes(item, 2 * SIDE) + DESCRIBING_BYTES
+
+    def reading_bytes(self, item: Any) -> int:
+        return dense_reading_bytes(sum(descriptors.SIZES))
 
     def fitted(self, readings: Sequence[Floats]) -> Self:
         starts = np.cumsum((0, *descriptors.SIZES[:-1]))

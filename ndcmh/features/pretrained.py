@@ -14,17 +14,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from PIL import Image
 
+from ndcmh import limits
 from ndcmh.arrays import Floats
 from ndcmh.errors import InvalidInputError
 from ndcmh.features import network
 from ndcmh.features.cache import FeatureCache, cache_folder
-from ndcmh.features.extractor import Extractor
-from ndcmh.features.image import open_image
+from ndcmh.features.extractor import Extractor, dense_reading_bytes
+from ndcmh.features.image import decoding_bytes, open_image
 from ndcmh.features.text import check_text
 from ndcmh.matrices import single
 from ndcmh.media import Medium
 
 MOST_TOKENS = 256
+# What running a network may take, beside its weights.
+RUNNING_BYTES = 64 * limits.MIB
+RUNNING_BYTES_PER_PIXEL = 1024
+TOKENISING_BYTES_PER_CHARACTER = 600
 
 _tokenising = threading.Lock()  # a tokeniser changes its own settings on each call
 
@@ -42,6 +47,7 @@ class Pretrained(Extractor):
     """
 
     gains_from_threads: ClassVar[bool] = False  # PyTorch uses every core already
+    runs_network: ClassVar[bool] = True
     source: str
     revision: str | None
     digest: str
@@ -81,6 +87,9 @@ class Pretrained(Extractor):
 
     def read(self, item: Any) -> Floats:
         return self._embed(self._prepared(item))
+
+    def reading_bytes(self, item: Any) -> int:
+        return dense_reading_bytes(self.n_features)
 
     def matrix(self, readings: Sequence[Floats]) -> Floats:
         return np.array(readings, np.float32).reshape(-1, self.n_features)
@@ -124,6 +133,10 @@ class PretrainedImage(Pretrained):
                 "with a size, image_mean and image_std"
             ) from None
 
+    def memory_needed(self, item: Any) -> int:
+        running = RUNNING_BYTES + RUNNING_BYTES_PER_PIXEL * self.side**2
+        return decoding_bytes(item, 2 * self.side) + running
+
     def _example(self) -> np.ndarray:
         return np.zeros((self.side, self.side, 3), np.uint8)
 
@@ -145,6 +158,9 @@ class PretrainedText(Pretrained):
     """The mean over the text's first MOST_TOKENS tokens, at unit length."""
 
     medium: ClassVar[Medium] = "text"
+
+    def memory_needed(self, item: Any) -> int:
+        return RUNNING_BYTES + TOKENISING_BYTES_PER_CHARACTER * len(check_text(item))
 
     def _example(self) -> np.ndarray:
         return self._prepared("example")

@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +21,9 @@ from ndcmh.media import Medium
 
 MOST_WORDS = 50_000
 MOST_WORDS_WITH_UPDATES = 100_000
+PASSAGE_BYTES = 65_536
+SPELLED_OUT_WORDS = 4096
+BYTES_PER_WORD = 180  # its string, its place in a Counter, and the arrays that make its row
 
 # Scripts that put no space around a word. Their words are found as characters and pairs of them.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -42,20 +45,33 @@ def check_text(item: Any) -> str:
     return item
 
 
-def words(text: str) -> list[str]:
+def words(text: str) -> Iterator[str]:
     """Split `text` into words, ignoring case and how its accents are composed."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     # The pattern alone would find the same words, but this is several times faster.
-    pieces = folded.encode(errors="replace").translate(_PUNCTUATION_TO_SPACE).decode().split()
-    if folded.isascii():
-        return pieces
-    found = []
-    for piece in pieces:
+    spaced = folded.encode(errors="replace").translate(_PUNCTUATION_TO_SPACE)
+    return chain.from_iterable(map(_spaced_words, _passages(spaced)))
+
+
+def _passages(spaced: bytes) -> Iterator[str]:
+    """Cut UTF-8 at spaces, so that the words of a long text never all exist at once."""
+    start = 0
+    while (end := spaced.find(b" ", start + PASSAGE_BYTES)) >= 0:
+        yield spaced[start:end].decode()
+        start = end
+    yield spaced[start:].decode()
+
+
+def _spaced_words(passage: str) -> Iterable[str]:
+    return passage.split() if passage.isascii() else _words_in_any_script(passage)
+
+
+def _words_in_any_script(passage: str) -> Iterator[str]:
+    for piece in passage.split():
         if piece.isascii() or (piece.isalnum() and max(piece) < _FIRST_UNSPACED):
-            found.append(piece)
+            yield piece
         else:
-            found += _matched_words(piece)
-    return found
+            yield from _matched_words(piece)
 
 
 def _matched_words(text: str) -> Iterator[str]:
@@ -63,8 +79,27 @@ def _matched_words(text: str) -> Iterator[str]:
         if word:
             yield word
         else:
-            letters = _LETTER.findall(unspaced)
-            yield from chain(letters, map(str.__add__, letters, letters[1:]))
+            yield from _letters(unspaced)
+            yield from map("".join, pairwise(_letters(unspaced)))
+
+
+def _letters(run: str) -> Iterable[str]:
+    if len(run) < PASSAGE_BYTES:
+        return list(_LETTER.findall(run))
+    return (match[0] for match in _LETTER.finditer(run))
+
+
+def _most_distinct_words(text: str) -> int:
+    """Return a bound on the number of distinct words, without finding them."""
+    # A few hundred characters, such as ㌖, stand for several letters, and so for several words.
+    if len(text) <= SPELLED_OUT_WORDS:
+        text, spelled_out = unicodedata.normalize("NFKC", text), 0
+    else:
+        spelled_out = SPELLED_OUT_WORDS
+    spaced = 16 + len(text) // 3  # few words are shorter than two letters and a space
+    # A letter of an unspaced script is a word and starts a pair. It has two more bytes than ASCII.
+    unspaced = len(text.encode(errors="replace")) - len(text)
+    return spaced + unspaced + spelled_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +118,15 @@ class TextFeatures(Extractor):
 
     def read(self, item: Any) -> Counter[str]:
         return Counter(words(check_text(item)))
+
+    def memory_needed(self, item: Any) -> int:
+        text = check_text(item)
+        # Normalising spells one character with up to 18, and the text is copied several times.
+        copies = len(text) * (32 if text.isascii() else 250)
+        return copies + self.reading_bytes(text)
+
+    def reading_bytes(self, item: Any) -> int:
+        return 512 + BYTES_PER_WORD * _most_distinct_words(check_text(item))
 
     def check(self, reading: Counter[str]) -> None:
         if not reading:

@@ -22,14 +22,14 @@ from ndcmh.features.views import fit_extractor
         ("नीली किताब", ["नीली", "किताब"]),
         ("红色car", ["红", "色", "红色", "car"]),
         ("ﾈｺ", ["ネ", "コ", "ネコ"]),
-        ("น้ำ", words("น้ำ!")),
+        ("น้ำ", list(words("น้ำ!"))),
         ("집은", ["집", "은", "집은"]),
         ("ok🐕❤️", ["ok", "🐕", "❤"]),
         (" \x00\ud800…", []),
     ],
 )
 def test_words_are_found_in_any_script(sentence, expected):
-    assert words(sentence) == expected
+    assert list(words(sentence)) == expected
 
 
 @pytest.mark.parametrize("start", [0, 0x80, 0xD00, 0x2000, 0x3000, 0x1F300])
@@ -38,7 +38,7 @@ def test_the_fast_split_finds_the_words_of_the_pattern(start):
     codes = range(start, start + (0xD00 if start else 0x80))
     sentence = " ".join(f"a{chr(code)}b {chr(code)}" for code in codes)
     folded = unicodedata.normalize("NFKC", sentence).casefold()
-    assert words(sentence) == list(text._matched_words(folded))
+    assert list(words(sentence)) == list(text._matched_words(folded))
 
 
 @given(st.lists(st.text(), min_size=1, max_size=6))

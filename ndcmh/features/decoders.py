@@ -1,0 +1,37 @@
+"""The memory that Pillow's decoders hold beside the picture, judged from a file's header."""
+
+from PIL import Image, PngImagePlugin, TiffImagePlugin
+
+# What these decoders hold beside Pillow's picture: whole frames, at up to 16 bits a sample.
+DECODER_BYTES_PER_PIXEL = {"WEBP": 10, "AVIF": 16, "GIF": 1}
+# TIFF compressions that decode straight into one strip's buffer.
+STREAMED = ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate")
+
+
+def decoder_bytes(image: Image.Image, file_bytes: int) -> int:
+    """Return the most that decoding an opened file holds, apart from the resulting picture."""
+    pixels = image.width * image.height
+    contents = 2 * file_bytes
+    if image.format in ("JPEG", "MPO"):
+        # One in several scans keeps every 16-bit coefficient, however small it is decoded.
+        return contents + 2 * len(image.getbands()) * (image.width + 32) * (image.height + 32)
+    if isinstance(image, PngImagePlugin.PngImageFile):
+        text = min(1000 * file_bytes, PngImagePlugin.MAX_TEXT_MEMORY)  # it may be deflated
+        other_frames = 2 * 4 * pixels if image.is_animated else 0
+        return contents + text + other_frames
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return contents + _tiff_buffer_bytes(image)
+    return contents + DECODER_BYTES_PER_PIXEL.get(image.format or "", 0) * pixels
+
+
+def _tiff_buffer_bytes(image: TiffImagePlugin.TiffImageFile) -> int:
+    """Return the buffers of one strip or tile. A tile may be larger than the picture."""
+    tags = image.tag_v2
+    rows = tags[TiffImagePlugin.IMAGELENGTH]
+    rows = min(rows, tags.get(TiffImagePlugin.ROWSPERSTRIP, rows))
+    rows = tags.get(TiffImagePlugin.TILELENGTH, rows)
+    columns = tags.get(TiffImagePlugin.TILEWIDTH, tags[TiffImagePlugin.IMAGEWIDTH])
+    samples = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+    pixel_bytes = -(-samples * max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) // 8)
+    is_streamed = image.info["compression"] in STREAMED
+    return int(rows * columns * pixel_bytes) * (1 if is_streamed else 4)
