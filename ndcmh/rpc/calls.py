@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from ndcmh import limits
 from ndcmh.errors import (
+    DeadlineExceededError,
     InvalidInputError,
     LimitExceededError,
     NdcmhError,
@@ -30,6 +32,9 @@ log = logging.getLogger(__name__)
 MOST_REQUESTS = 8192
 MOST_HELD_BYTES = 1024 * limits.MIB
 UNREAD_S = 5.0
+STALL_S = 15.0  # how far an upload may fall behind the slowest rate
+SLOWEST_BYTES_PER_S = 4 * 1024
+SLOWEST_BUSY_BYTES_PER_S = 32 * 1024  # once an eighth of the memory is held
 STREAM_REQUESTS = 16
 STREAM_BYTES = 16 * limits.MIB
 
@@ -141,7 +146,8 @@ class Endpoint:
     async def _read(self, context: Any, call: Call) -> Any:
         """Return the stream's next request, the error that it alone has, or None at the end."""
         joiner = fragments.Joiner(self.request_kind)
-        while (data := await context.read()) is not grpc.aio.EOF:
+        data, due = await context.read(), math.inf  # between requests, a stream may be idle
+        while data is not grpc.aio.EOF:
             try:
                 request = joiner.add(data or b"")
                 call.hold(2 * len(data))
@@ -151,23 +157,39 @@ class Endpoint:
                 return error
             if request is not None:
                 return request
+            due = min(due, asyncio.get_running_loop().time() + STALL_S) + self._time_for(len(data))
+            data = await _read_by(context, due, "the request's next fragment did not come in time")
         if joiner.is_midway:
             raise InvalidInputError("the stream ended before the last fragment of its request")
         return None
 
-    async def _write(self, context: Any, data: bytes, call: Call) -> None:
+    def _time_for(self, n_bytes: int) -> float:
+        """Return the seconds that a fragment earns its upload, in which the next one must come."""
+        is_busy = 8 * self.load.held_bytes > MOST_HELD_BYTES
+        rate = SLOWEST_BUSY_BYTES_PER_S if is_busy else SLOWEST_BYTES_PER_S
+        return min(n_bytes, fragments.WIRE_BYTES) / rate
+
+    async def _write(self, context: Any, data: bytes) -> None:
+        """Send a reply, unless the caller leaves it unread while memory is short."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal timer
+            if 2 * self.load.held_bytes > MOST_HELD_BYTES:
+                patience.reschedule(loop.time())
+            else:
+                timer = loop.call_later(UNREAD_S, check)
+
         for part in fragments.split(self.reply_kind, data):
-            if call.held_bytes < limits.MIB:
-                await context.write(part)
-                continue
-            writing = asyncio.ensure_future(context.write(part))
+            timer = loop.call_later(UNREAD_S, check)
             try:
-                while not (await asyncio.wait([writing], timeout=UNREAD_S))[0]:
-                    if 2 * self.load.held_bytes > MOST_HELD_BYTES:
-                        raise ResourceExhaustedError("a reply went unread while memory was short")
-                await writing
+                async with asyncio.timeout(None) as patience:
+                    await context.write(part)
+            except TimeoutError:
+                raise ResourceExhaustedError("a reply went unread while memory was short") from None
             finally:
-                writing.cancel()
+                timer.cancel()
 
     async def _single(self, incoming: Any, context: Any, token: str | None) -> bytes:
         call = Call(self.load, token)
@@ -176,7 +198,9 @@ class Endpoint:
                 request = await self._read(context, call)
                 if isinstance(request, NdcmhError):
                     raise request
-                if request is None or await context.read() is not grpc.aio.EOF:
+                due = asyncio.get_running_loop().time() + STALL_S
+                complaint = "the stream was not closed after its request"
+                if request is None or await _read_by(context, due, complaint) is not grpc.aio.EOF:
                     raise InvalidInputError(f"{self.method.name} takes exactly one request a call")
             else:
                 call.hold(2 * len(incoming))
@@ -195,12 +219,12 @@ class Endpoint:
         call, request = Call(self.load, token), fragments.parse(self.request_kind, incoming)
         try:
             if not isasyncgenfunction(self.answer):
-                return await self._write(context, await self._reply(request, call), call)
+                return await self._write(context, await self._reply(request, call))
             # A watch never ends by itself, so draining does not wait for it.
             with nullcontext() if self.method.name == "Watch" else self.load:
                 async with aclosing(self.answer(request, call)) as replies:
                     async for reply in replies:
-                        await self._write(context, reply.SerializeToString(), call)
+                        await self._write(context, reply.SerializeToString())
                         call.release()
             return self.record(grpc.StatusCode.OK, None)
         finally:
@@ -245,8 +269,19 @@ class Endpoint:
             data = self.reply_kind(error=error_message(error)).SerializeToString()
         if before is not None:
             await before
-        await self._write(context, data, call)
+        await self._write(context, data)
         call.release()
+
+
+async def _read_by(context: Any, due: float, complaint: str) -> Any:
+    """Return the stream's next message or EOF, unless the loop's clock reaches `due` first."""
+    try:
+        async with asyncio.timeout_at(due):
+            return await context.read()
+    except TimeoutError:
+        raise DeadlineExceededError(
+            f"{complaint}, so nothing was done; send it again, or in smaller requests"
+        ) from None
 
 
 def _token(context: Any) -> str | None:
