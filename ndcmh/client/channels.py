@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 import grpc
 
+from ndcmh.client import forking
 from ndcmh.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
 
 Metadata = tuple[tuple[str, str], ...]
@@ -57,6 +58,7 @@ class AsyncChannel:
 
     def check_loop(self) -> None:
         """Raise if the connection was made on another event loop than the running one."""
+        forking.check_asyncio()
         if self._channel is None:
             self._loop = asyncio.get_running_loop()
         elif self._loop is not asyncio.get_running_loop():
@@ -65,15 +67,18 @@ class AsyncChannel:
                 "asyncio.run(), or use the blocking client"
             )
 
+    def _connect(self) -> Any:
+        if self._tls is None:
+            return self.API.insecure_channel(self.address, self._options)
+        return self.API.secure_channel(self.address, self._tls, self._options)
+
     def _callable(self, shape: str, path: str) -> Any:
-        if self._channel is None:  # only now, so that it belongs to the running loop
-            if self._tls is None:
-                self._channel = self.API.insecure_channel(self.address, self._options)
-            else:
-                self._channel = self.API.secure_channel(self.address, self._tls, self._options)
-        if (shape, path) not in self._callables:
-            self._callables[shape, path] = getattr(self._channel, shape)(path)
-        return self._callables[shape, path]
+        if self._channel is None or forking.is_inherited(self._channel):
+            self._callables = {}
+            self._channel = forking.track(self._connect())  # only now, on the running loop
+        if (found := self._callables.get((shape, path))) is None:
+            found = self._callables[shape, path] = getattr(self._channel, shape)(path)
+        return found
 
     async def call(
         self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
@@ -101,21 +106,25 @@ class AsyncChannel:
 
     async def close(self) -> None:
         channel, self._channel, self._callables = self._channel, None, {}
-        if channel is not None and (closing := channel.close()) is not None:
+        if channel is None or forking.is_inherited(channel):
+            return
+        if (closing := channel.close()) is not None:
             await closing
 
 
 class _AsyncStream:
     def __init__(self, call: Any) -> None:
-        self._call = call
+        self._call = forking.track(call)
 
     async def send(self, data: bytes) -> None:
+        forking.check_asyncio()
         try:
             await self._call.write(data)
         except (asyncio.InvalidStateError, grpc.RpcError):
             return  # the call has ended, and `receive` will say why
 
     async def receive(self, timeout_s: float | None) -> bytes | None:
+        forking.check_asyncio()
         try:
             async with asyncio.timeout(timeout_s):
                 data = await self._call.read()
@@ -129,7 +138,8 @@ class _AsyncStream:
         return None if data is grpc.aio.EOF else data
 
     def cancel(self) -> None:
-        self._call.cancel()
+        if not forking.is_inherited(self._call):
+            self._call.cancel()
 
 
 class BlockingChannel(AsyncChannel):
@@ -156,14 +166,15 @@ class BlockingChannel(AsyncChannel):
 class _BlockingStream:
     def __init__(self, start: Any, metadata: Metadata, only: bytes | None) -> None:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._call = start(
-            iter(self._outbox.get, None) if only is None else only, metadata=metadata
-        )
+        requests = iter(self._outbox.get, None) if only is None else only
+        self._call = forking.track(start(requests, metadata=metadata))
 
     async def send(self, data: bytes) -> None:
         self._outbox.put(data)
 
     async def receive(self, timeout_s: float | None) -> bytes | None:
+        if forking.is_inherited(self._call):  # as good as broken, so a search is sent again
+            raise UnavailableError("this call began before the process was forked; make it again")
         deadlines = _deadlines(os.getpid())
         due = deadlines[self] = time.monotonic() + (timeout_s or math.inf)
         try:
@@ -176,8 +187,9 @@ class _BlockingStream:
             del deadlines[self]
 
     def cancel(self) -> None:
-        self._call.cancel()
-        self._outbox.put(None)  # ends gRPC's thread that waits on it
+        if not forking.is_inherited(self._call):
+            self._call.cancel()
+            self._outbox.put(None)  # ends gRPC's thread that waits on it
 
     __del__ = cancel
 

@@ -1,0 +1,50 @@
+"""Keeping a forked child away from its parent's gRPC objects.
+
+They share the parent's sockets, and the threads that serve them are gone. To use, close or even
+free one in the child can hang it, or break the parent's calls.
+"""
+
+import ctypes
+import os
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+import grpc
+
+from ndcmh.errors import FailedPreconditionError
+
+T = TypeVar("T")
+
+_made_here: WeakSet[Any] = WeakSet()
+_inherited: set[Any] = set()
+
+
+def track(channel_or_call: T) -> T:
+    """Note a new gRPC object, and return it."""
+    _made_here.add(channel_or_call)
+    return channel_or_call
+
+
+def is_inherited(channel_or_call: object) -> bool:
+    """Return whether a tracked object was made by a process that this one was forked from."""
+    return channel_or_call in _inherited
+
+
+def check_asyncio() -> None:
+    """Raise if gRPC's asyncio API was in use at the fork, since it would crash this process."""
+    if _inherited and any(isinstance(each, grpc.aio.Channel) for each in _inherited):
+        raise FailedPreconditionError(
+            "this process was forked from one that uses an asyncio client, which gRPC does not "
+            'survive; use the blocking client here, or multiprocessing\'s "spawn" start method'
+        )
+
+
+def _inherit() -> None:
+    for each in _made_here:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))  # never freed, even at exit
+        _inherited.add(each)
+    _made_here.clear()
+
+
+if hasattr(os, "register_at_fork"):  # an edge device may run Windows
+    os.register_at_fork(after_in_child=_inherit)
