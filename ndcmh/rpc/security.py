@@ -3,6 +3,8 @@
 import hmac
 import ipaddress
 import os
+import ssl
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -56,6 +58,20 @@ def _pem(file: FilePath) -> bytes | None:
     return data
 
 
+def _system_authorities() -> bytes:
+    """Return the certificates that OpenSSL trusts here, as PEM. gRPC would use its own list."""
+    paths = ssl.get_default_verify_paths()
+    files = [Path(paths.cafile)] if paths.cafile else []
+    folders = os.environ.get(paths.openssl_capath_env, paths.openssl_capath)
+    for folder in filter(None, folders.split(os.pathsep)):
+        files += Path(folder).glob("????????.[0-9]*")  # OpenSSL finds them by a hash of the subject
+    certificates = []
+    for file in files:
+        with suppress(OSError):  # such as the link to an authority that was removed
+            certificates.append(file.read_bytes())
+    return b"\n".join(certificates)
+
+
 def _check_pair(certificate: bytes | None, key: bytes | None) -> None:
     if (certificate is None) != (key is None):
         raise InvalidInputError("a TLS certificate and its key must be given together")
@@ -100,7 +116,8 @@ class Credentials:
         """Return the TLS settings for a channel to `address`, or None for plain TCP."""
         is_local = is_loopback(address)
         if self.tls or self.ca or self.certificate:
-            return grpc.ssl_channel_credentials(self.ca, self.key, self.certificate)
+            authorities = self.ca or _system_authorities() or None
+            return grpc.ssl_channel_credentials(authorities, self.key, self.certificate)
         if self.token and not is_local and not self.allow_insecure:
             raise InvalidInputError(
                 f"tokens would travel to {address} in the clear; use TLS, or else --insecure"

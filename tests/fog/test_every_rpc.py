@@ -166,6 +166,24 @@ def test_tls_with_client_certificates_admits_only_their_holders(tmp_path, drawn_
                     edge.index([1], ["red circles"])
 
 
+@pytest.mark.parametrize("store", ["SSL_CERT_FILE", "SSL_CERT_DIR"])
+def test_tls_trusts_the_authorities_in_the_systems_store(tmp_path, monkeypatch, store):
+    authority, file = trustme.CA(), tmp_path / "0123abcd.0"
+    authority.cert_pem.write_to_path(file)
+    (tmp_path / "4567abcd.0").symlink_to("removed")
+    listener = Listener(guard=Guard(**pem(authority.issue_cert("127.0.0.1"))))
+
+    def collections():
+        with Client(server.address, Credentials(tls=True), retry_s=0) as cloud:
+            return cloud.list_collections()
+
+    with cloud_server(tmp_path / "cloud", listener) as server:
+        with pytest.raises(errors.UnavailableError):
+            collections()
+        monkeypatch.setenv(store, str(file if store == "SSL_CERT_FILE" else tmp_path))
+        assert collections() == []
+
+
 def test_beyond_loopback_needs_both_tls_and_a_credential():
     tls, address = pem(trustme.CA().issue_cert("cloud.example")), "0.0.0.0:50051"
     for guard in (Guard(), Guard(READ, WRITE), Guard(**tls)):
