@@ -1,0 +1,97 @@
+"""Compiled kernels are cached where they can be, and never outlive their sources."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ndcmh
+
+SOURCES = {
+    "__init__.py": "",
+    "constants.py": "STEP = 1\n",
+    "intrinsics.py": """
+from numba import types
+from numba.extending import intrinsic
+
+@intrinsic
+def hundreds(_):
+    return types.int64(), lambda context, *_: context.get_constant(types.int64, 100)
+""",
+    "helpers.py": """
+from ndcmh.jit import bare_helper
+from . import intrinsics
+from release.constants import STEP
+
+@bare_helper
+def add(x):
+    return x + STEP + 10 + intrinsics.hundreds()
+""",
+    "kernels.py": """
+from ndcmh.jit import INT, kernel
+from release.helpers import add
+
+@kernel(INT)
+def run(x):
+    return add(x)
+""",
+}
+RUN = "from release.kernels import run; print(run(0), sum(run.stats.cache_hits.values()))"
+
+
+def python(code, folder, **variables):
+    unset = ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "MPLCONFIGDIR", "NDCMH_CACHE")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    command = [sys.executable, "-B", "-c", code]
+    output = subprocess.check_output(command, cwd=folder, env=environment | variables, text=True)
+    return output.split()
+
+
+@pytest.fixture
+def release(tmp_path):
+    (folder := tmp_path / "release").mkdir()
+    for name, source in SOURCES.items():
+        (folder / name).write_text(source)
+    assert python(RUN, tmp_path) == ["111", "0"]
+    return folder
+
+
+def test_a_kernel_is_compiled_again_when_anything_in_it_changes(release):
+    (release / "unrelated.py").write_text("STEP = 5\n")
+    assert python(RUN, release.parent) == ["111", "1"]
+    for name, old, new, result in [
+        ("helpers.py", "10", "20", "121"),
+        ("constants.py", "1", "2", "122"),
+        ("intrinsics.py", "100", "200", "222"),
+    ]:
+        (release / name).write_text(SOURCES[name].replace(old, new))
+        assert python(RUN, release.parent) == [result, "0"]
+
+
+def test_a_cache_that_was_cut_short_costs_only_time(release):
+    (compiled,) = release.glob("__pycache__/*.nbc")
+    compiled.write_bytes(compiled.read_bytes()[:100])
+    assert python(RUN, release.parent) == ["111", "0"]
+
+
+def test_a_read_only_install_with_no_home_searches_and_draws(tmp_path):
+    """Permissions do not bind root, so files stand where the caches' folders would be made."""
+    skipped = shutil.ignore_patterns("__pycache__")
+    install = shutil.copytree(Path(ndcmh.__file__).parent, tmp_path / "ndcmh", ignore=skipped)
+    for package in list(install.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    code = """
+import io
+import ndcmh.html
+from matplotlib.figure import Figure
+from ndcmh import HammingIndex
+
+index = HammingIndex(8)
+index.upsert([4, 5], [[0], [255]])
+Figure().savefig(io.BytesIO())
+print(ndcmh.__path__[0], *index.search([[254]], 2).ids)
+"""
+    assert python(code, tmp_path, HOME=os.devnull) == [str(install), "5", "4"]
