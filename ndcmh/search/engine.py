@@ -22,7 +22,10 @@ WORK_PER_S = 30e9
 THREAD_WORK = 4_000_000  # with less, waking another thread costs more than it saves
 # The queries that share a pass: their cost tables and candidates should stay in the L2 cache.
 PASS_BYTES = 400_000
+LEAST_PASS_QUERIES = 8
 FIRST_RADIUS_K = 1024
+RADIUS_QUERIES = 1024  # searched at a time, since those that need more room are copied
+HIT_BYTES = 10  # an id and a distance
 
 
 class _Job(NamedTuple):
@@ -50,7 +53,31 @@ def search(
     if scope.radius is None:
         return _nearest(_Job(selections, k, NO_BOUND), queries, n_threads)
     job = _Job(selections, min(k, FIRST_RADIUS_K), min(scope.radius, NO_BOUND))
-    return _within(job, queries, k, n_threads)
+    batches = _batches(queries, RADIUS_QUERIES)
+    return Results.concatenate([_within(job, batch, k, n_threads) for batch in batches])
+
+
+def memory_needed(
+    n_queries: int, code_bytes: int, is_weighted: bool, k: int, n_hits: int, n_threads: int = 1
+) -> int:
+    """Return the most bytes that `search` allocates, its results included.
+
+    What depends on the table and not on the queries is left out: a filter's matches, and the lists
+    of a walk through a large trie, which take at most 64 MiB on each thread.
+
+    Args:
+        k: The most hits of one query.
+        n_hits: The most hits of all the queries together.
+    """
+    query_bytes = _query_bytes(code_bytes, is_weighted, k)
+    # A pass is largest when its queries have the least room, as in a radius's first round.
+    one_pass = min(n_queries * query_bytes, max(PASS_BYTES, LEAST_PASS_QUERIES * query_bytes))
+    # Beside its candidates, a pass holds its hits so far, a segment's, and the two merged.
+    one_thread = 4 * one_pass + 2 * kernels.TILE_BYTES + 256 * code_bytes
+    code_and_weights = code_bytes * (9 if is_weighted else 1)
+    searched_again = min(n_queries, RADIUS_QUERIES) * (3 * code_and_weights + 2048)
+    results = 4 * HIT_BYTES * n_hits + 128 * n_queries  # in parts, and joined
+    return n_threads * one_thread + searched_again + results
 
 
 def longest_seconds(segments: Sequence[Segment], n_queries: int, scope: Scope) -> float:
@@ -94,16 +121,32 @@ def _within(job: _Job, queries: Queries, k: int, n_threads: int) -> Results:
 def _nearest(job: _Job, queries: Queries, n_threads: int) -> Results:
     """Divide the queries into passes, and those among the threads."""
     n_queries, n_bytes = queries.codes.shape
-    farthest = 8 * n_bytes * (1 if queries.weights is None else MAX_WEIGHT)
+    is_weighted = queries.weights is not None
+    farthest = _farthest(n_bytes, is_weighted)
     if n_queries == 1 or n_queries < n_threads:  # too few to go round, so threads share the items
         return Results(*_one_pass(job, queries, farthest, n_threads))
     work = n_queries * sum(selection.planes.size for selection in job.selections)
     n_threads = max(1, min(n_threads, work // THREAD_WORK))
-    most = max(8, PASS_BYTES // (32 * n_bytes + 20 * job.k + 4 * farthest + 512))
+    most = max(LEAST_PASS_QUERIES, PASS_BYTES // _query_bytes(n_bytes, is_weighted, job.k))
     size = -(-n_queries // (-(-n_queries // (most * n_threads)) * n_threads))
-    parts = [queries[start : start + size] for start in range(0, n_queries, size)]
+    parts = _batches(queries, size)
     found = thread_map(lambda part: Results(*_one_pass(job, part, farthest, 1)), parts, n_threads)
     return Results.concatenate(found)
+
+
+def _batches(queries: Queries, size: int) -> list[Queries]:
+    if len(queries) <= size:
+        return [queries]
+    return [queries[start : start + size] for start in range(0, len(queries), size)]
+
+
+def _farthest(n_bytes: int, is_weighted: bool) -> int:
+    return 8 * n_bytes * (MAX_WEIGHT if is_weighted else 1)
+
+
+def _query_bytes(n_bytes: int, is_weighted: bool, k: int) -> int:
+    """Return what a scan holds for one query: cost tables, candidates, and a count per distance."""
+    return 32 * n_bytes + 2 * HIT_BYTES * k + 4 * _farthest(n_bytes, is_weighted) + 512
 
 
 def _one_pass(job: _Job, queries: Queries, farthest: int, n_threads: int) -> Columns:

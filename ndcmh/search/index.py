@@ -1,6 +1,7 @@
 """HammingIndex: exact search in this process."""
 
 import threading
+from contextlib import suppress
 
 from numpy.typing import ArrayLike
 
@@ -51,8 +52,10 @@ class HammingIndex:
             return before - len(self._table)
 
     def _build_tries(self) -> None:
-        while self._table.build_trie():
-            pass
+        # The write is done, and searches can scan. The next write tries again.
+        with suppress(MemoryError):
+            while self._table.build_trie():
+                pass
 
     def get(self, ids: ArrayLike) -> Items:
         """Return those of the items that are present, in id order."""

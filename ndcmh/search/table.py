@@ -78,11 +78,13 @@ class Table:
         return len(self) - present
 
     def build_trie(self) -> bool:
-        """Give the first segment that wants a trie its own. Return whether there was one.
+        """Give the newest segment that wants a trie its own. Return whether there was one.
 
         It is a separate step so that it can wait until the merged segments have been freed.
+        After a MemoryError the segment is still scanned, and still wants one. The newest are the
+        smallest, so one that is too large holds up no other.
         """
-        for segment in self.segments:
+        for segment in reversed(self.segments):
             if not segment.trie and Trie.suits(len(segment.ids), segment.planes.shape[1]):
                 segment.trie[:] = [Trie.of(segment.planes, len(segment.ids))]
                 return True

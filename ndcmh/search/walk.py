@@ -236,4 +236,5 @@ def walk(
         if work <= budget:
             given_up[query] = False
             offsets[query + 1] += _drain(heap, ids, hit_ids[first:], distances[first:])
-    return offsets, hit_ids[: offsets[-1]], distances[: offsets[-1]], given_up.sum(), given_up
+    n_hits = offsets[-1]  # a radius leaves most of the room unused, and a view would keep it all
+    return offsets, hit_ids[:n_hits].copy(), distances[:n_hits].copy(), given_up.sum(), given_up

@@ -86,3 +86,27 @@ def test_walks_that_do_not_pay_are_seldom_tried():
         credits.append(int(built.credit[0]))
 
     assert 0 < (np.diff(credits) < 0).sum() <= 11
+
+
+def test_a_trie_that_finds_no_memory_fails_no_write_and_is_built_later(walks, monkeypatch):
+    rng = np.random.default_rng(0)
+    ids, codes = np.arange(9000, dtype=np.uint64), random_codes(rng, 9000, 32, 3, 0.1)
+    expected = [nearest(ids[1:], codes[1:], query, 5) for query in codes[:4]]
+    index, split = HammingIndex(32), trie._split
+
+    def split_small_segments(cells, stems, rows, *others):
+        if len(rows) > 2000:
+            raise MemoryError
+        return split(cells, stems, rows, *others)
+
+    monkeypatch.setattr(trie, "_split", split_small_segments)
+    index.upsert(ids[:8000], codes[:8000])
+    index.upsert(ids[8000:], codes[8000:])
+    assert index.delete([0]) == 1
+    assert [bool(segment.trie) for segment in index._table.segments] == [False, True]
+    assert listed(index.search(codes[:4], 5)) == expected
+
+    monkeypatch.setattr(trie, "_split", split)
+    index.delete([0])
+    assert all(segment.trie for segment in index._table.segments)
+    assert listed(index.search(codes[:4], 5)) == expected
