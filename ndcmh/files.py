@@ -1,5 +1,6 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ndcmh.errors import InvalidInputError
+
+DIGEST_BYTES = 32
 
 
 @contextmanager
@@ -38,3 +41,13 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def ends_in_its_digest(path: Path) -> bool:
+    """Return whether a file's last bytes are the SHA-256 of all those before them."""
+    digest, left = hashlib.sha256(), path.stat().st_size - DIGEST_BYTES
+    with path.open("rb") as file:
+        while left > 0 and (piece := file.read(min(left, 1 << 20))):
+            digest.update(piece)
+            left -= len(piece)
+        return file.read() == digest.digest()

@@ -1,6 +1,7 @@
 """A batch of items, held as columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -23,6 +24,27 @@ class Payload:
 
 
 NO_PAYLOAD = Payload()
+
+
+class JsonText(Mapping[str, Any]):
+    """Metadata that the services pass on unparsed, since parsed JSON can be 30 times as large."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text  # a JSON object that is not empty, in UTF-8
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(json.loads(self.text))
+
+    def __iter__(self) -> Iterator[str]:
+        yield from json.loads(self.text)
+
+    def __getitem__(self, name: str) -> Any:
+        return json.loads(self.text)[name]
 
 
 def check_rows(name: str, n_rows: int, n_items: int) -> None:

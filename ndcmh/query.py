@@ -24,20 +24,25 @@ def as_tags(tags: str | Iterable[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class TagFilter:
-    """Matches items that have all of `all_of`, one of `any_of` (if given) and none of `none_of`."""
+    """Matches items that have all of `all_of`, one of `any_of` and none of `none_of`.
+
+    An `any_of` of None sets no condition. An empty one, like an empty allow-list, matches nothing.
+    """
 
     all_of: Sequence[str] = ()
-    any_of: Sequence[str] = ()
+    any_of: Sequence[str] | None = None
     none_of: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name in ("all_of", "any_of", "none_of"):
-            object.__setattr__(self, name, as_tags(getattr(self, name)))
+        object.__setattr__(self, "all_of", as_tags(self.all_of))
+        object.__setattr__(self, "none_of", as_tags(self.none_of))
+        if self.any_of is not None:
+            object.__setattr__(self, "any_of", as_tags(self.any_of))
 
     @property
     def tags(self) -> tuple[str, ...]:
         """Every tag that is named."""
-        return (*self.all_of, *self.any_of, *self.none_of)
+        return (*self.all_of, *(self.any_of or ()), *self.none_of)
 
 
 Where = TagFilter | str | Sequence[str] | None

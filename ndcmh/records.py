@@ -20,11 +20,16 @@ class SearchOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
-    """Items with what the cloud keeps beside their codes. A missing key is ""."""
+    """Items with what the cloud keeps beside their codes. A missing key is "".
+
+    `sources` says what each code was made from, as `ndcmh.sources` computes it, or 0 if that is
+    unknown. They are read with the payloads.
+    """
 
     items: Items
     keys: Sequence[str] | None = None
     payloads: Sequence[Payload] | None = None
+    sources: Ids | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -43,9 +48,11 @@ class Records:
 
     def take(self, rows: Ints) -> "Records":
         """Return the records at the distinct `rows`."""
-        keys = self.keys and [self.keys[row] for row in rows]
         return Records(
-            self.items.take(rows), keys, self.payloads and [self.payloads[r] for r in rows]
+            self.items.take(rows),
+            self.keys and [self.keys[row] for row in rows],
+            self.payloads and [self.payloads[row] for row in rows],
+            None if self.sources is None else self.sources[rows],
         )
 
 
@@ -68,6 +75,7 @@ class CollectionInfo:
     aliases: Sequence[str] = ()
     read_only: bool = False
     uid: str = ""  # tells it from an earlier or later collection of the same name
+    rollout: str = ""  # while a rollout is under way, the collection that is to replace it
 
 
 @dataclass(frozen=True)
@@ -81,11 +89,16 @@ class ModelInfo:
     size_bytes: int
 
 
-class Listing(NamedTuple):
-    """Everything in the cloud's catalog. Models are in order of publication."""
+@dataclass(frozen=True)
+class Listing:
+    """Everything in the cloud's catalog. Models are in order of publication.
+
+    `default` is the name that stands for a fog request which names no collection, or "".
+    """
 
     collections: list[CollectionInfo]
     models: list[ModelInfo]
+    default: str = ""
 
 
 def code_space_of(version: str) -> str:

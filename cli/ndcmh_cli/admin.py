@@ -23,12 +23,18 @@ def _check_new(file: Path, overwrite: bool) -> None:
         raise AlreadyExistsError(f"{file} exists; choose another name, or add --overwrite")
 
 
+def _state_of(collection: "CollectionInfo") -> str:
+    if collection.rollout:
+        return f" (read-only during {collection.rollout})"
+    return " (read-only)" if collection.read_only else ""
+
+
 def _show(collections: "list[CollectionInfo]", as_json: bool) -> None:
     if as_json:
         return output.print_json([asdict(each) for each in collections])
     rows = [
         (
-            each.name + " (read-only)" * each.read_only,
+            each.name + _state_of(each),
             ", ".join(each.aliases),
             each.n_bits,
             each.model,
@@ -161,7 +167,7 @@ def watch(server: Cloud) -> None:
     """Print the catalog as a line of JSON, now and whenever it changes."""
     with server.client() as client:
         for listing in client.watch():
-            output.say(json.dumps({k: list(map(asdict, v)) for k, v in listing._asdict().items()}))
+            output.say(json.dumps(asdict(listing)))
 
 
 def backup(file: Path, server: Cloud, overwrite: Overwrite = False) -> None:

@@ -31,7 +31,7 @@ class Tagged(Group):
     def where(self) -> "TagFilter":
         from ndcmh.query import TagFilter
 
-        return TagFilter(self.tag or (), self.any_tag or (), self.not_tag or ())
+        return TagFilter(self.tag or (), self.any_tag or None, self.not_tag or ())
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,16 @@
 """ndcmh index and rollout: encoding whole sets of items at the fog."""
 
-import shlex
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.options import (
-    CLOUD_ADDRESS,
     FOG_ADDRESS,
     Access,
     AsJson,
-    CloudAddress,
     CollectionName,
     DataOptions,
     DataPath,
@@ -94,49 +90,4 @@ def _show_tally(tally: "Tally", collection: str, as_json: bool) -> None:
     )
 
 
-def rollout(
-    name: Annotated[str, Argument(help="The collection or alias that callers use.")],
-    reading: DataOptions,
-    access: Access,
-    model: Annotated[str, Option(help="A model file, or a published version.")] = "",
-    back_to: Annotated[str, Option(help="The earlier collection to move the alias back to.")] = "",
-    data: Annotated[Path | None, Option(help="The items, if the cloud does not hold them.")] = None,
-    cloud: CloudAddress = CLOUD_ADDRESS,
-    fog: FogAddresses = FOG_ADDRESS,
-) -> None:
-    """Switch every fog node to another model, re-encoding the items if its code space is new."""
-    from functools import partial
-
-    from ndcmh.client.bulk import index_entries, raw_items
-    from ndcmh.client.rollout import roll_back, roll_out
-    from ndcmh.hashing.model import HashModel
-
-    if bool(model) == bool(back_to):
-        raise InvalidInputError("give either --model or --back-to")
-    with access.cloud(cloud) as client, output.progress_bars():
-        before = client.describe_collection(name)
-        if back_to:
-            now = roll_back(client, name, back_to)
-        else:
-            is_published = any(each.version == model for each in client.list_models())
-            loaded = client.fetch_model(model) if is_published else HashModel.load(model)
-            originals = {}
-            if data:
-                items = reading.load(data).items
-                for modality, view in items.views.items():
-                    originals[modality] = dict(zip(items.keys, raw_items(view), strict=True))
-            indexer = partial(index_entries, fog.split(","), access.credentials())
-            now = roll_out(client, name, loaded, indexer, originals)
-        earlier = next(each for each in client.list_collections() if each.uid == before.uid)
-    moved = f", in the collection {now.name!r}" * (now.name != name)
-    output.say(f"{name!r} now uses the model {now.model}{moved}")
-    undo = (
-        f"--model {before.model}"
-        if earlier.uid == now.uid
-        else f"--back-to {shlex.quote(earlier.name)}"
-    )
-    if before.model:
-        output.say(f"To go back: ndcmh rollout {shlex.quote(name)} {undo}")
-
-
-COMMANDS = {"index": index, "rollout": rollout}
+COMMANDS = {"index": index}

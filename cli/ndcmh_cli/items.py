@@ -35,8 +35,8 @@ def upsert(
 ) -> None:
     """Add or replace the items of a JSON Lines file, such as `export` prints.
 
-    A line has a "key" or "id" and a hexadecimal "code". It may have "tags", "uri", "metadata",
-    and "text" or "base64". If any line is bad, nothing is written.
+    A line has a "key" or "id" and a hexadecimal "code". It may have "tags", "source", "uri",
+    "metadata", and "text" or "base64". If any line is bad, nothing is written.
     """
     import pickle
     import tempfile

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -13,10 +14,11 @@ from ndcmh.errors import InvalidInputError
 from ndcmh.items import Items, Payload
 from ndcmh.records import Records
 from ndcmh.rpc import wire
+from ndcmh.sources import UNKNOWN
 
 BATCH_CHARACTERS = 1 << 20
 PAYLOAD_FIELDS = frozenset({"text", "base64", "uri", "metadata"})
-FIELDS = PAYLOAD_FIELDS | {"key", "id", "code", "tags"}
+FIELDS = PAYLOAD_FIELDS | {"key", "id", "code", "source", "tags"}
 
 
 def payload_fields(payload: Payload) -> dict[str, Any]:
@@ -34,13 +36,16 @@ def payload_fields(payload: Payload) -> dict[str, Any]:
 def lines_of(records: Records) -> Iterator[str]:
     """Yield a line for each of `records`, which were read with their keys and payloads."""
     codes = records.codes.tobytes().hex(" ", records.codes.shape[1]).split()
-    columns = records.ids.tolist(), records.keys or (), codes, records.tags, records.payloads or ()
-    for number, key, code, tags, payload in zip(*columns, strict=True):
+    sources = [UNKNOWN] * len(records) if records.sources is None else records.sources.tolist()
+    names = zip(records.ids.tolist(), records.keys or (), strict=True)
+    columns = names, codes, sources, records.tags, records.payloads or ()
+    for (number, key), code, source, tags, payload in zip(*columns, strict=True):
         # Spelled out, since a call of json.dumps for each line would dominate a bare export.
         name = f'"key": {json.dumps(key)}' if key else f'"id": {number}'
         rest = ({"tags": tags} if tags else {}) | payload_fields(payload)
+        made_from = f', "source": "{source:016x}"' if source else ""
         ending = f", {json.dumps(rest)[1:]}" if rest else "}"
-        yield f'{{{name}, "code": "{code}"{ending}\n'
+        yield f'{{{name}, "code": "{code}"{made_from}{ending}\n'
 
 
 def codes_of(hexadecimal: Sequence[str]) -> Bytes:
@@ -93,7 +98,8 @@ def _records(rows: list[Any], n_bits: int) -> Records:
     codes = codes_of([row.get("code") for row in rows])
     tags = [row.get("tags") or () for row in rows] if "tags" in given else None
     payloads = list(map(_payload, rows)) if given & PAYLOAD_FIELDS else None
-    records = Records(Items.of(ids, codes, tags, None), keys, payloads)
+    sources = np.array(list(map(_source, rows)), np.uint64) if "source" in given else None
+    records = Records(Items.of(ids, codes, tags, None), keys, payloads, sources)
     return wire.read_items(wire.items_message(records), n_bits)
 
 
@@ -102,6 +108,13 @@ def _id(value: Any) -> int:
     if type(value) is int or (isinstance(value, str) and value.isdecimal()):
         return int(value)
     raise InvalidInputError(f'an item needs a "key", or a whole number as its "id", not {value!r}')
+
+
+def _source(row: dict[str, Any]) -> int:
+    source = row.get("source") or "0"
+    if not isinstance(source, str) or not re.fullmatch("[0-9a-fA-F]{1,16}", source):
+        raise InvalidInputError(f'a "source" is 16 hexadecimal digits, not {source!r}')
+    return int(source, 16)
 
 
 def _payload(row: dict[str, Any]) -> Payload:

@@ -21,6 +21,7 @@ from ndcmh_cli import (
     index,
     items,
     output,
+    rollout,
     search,
     serve,
     simulate,
@@ -47,7 +48,8 @@ def _register(parent: typer.Typer, commands: Mapping[str, Any]) -> None:
             parent.command(name)(flattened(command))
 
 
-for module in (demo, data, train, evaluate, serve, fog, index, search, simulate, admin, items):
+_MODULES = demo, data, train, evaluate, serve, fog, index, rollout, search, simulate, admin, items
+for module in _MODULES:
     _register(app, module.COMMANDS)
 
 
@@ -68,6 +70,8 @@ def _before_any_command(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     for number in (signal.SIGINT, signal.SIGTERM):  # either one unwinds, so that all is cleaned up
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")
 
 

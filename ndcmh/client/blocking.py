@@ -100,6 +100,10 @@ class Client(_Blocking):
     fetch_model = _blocking(AsyncClient.fetch_model)
     fetch_model_file = _blocking(AsyncClient.fetch_model_file)
     drop_model = _blocking(AsyncClient.drop_model)
+    begin_rollout = _blocking(AsyncClient.begin_rollout)
+    renew_rollout = _blocking(AsyncClient.renew_rollout)
+    finish_rollout = _blocking(AsyncClient.finish_rollout)
+    roll_back = _blocking(AsyncClient.roll_back)
     backup = _blocking(AsyncClient.backup)
 
 

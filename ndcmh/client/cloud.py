@@ -14,8 +14,8 @@ from ndcmh import limits
 from ndcmh.arrays import Bytes, Ids
 from ndcmh.client.transport import BaseClient, raise_error
 from ndcmh.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
-from ndcmh.errors import InvalidInputError, NdcmhError
-from ndcmh.files import replacing
+from ndcmh.errors import DataLossError, InvalidInputError, NdcmhError
+from ndcmh.files import ends_in_its_digest, replacing
 from ndcmh.items import NO_PAYLOAD, Items, Payload, as_column
 from ndcmh.query import Queries, Scope, Where, as_filter, as_tags
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
@@ -311,8 +311,34 @@ class AsyncClient(BaseClient):
         """Remove a published model that no collection uses."""
         return await self._write("DropModel", pb.DropRequest(name=version_of(model)))
 
+    async def begin_rollout(self, collection: str, model: "HashModel", rollout: str) -> Receipt:
+        """Freeze a collection, and make the collection `rollout` for its codes by `model`.
+
+        The cloud undoes this unless `renew_rollout` is called every few seconds.
+        """
+        request = pb.BeginRolloutRequest(
+            collection=collection, file=model.to_bytes(), rollout=rollout
+        )
+        return await self._write("BeginRollout", request)
+
+    async def renew_rollout(self, rollout: str) -> None:
+        """Keep a rollout alive, or raise FailedPreconditionError if it has ended."""
+        await self._transport.call("RenewRollout", pb.RenewRolloutRequest(rollout=rollout))
+
+    async def finish_rollout(self, rollout: str, left_out: int = 0) -> Receipt:
+        """Put a rollout's collection in the old one's place. It lacks `left_out` of its codes."""
+        request = pb.FinishRolloutRequest(rollout=rollout, left_out=left_out)
+        return await self._write("FinishRollout", request)
+
+    async def roll_back(self, alias: str, collection: str) -> Receipt:
+        """Move an alias and its fellows to an earlier collection, unless that undoes a write."""
+        return await self._write("RollBack", pb.RollBackRequest(alias=alias, collection=collection))
+
     async def backup(self, path: str | os.PathLike[str]) -> None:
-        """Write a consistent copy of the whole store to a local file, while it goes on serving."""
+        """Write a consistent copy of the whole store to a local file, while it goes on serving.
+
+        The file is replaced only once the copy has been checked.
+        """
         pieces = self._transport.download("Backup", pb.BackupRequest(), patient=True)
         with replacing(path) as temporary:
             temporary.touch(0o600)
@@ -320,6 +346,8 @@ class AsyncClient(BaseClient):
                 async with aclosing(pieces):
                     async for piece in pieces:
                         file.write(piece.data)
+            if not ends_in_its_digest(temporary):
+                raise DataLossError(f"the backup did not arrive whole, so {path} is unchanged")
 
     async def _write(self, method: str, request: Any, request_id: str | None = None) -> Receipt:
         request.request_id = str(request_id or new_request_id())
@@ -361,7 +389,6 @@ def _search_request(
 
 
 def _records(reply: pb.ItemsReply, with_payloads: bool) -> Records:
-    read = wire.read_items(reply.items, 8 * reply.items.code_bytes)
-    return Records(
-        read.items, read.keys or [""] * len(read), (read.payloads or []) if with_payloads else None
-    )
+    read = wire.read_items(reply.items, 8 * reply.items.code_bytes, wire.read_payload)
+    payloads = (read.payloads or []) if with_payloads else None
+    return Records(read.items, read.keys or [""] * len(read), payloads, read.sources)

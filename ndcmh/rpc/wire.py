@@ -1,7 +1,7 @@
 """Between protobuf messages and the library's own types. Whatever is read is checked."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain, pairwise
 from typing import Any
@@ -12,7 +12,7 @@ from ndcmh import limits
 from ndcmh.arrays import Bytes, Ids
 from ndcmh.codes import as_codes, code_bytes, key_ids
 from ndcmh.errors import InvalidInputError
-from ndcmh.items import NO_PAYLOAD, Items, Payload, check_rows
+from ndcmh.items import NO_PAYLOAD, Items, JsonText, Payload, check_rows
 from ndcmh.query import Queries, Scope, TagFilter
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
@@ -22,6 +22,7 @@ from ndcmh.v1 import cloud_pb2, types_pb2
 HIT_BYTES = 30  # the memory that a hit takes: as arrays, as a message, and serialised
 
 _NO_PAYLOAD = types_pb2.Payload()
+_NO_ITEMS_TAG = ""  # an empty tag cannot be stored
 
 
 def read_array(data: bytes, dtype: str, name: str) -> Any:
@@ -83,13 +84,16 @@ def read_queries(codes: Bytes, weights: bytes) -> Queries:
 
 
 def filter_message(where: TagFilter | None) -> types_pb2.TagFilter | None:
-    return None if where is None else types_pb2.TagFilter(**asdict(where))
+    if where is None:
+        return None
+    any_of = [_NO_ITEMS_TAG] if where.any_of == () else where.any_of
+    return types_pb2.TagFilter(all_of=where.all_of, any_of=any_of, none_of=where.none_of)
 
 
 def read_filter(message: types_pb2.TagFilter) -> TagFilter | None:
     n_tags = len(message.all_of) + len(message.any_of) + len(message.none_of)
     limits.FILTER_TAGS.check(n_tags)
-    return TagFilter(message.all_of, message.any_of, message.none_of) if n_tags else None
+    return TagFilter(message.all_of, message.any_of or None, message.none_of) if n_tags else None
 
 
 def options_message(options: SearchOptions) -> types_pb2.SearchOptions:
@@ -119,7 +123,7 @@ def payload_message(payload: Payload | None) -> types_pb2.Payload:
     if payload is None or payload is NO_PAYLOAD:
         return _NO_PAYLOAD
     try:
-        metadata = json.dumps(dict(payload.metadata), allow_nan=False) if payload.metadata else ""
+        metadata = metadata_text(payload.metadata).decode()
         return types_pb2.Payload(data=payload.data, uri=payload.uri, metadata_json=metadata)
     except (TypeError, ValueError, AttributeError) as error:
         raise InvalidInputError(
@@ -127,7 +131,15 @@ def payload_message(payload: Payload | None) -> types_pb2.Payload:
         ) from None
 
 
-def read_payload(message: types_pb2.Payload) -> Payload:
+def metadata_text(metadata: Mapping[str, Any]) -> bytes:
+    """Return metadata as JSON, or nothing if there is none."""
+    if isinstance(metadata, JsonText):
+        return metadata.text
+    return json.dumps(dict(metadata), allow_nan=False).encode() if metadata else b""
+
+
+def check_payload(message: types_pb2.Payload) -> Payload:
+    """Return a payload that is to be stored, if it is valid. Its metadata stays a JsonText."""
     data, uri, text = message.data, message.uri, message.metadata_json
     if not (data or uri or text):
         return NO_PAYLOAD
@@ -137,14 +149,22 @@ def read_payload(message: types_pb2.Payload) -> Payload:
         return Payload(data, uri)
     try:
         metadata = json.loads(text)
-        text = json.dumps(metadata, allow_nan=False)  # as a reply will spell it
+        respelled = json.dumps(metadata, allow_nan=False)  # as a client that copies it will
     except (ValueError, RecursionError):
         metadata = None
     limits.METADATA_DEPTH.check(_depth(metadata))
     if not isinstance(metadata, dict):
         raise InvalidInputError(f"metadata must be a JSON object, not {text[:80]!r}")
-    limits.METADATA_BYTES.check(len(uri) + len(text))
-    return Payload(data, uri, metadata)
+    limits.METADATA_BYTES.check(len(uri) + len(respelled))
+    return Payload(data, uri, JsonText(text.encode()) if metadata else {})
+
+
+def read_payload(message: types_pb2.Payload) -> Payload:
+    """Return a stored payload for a user, with its metadata parsed."""
+    data, uri, text = message.data, message.uri, message.metadata_json
+    if not (data or uri or text):
+        return NO_PAYLOAD
+    return Payload(data, uri, json.loads(text) if text else {})
 
 
 def _depth(value: Any) -> int:
@@ -187,6 +207,7 @@ def items_message(records: Records) -> cloud_pb2.Items:
         code_bytes=items.codes.shape[1],
         keys=keys if keys and any(keys) else None,
         payloads=None if records.payloads is None else map(payload_message, records.payloads),
+        sources=None if records.sources is None else records.sources.tobytes(),
         tags=[
             cloud_pb2.TaggedRows(tag=name, rows=rows[start:stop].tobytes())
             for name, (start, stop) in zip(names, pairwise(offsets.tolist()), strict=True)
@@ -194,7 +215,11 @@ def items_message(records: Records) -> cloud_pb2.Items:
     )
 
 
-def read_items(message: cloud_pb2.Items, n_bits: int) -> Records:
+def read_items(
+    message: cloud_pb2.Items,
+    n_bits: int,
+    payload_of: Callable[[types_pb2.Payload], Payload] = check_payload,
+) -> Records:
     codes = read_codes(message.codes, message.code_bytes, n_bits, message.n_bits)
     limits.BATCH_ITEMS.check(len(codes))
     keys = message.keys[:] or None
@@ -202,8 +227,11 @@ def read_items(message: cloud_pb2.Items, n_bits: int) -> Records:
     check_rows("codes", len(codes), len(ids))
     if message.payloads:
         check_rows("payloads", len(message.payloads), len(ids))
-    payloads = list(map(read_payload, message.payloads)) or None
-    return Records(Items(ids, codes, _tagging(message.tags, len(ids))), keys, payloads)
+    sources = read_array(message.sources, "<u8", "sources") if message.sources else None
+    if sources is not None:
+        check_rows("sources", len(sources), len(ids))
+    payloads = list(map(payload_of, message.payloads)) or None
+    return Records(Items(ids, codes, _tagging(message.tags, len(ids))), keys, payloads, sources)
 
 
 def _tagging(messages: Sequence[cloud_pb2.TaggedRows], n_items: int) -> Tagging:
@@ -247,7 +275,14 @@ def collection_message(info: CollectionInfo) -> cloud_pb2.Collection:
 def read_collection(message: cloud_pb2.Collection) -> CollectionInfo:
     counts, aliases = dict(sorted(message.counts.items())), tuple(message.aliases)
     return CollectionInfo(
-        message.name, message.n_bits, message.model, counts, aliases, message.read_only, message.uid
+        message.name,
+        message.n_bits,
+        message.model,
+        counts,
+        aliases,
+        message.read_only,
+        message.uid,
+        message.rollout,
     )
 
 
@@ -255,6 +290,7 @@ def catalog_message(listing: Listing) -> cloud_pb2.Catalog:
     return cloud_pb2.Catalog(
         collections=map(collection_message, listing.collections),
         models=[cloud_pb2.Model(**asdict(model)) for model in listing.models],
+        default_name=listing.default,
     )
 
 
@@ -263,4 +299,4 @@ def read_catalog(message: cloud_pb2.Catalog) -> Listing:
         ModelInfo(m.version, m.parent, m.code_bits, tuple(m.modalities), m.size_bytes)
         for m in message.models
     ]
-    return Listing(list(map(read_collection, message.collections)), models)
+    return Listing(list(map(read_collection, message.collections)), models, message.default_name)

@@ -23,11 +23,11 @@ def matching_rows(postings: Postings, where: TagFilter, n_rows: int) -> Words:
 
     def with_any(tags: Sequence[str], among: Words | None) -> Words:
         found = (rows_with(t) if among is None else _in_both(among, rows_with(t)) for t in tags)
-        return distinct(np.concatenate(list(found)))
+        return distinct(np.concatenate([postings.rows[:0], *found]))
 
     required = sorted(map(rows_with, where.all_of), key=len)
     rows = reduce(_in_both, required) if required else None
-    if where.any_of:
+    if where.any_of is not None:
         rows = with_any(where.any_of, rows)
     kept = np.arange(n_rows, dtype=np.uint32) if rows is None else rows
     return _sift(kept, with_any(where.none_of, rows), False) if where.none_of else kept

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SearchRequest(_message.Message):
-    __slots__ = ("collection", "modality", "codes", "code_bytes", "weights", "model", "options", "n_bits", "fragment")
+    __slots__ = ("collection", "modality", "codes", "code_bytes", "weights", "model", "options", "n_bits", "current_model", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class SearchRequest(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     N_BITS_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_MODEL_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
@@ -26,8 +27,9 @@ class SearchRequest(_message.Message):
     model: str
     options: _types_pb2.SearchOptions
     n_bits: int
+    current_model: bool
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., weights: _Optional[bytes] = ..., model: _Optional[str] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., n_bits: _Optional[int] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., weights: _Optional[bytes] = ..., model: _Optional[str] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., n_bits: _Optional[int] = ..., current_model: _Optional[bool] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class SearchReply(_message.Message):
     __slots__ = ("hits", "error", "fragment")
@@ -40,7 +42,7 @@ class SearchReply(_message.Message):
     def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class Items(_message.Message):
-    __slots__ = ("ids", "codes", "code_bytes", "keys", "payloads", "tags", "n_bits")
+    __slots__ = ("ids", "codes", "code_bytes", "keys", "payloads", "tags", "n_bits", "sources")
     IDS_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     CODE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +50,7 @@ class Items(_message.Message):
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
     N_BITS_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
     ids: bytes
     codes: bytes
     code_bytes: int
@@ -55,7 +58,8 @@ class Items(_message.Message):
     payloads: _containers.RepeatedCompositeFieldContainer[_types_pb2.Payload]
     tags: _containers.RepeatedCompositeFieldContainer[TaggedRows]
     n_bits: int
-    def __init__(self, ids: _Optional[bytes] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[_types_pb2.Payload, _Mapping]]] = ..., tags: _Optional[_Iterable[_Union[TaggedRows, _Mapping]]] = ..., n_bits: _Optional[int] = ...) -> None: ...
+    sources: bytes
+    def __init__(self, ids: _Optional[bytes] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[_types_pb2.Payload, _Mapping]]] = ..., tags: _Optional[_Iterable[_Union[TaggedRows, _Mapping]]] = ..., n_bits: _Optional[int] = ..., sources: _Optional[bytes] = ...) -> None: ...
 
 class TaggedRows(_message.Message):
     __slots__ = ("tag", "rows")
@@ -66,20 +70,41 @@ class TaggedRows(_message.Message):
     def __init__(self, tag: _Optional[str] = ..., rows: _Optional[bytes] = ...) -> None: ...
 
 class UpsertRequest(_message.Message):
-    __slots__ = ("collection", "modality", "items", "model", "request_id", "fragment")
+    __slots__ = ("collection", "modality", "items", "model", "current_model", "more_tables", "origin", "request_id", "fragment")
+    class MoreTablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Items
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Items, _Mapping]] = ...) -> None: ...
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_MODEL_FIELD_NUMBER: _ClassVar[int]
+    MORE_TABLES_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
     items: Items
     model: str
+    current_model: bool
+    more_tables: _containers.MessageMap[str, Items]
+    origin: Origin
     request_id: str
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., model: _Optional[str] = ..., current_model: _Optional[bool] = ..., more_tables: _Optional[_Mapping[str, Items]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class Origin(_message.Message):
+    __slots__ = ("digest", "skipped")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    digest: int
+    skipped: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, digest: _Optional[int] = ..., skipped: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
     __slots__ = ("collection", "modality", "ids", "keys", "request_id", "fragment")
@@ -200,7 +225,7 @@ class SetAliasRequest(_message.Message):
     def __init__(self, alias: _Optional[str] = ..., collection: _Optional[str] = ..., force: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class Collection(_message.Message):
-    __slots__ = ("name", "n_bits", "model", "counts", "aliases", "read_only", "uid")
+    __slots__ = ("name", "n_bits", "model", "counts", "aliases", "read_only", "uid", "rollout")
     class CountsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -215,6 +240,7 @@ class Collection(_message.Message):
     ALIASES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     name: str
     n_bits: int
     model: str
@@ -222,7 +248,8 @@ class Collection(_message.Message):
     aliases: _containers.RepeatedScalarFieldContainer[str]
     read_only: bool
     uid: str
-    def __init__(self, name: _Optional[str] = ..., n_bits: _Optional[int] = ..., model: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., aliases: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., uid: _Optional[str] = ...) -> None: ...
+    rollout: str
+    def __init__(self, name: _Optional[str] = ..., n_bits: _Optional[int] = ..., model: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., aliases: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., uid: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("version", "parent", "code_bits", "modalities", "size_bytes")
@@ -243,14 +270,16 @@ class ListRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Catalog(_message.Message):
-    __slots__ = ("collections", "models", "fragment")
+    __slots__ = ("collections", "models", "default_name", "fragment")
     COLLECTIONS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_NAME_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collections: _containers.RepeatedCompositeFieldContainer[Collection]
     models: _containers.RepeatedCompositeFieldContainer[Model]
+    default_name: str
     fragment: _types_pb2.Fragment
-    def __init__(self, collections: _Optional[_Iterable[_Union[Collection, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collections: _Optional[_Iterable[_Union[Collection, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ..., default_name: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class PublishModelRequest(_message.Message):
     __slots__ = ("file", "collection", "request_id", "fragment")
@@ -271,6 +300,50 @@ class FetchModelRequest(_message.Message):
     name: str
     modalities: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., modalities: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BeginRolloutRequest(_message.Message):
+    __slots__ = ("collection", "file", "rollout", "request_id", "fragment")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    file: bytes
+    rollout: str
+    request_id: str
+    fragment: _types_pb2.Fragment
+    def __init__(self, collection: _Optional[str] = ..., file: _Optional[bytes] = ..., rollout: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class RenewRolloutRequest(_message.Message):
+    __slots__ = ("rollout",)
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    rollout: str
+    def __init__(self, rollout: _Optional[str] = ...) -> None: ...
+
+class RenewRolloutReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class FinishRolloutRequest(_message.Message):
+    __slots__ = ("rollout", "left_out", "request_id")
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    rollout: str
+    left_out: int
+    request_id: str
+    def __init__(self, rollout: _Optional[str] = ..., left_out: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class RollBackRequest(_message.Message):
+    __slots__ = ("alias", "collection", "request_id")
+    ALIAS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    alias: str
+    collection: str
+    request_id: str
+    def __init__(self, alias: _Optional[str] = ..., collection: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class BackupRequest(_message.Message):
     __slots__ = ()

@@ -130,6 +130,26 @@ class CloudStub:
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.DropRequest.SerializeToString,
                 response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.BeginRollout = channel.stream_unary(
+                '/ndcmh.v1.Cloud/BeginRollout',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.BeginRolloutRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.RenewRollout = channel.unary_unary(
+                '/ndcmh.v1.Cloud/RenewRollout',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutReply.FromString,
+                _registered_method=True)
+        self.FinishRollout = channel.unary_unary(
+                '/ndcmh.v1.Cloud/FinishRollout',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.FinishRolloutRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.RollBack = channel.unary_unary(
+                '/ndcmh.v1.Cloud/RollBack',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.RollBackRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+                _registered_method=True)
         self.Backup = channel.unary_stream(
                 '/ndcmh.v1.Cloud/Backup',
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.BackupRequest.SerializeToString,
@@ -196,7 +216,8 @@ class CloudServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Export(self, request, context):
-        """A whole table as it was at one moment, in id order, a page per reply.
+        """A whole table as it was at one moment, in id order, a page per reply. It is RESOURCE_EXHAUSTED
+        if so many keys and payloads change before they are read that the old ones cannot be kept.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -271,8 +292,43 @@ class CloudServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BeginRollout(self, request_iterator, context):
+        """[write] Publishes a model, makes an empty collection for its codes, and refuses writes to the
+        collection that this is to replace. The stream is one request, or the fragments of one.
+
+        A rollout ends in FinishRollout, or else it is undone whole. That happens when 10 s pass
+        without RenewRollout, when either collection is dropped, or when the old one is made writable.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenewRollout(self, request, context):
+        """[write] FAILED_PRECONDITION if the rollout has ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FinishRollout(self, request, context):
+        """[write] Atomically moves the name and all the old collection's aliases to the new collection,
+        which is read-only if the old one was. The old one stays, read-only.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollBack(self, request, context):
+        """[write] Moves an alias and its fellows, as FinishRollout does, to an earlier collection.
+        FAILED_PRECONDITION if there was a write to either, or to any between them, since they parted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Backup(self, request, context):
-        """[write] A consistent copy of the store, a piece per reply, for `ndcmh restore`.
+        """[write] The store as it was at one moment, a piece per reply, for `ndcmh restore`. The last
+        32 bytes are the SHA-256 of all those before them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -364,6 +420,26 @@ def add_CloudServicer_to_server(servicer, server):
             'DropModel': grpc.unary_unary_rpc_method_handler(
                     servicer.DropModel,
                     request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.DropRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
+            ),
+            'BeginRollout': grpc.stream_unary_rpc_method_handler(
+                    servicer.BeginRollout,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.BeginRolloutRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
+            ),
+            'RenewRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewRollout,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutReply.SerializeToString,
+            ),
+            'FinishRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.FinishRollout,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.FinishRolloutRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
+            ),
+            'RollBack': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollBack,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.RollBackRequest.FromString,
                     response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
             ),
             'Backup': grpc.unary_stream_rpc_method_handler(
@@ -840,6 +916,114 @@ class Cloud:
             target,
             '/ndcmh.v1.Cloud/DropModel',
             ndcmh_dot_v1_dot_cloud__pb2.DropRequest.SerializeToString,
+            ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BeginRollout(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/ndcmh.v1.Cloud/BeginRollout',
+            ndcmh_dot_v1_dot_cloud__pb2.BeginRolloutRequest.SerializeToString,
+            ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ndcmh.v1.Cloud/RenewRollout',
+            ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutRequest.SerializeToString,
+            ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FinishRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ndcmh.v1.Cloud/FinishRollout',
+            ndcmh_dot_v1_dot_cloud__pb2.FinishRolloutRequest.SerializeToString,
+            ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RollBack(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ndcmh.v1.Cloud/RollBack',
+            ndcmh_dot_v1_dot_cloud__pb2.RollBackRequest.SerializeToString,
             ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
             options,
             channel_credentials,

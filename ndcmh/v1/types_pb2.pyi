@@ -75,11 +75,13 @@ class Hits(_message.Message):
     def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Receipt(_message.Message):
-    __slots__ = ("sequence", "epoch", "changed")
+    __slots__ = ("sequence", "epoch", "changed", "skipped")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     epoch: str
     changed: int
-    def __init__(self, sequence: _Optional[int] = ..., epoch: _Optional[str] = ..., changed: _Optional[int] = ...) -> None: ...
+    skipped: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sequence: _Optional[int] = ..., epoch: _Optional[str] = ..., changed: _Optional[int] = ..., skipped: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -15,10 +15,16 @@ from ndcmh.errors import (
 from ndcmh.records import ModelInfo, code_space_of
 from ndcmh.rpc.wire import check_name
 
+DEFAULT = "default"
+
 
 @dataclass(frozen=True)
 class Collection:
-    """`tables` gives each modality's table number. An `open` collection takes new modalities."""
+    """`tables` gives each modality's table number. An `open` collection takes new modalities.
+
+    From the sequence number `revised_at` until its next write, it has the `revision` of the
+    collection that it replaced. It is `retired` if callers were moved from it to another.
+    """
 
     name: str
     number: int
@@ -27,6 +33,9 @@ class Collection:
     tables: Mapping[str, int] = field(default_factory=dict)
     open: bool = False
     read_only: bool = False
+    revision: int = 0
+    revised_at: int = 0
+    retired: bool = False
 
     def table(self, modality: str) -> int:
         """Return a modality's table, or 0, which is always empty, if nothing was written yet."""
@@ -36,20 +45,20 @@ class Collection:
             )
         return self.tables.get(modality, 0)
 
-    def check_model(self, model: str) -> None:
-        """Raise unless codes made by `model` can be compared with this collection's."""
+    def check_model(self, model: str, *, is_current: bool = False) -> None:
+        """Raise unless codes made by `model` can be compared with this collection's.
+
+        With `is_current`, it must be the very version that the collection uses.
+        """
+        if is_current and model != self.model:
+            raise FailedPreconditionError(
+                f"the collection {self.name!r} uses the model {self.model or None}, not {model}"
+            )
         if self.model and code_space_of(model) != code_space_of(self.model):
             made = f"come from the model {model!r}" if model else "name no model (pass model=)"
             raise FailedPreconditionError(
                 f"the collection {self.name!r} holds codes of the model {self.model}, but these "
                 f"{made}; encode them with that model or an update of it"
-            )
-
-    def check_writable(self) -> None:
-        if self.read_only:
-            raise FailedPreconditionError(
-                f"the collection {self.name!r} is read-only, as it is during and after a rollout; "
-                "write to its alias once that has moved, or thaw it with `ndcmh collections update`"
             )
 
 
@@ -66,13 +75,38 @@ class Published:
 
 
 @dataclass(frozen=True)
+class Rollout:
+    """A rollout under way of `name`, which stands for the collection numbered `source`."""
+
+    name: str
+    source: int
+    publishes_model: bool  # so undoing it drops the model
+
+
+@dataclass(frozen=True)
+class Default:
+    """A name that was used for callers who gave none, and its collection's number then."""
+
+    name: str
+    collection: int
+
+
+@dataclass(frozen=True)
 class Catalog:
-    """Collections, tables and models are numbered from one count, and no number is used twice."""
+    """Collections, tables and models are numbered from one count, and no number is used twice.
+
+    `rollouts` are listed by the name of the collection that each is filling.
+    """
 
     collections: Mapping[str, Collection] = field(default_factory=dict)
     aliases: Mapping[str, Alias] = field(default_factory=dict)
     models: Mapping[str, Published] = field(default_factory=dict)
     next_number: int = 1
+    rollouts: Mapping[str, Rollout] = field(default_factory=dict)
+    used_default: Default | None = None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.collections or name in self.aliases
 
     def to_json(self) -> Any:
         return asdict(self)
@@ -84,6 +118,8 @@ class Catalog:
             {name: Alias(**each) for name, each in data["aliases"].items()},
             {v: Published(m["number"], ModelInfo(**m["info"])) for v, m in data["models"].items()},
             data["next_number"],
+            {name: Rollout(**each) for name, each in data.get("rollouts", {}).items()},
+            Default(**data["used_default"]) if data.get("used_default") else None,
         )
 
     @property
@@ -105,6 +141,53 @@ class Catalog:
             raise NotFoundError(f"there is no collection or alias {name!r}; there are {known}")
         return found
 
+    def numbered(self, number: int) -> Collection:
+        return next(each for each in self.collections.values() if each.number == number)
+
+    def default_name(self) -> str:
+        """Return the name that stands for a caller who gives none, or "" if that is not plain."""
+        if DEFAULT in self:
+            return DEFAULT
+        names = sorted(self.aliases or self.collections.keys() - self.rollouts.keys())
+        numbers = {self.resolve(name).number for name in names}
+        if len(numbers) != 1:
+            return ""
+        used = self.used_default
+        if used is not None and used.name in names:
+            return used.name
+        return names[0] if used is None or used.collection in numbers else ""
+
+    def rollout(self, target: str) -> Rollout:
+        if target not in self.rollouts:
+            raise FailedPreconditionError(
+                f"the rollout {target!r} has ended: its caller was silent for too long, or its "
+                "collection was dropped or made writable"
+            )
+        return self.rollouts[target]
+
+    def rollout_of(self, collection: Collection) -> str:
+        """Return the collection that a rollout is filling to replace this one, or ""."""
+        found = (name for name, each in self.rollouts.items() if each.source == collection.number)
+        return next(found, "")
+
+    def check_no_rollout(self, collection: Collection) -> None:
+        if collection.name in self.rollouts or self.rollout_of(collection):
+            raise FailedPreconditionError(
+                f"{collection.name!r} is part of a rollout; wait for that to end, or undo it with "
+                "`ndcmh collections update --writable`"
+            )
+
+    def check_writable(self, collection: Collection) -> None:
+        if self.rollouts and self.rollout_of(collection):
+            raise FailedPreconditionError(
+                f"the collection {collection.name!r} is read-only until its rollout ends; try again"
+            )
+        if collection.read_only:
+            raise FailedPreconditionError(
+                f"the collection {collection.name!r} is read-only; write to the alias of the one "
+                "that replaced it, or thaw it with `ndcmh collections update --writable`"
+            )
+
     def aliases_of(self, collection: str) -> list[str]:
         return sorted(
             name for name, alias in self.aliases.items() if alias.collection == collection
@@ -117,14 +200,14 @@ class Catalog:
 
     def model_for(self, name: str) -> Published:
         """Return the model of this version, or the one that this collection or alias uses."""
-        if name in self.models or not (name in self.collections or name in self.aliases):
+        if name in self.models or name not in self:
             return self.model(name)
         if not self.resolve(name).model:
             raise NotFoundError(f"the collection {name!r} is not bound to a model")
         return self.model(self.resolve(name).model)
 
     def _check_free(self, name: str) -> None:
-        if check_name(name, "name") in self.collections or name in self.aliases:
+        if check_name(name, "name") in self:
             raise AlreadyExistsError(f"a collection or alias named {name!r} exists already")
         limits.COLLECTIONS.check(len(self.collections) + len(self.aliases) + 1)
 
@@ -153,18 +236,6 @@ class Catalog:
             collection, modalities
         )
 
-    def rebound(self, name: str, model: str, *, is_empty: bool) -> Self:
-        """Return the catalog with the collection using another model."""
-        collection, info = self.resolve(name), self.model(model).info
-        if is_empty and code_space_of(model) != code_space_of(collection.model):
-            collection = replace(collection, n_bits=info.code_bits, tables={}, open=False)
-        elif code_space_of(model) != code_space_of(collection.model):
-            raise FailedPreconditionError(
-                f"{name!r} holds codes of {collection.model or 'no known model'}, which cannot be "
-                f"compared with those of {model}; use another collection, or `ndcmh rollout`"
-            )
-        return self.with_collection(replace(collection, model=model), info.modalities)
-
     def renamed(self, collection: Collection, name: str, sequence: int) -> Self:
         """Return the catalog with the collection under `name`, and its old name an alias."""
         self._check_free(name)
@@ -179,12 +250,24 @@ class Catalog:
         )
 
     def without_collection(self, name: str) -> Self:
+        """Return the catalog without a collection. A rollout that it is part of is undone."""
         if aliases := self.aliases_of(self.resolve(name).name):
             raise FailedPreconditionError(
                 f"{name!r} is, or has, the alias {aliases[0]!r}; remove that first, then drop "
                 f"{self.resolve(name).name!r}"
             )
-        return replace(self, collections={k: v for k, v in self.collections.items() if k != name})
+        collection = self.resolve(name)
+        if target := self.rollout_of(collection):
+            return self.without_collection(target).without_collection(name)
+        others = {k: v for k, v in self.collections.items() if k != name}
+        catalog = replace(self.without_rollout(name), collections=others)
+        is_unused = all(each.model != collection.model for each in others.values())
+        if name in self.rollouts and self.rollouts[name].publishes_model and is_unused:
+            return catalog.without_model(collection.model)
+        return catalog
+
+    def without_rollout(self, target: str) -> Self:
+        return replace(self, rollouts={k: v for k, v in self.rollouts.items() if k != target})
 
     def with_alias(self, name: str, collection: str, sequence: int) -> Self:
         """Return the catalog with the alias at `collection`, or without it if that is ""."""

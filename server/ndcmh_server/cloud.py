@@ -1,29 +1,26 @@
 """Cloud: one writer and many readers of a store and its shards, agreeing on sequence numbers."""
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import NamedTuple
 
 from ndcmh.errors import NdcmhError
 from ndcmh.records import Receipt
 from ndcmh.rpc.batching import Batcher
+from ndcmh_server.rows import SharedReader
 from ndcmh_server.shard import Counts
 from ndcmh_server.shards import Shards
 from ndcmh_server.state import State
-from ndcmh_server.store.reader import Reader
-from ndcmh_server.store.store import Entry, Request, Store, Write
+from ndcmh_server.store.store import Store
+from ndcmh_server.store.writes import Entry, Outcome, Request, Write
 
 Plan = Callable[[State], Awaitable[Write]]
+BeforeCommit = Callable[[SharedReader, Sequence[Write]], Awaitable[None]]
 
-
-class View(NamedTuple):
-    """A state that stays readable while it is held, and the stored details of that same moment."""
-
-    state: State
-    reader: Reader | None
+READER_LIFE_S = 0.05  # after this, requests get a new one, so that no transaction stays open
 
 
 class Cloud:
@@ -40,40 +37,74 @@ class Cloud:
             self.state = reader.state()
         self._committing = self.state  # a reader of the store may see it before `state` moves
         self._pins = Counter[int]()
-        self._readers: dict[int, Reader] = {}  # the newest lingers, since opening one takes time
-        self._reader_pins = Counter[int]()
+        self._reader: SharedReader | None = None
+        self._holders: dict[BeforeCommit, State] = {}
         self.n_commits = 0
         self._turn = asyncio.Lock()
         self._writes = Batcher(self._write_group, lanes=1, halved_on=NdcmhError)
         self._catalog_changed = asyncio.Event()
 
     @contextmanager
-    def view(self, *, with_details: bool = False) -> Iterator[View]:
-        """Hold the newest state; `with_details` adds a reader of keys, payloads and models."""
-        state, reader = self.state, None
-        if with_details:
-            reader = self._readers.get(state.sequence) or self.store.reader()
-            state = state if reader.sequence == state.sequence else self._committing
-            if self._readers.setdefault(state.sequence, reader) is not reader:
-                reader.close()
-                reader = self._readers[state.sequence]
-            self._reader_pins[state.sequence] += 1
+    def pinned(self) -> Iterator[State]:
+        """Yield the newest state, whose snapshot the shards keep until the block ends."""
+        state = self.state
         self._pins[state.sequence] += 1
         try:
-            yield View(state, reader)
+            yield state
         finally:
-            _release(self._pins, state.sequence)
-            if with_details:
-                _release(self._reader_pins, state.sequence)
-                if self._turn.locked():
-                    self._close_idle_readers()
+            self._pins[state.sequence] -= 1
+            if not self._pins[state.sequence]:
+                del self._pins[state.sequence]
 
-    def _close_idle_readers(self) -> None:
-        """An open reader keeps SQLite's write-ahead log from being reused."""
-        for sequence in self._readers.keys() - self._reader_pins.keys():
-            self._readers.pop(sequence).close()
+    @contextmanager
+    def shared_reader(self) -> Iterator[SharedReader]:
+        """Yield a reader of the store at `self.state`. It holds back the WAL, so be brief."""
+        shared = self._reader
+        if (
+            shared is None
+            or shared.reader.sequence != self.state.sequence
+            or time.monotonic() - shared.opened_at > READER_LIFE_S
+        ):
+            self._retire_reader()
+            shared = self._reader = SharedReader(self.store.reader())
+            if shared.reader.sequence != self.state.sequence:  # a commit is about to return
+                self._advance()
+        shared.n_users += 1
+        try:
+            yield shared
+        finally:
+            shared.n_users -= 1
+            if shared is self._reader and self._turn.locked():
+                self._reader = None
+            if shared is not self._reader and not shared.n_users:
+                shared.reader.close()
 
-    async def write(self, request: Request, plan: Plan, share: float = 1) -> Receipt:
+    def _retire_reader(self) -> None:
+        """Have the shared reader closed as soon as nobody uses it."""
+        shared, self._reader = self._reader, None
+        if shared is not None and not shared.n_users:
+            shared.reader.close()
+
+    def between_writes(self) -> asyncio.Lock:
+        """Return the lock whose holder knows that no write is under way."""
+        return self._turn
+
+    def hold(self, before_commit: BeforeCommit) -> ExitStack:
+        """Pin the newest state, and call `before_commit` ahead of each write, until closed.
+
+        Call it `between_writes`, so that it misses none.
+        """
+        stack = ExitStack()
+        self._holders[before_commit] = stack.enter_context(self.pinned())
+        stack.callback(self._holders.pop, before_commit)
+        return stack
+
+    def held_numbers(self) -> set[int]:
+        """Return the tables and models of the states that are held, or that may be next."""
+        states = (self.state, *self._holders.values())
+        return {number for state in states for number in state.catalog.numbers}
+
+    async def write(self, request: Request, plan: Plan, share: float = 1) -> Outcome:
         """Commit what `plan` makes of the newest state. If cancelled, it may still commit.
 
         A write that fills a `share` of a commit may follow others in it, and its plan then sees
@@ -81,7 +112,7 @@ class Cloud:
         """
         return await self._writes.submit(None, (request, plan), share)
 
-    async def _write_group(self, _: None, group: list[tuple[Request, Plan]]) -> list[Receipt]:
+    async def _write_group(self, _: None, group: list[tuple[Request, Plan]]) -> list[Outcome]:
         async with self._turn:
             try:
                 return await self._commit(group)
@@ -90,12 +121,11 @@ class Cloud:
                 (request, _plan), *others = group
                 if others or not request.id:
                     raise
-                if earlier := await asyncio.to_thread(self.store.receipt_of, request):
+                if earlier := await asyncio.to_thread(self.store.outcome_of, request):
                     return [earlier]
                 raise
 
-    async def _commit(self, group: list[tuple[Request, Plan]]) -> list[Receipt]:
-        self._close_idle_readers()
+    async def _commit(self, group: list[tuple[Request, Plan]]) -> list[Outcome]:
         before = planned = self.state
         writes: list[Write] = []
         for _, plan in group:
@@ -103,9 +133,14 @@ class Cloud:
                 await asyncio.sleep(0)  # each plan may parse a request
             writes.append(write := await plan(planned))
             if write.catalog is not planned.catalog:
+                write.catalog = before.remembering_default(write.catalog)
                 planned = replace(planned, catalog=write.catalog)
+        for before_commit in list(self._holders):
+            with self.shared_reader() as reader:
+                await before_commit(reader, writes)
+        self._retire_reader()
 
-        def commit(counts: list[Counts]) -> list[Receipt]:
+        def commit(counts: list[Counts]) -> list[Outcome]:
             state, entries = before, []
             for (request, _), write, own in zip(group, writes, counts, strict=True):
                 changed = sum(abs(n - state.heads.get(table, (0,))[0]) for table, n in own.items())
@@ -113,21 +148,26 @@ class Cloud:
                 entries.append(Entry(request, write, Receipt(state.sequence, state.epoch, changed)))
             self._committing = state
             self.store.commit(entries, before, state)
-            return [entry.receipt for entry in entries]
+            return [Outcome(entry.receipt, entry.request.skipped) for entry in entries]
 
         dropped = [] if planned is before else list(before.heads.keys() - planned.catalog.tables)
         steps = [write.changes for write in writes]
-        receipts = await self.shards.write(before.sequence, steps, dropped, commit)
-        self.state, self.n_commits = self._committing, self.n_commits + 1
-        if planned is not before:
+        outcomes = await self.shards.write(before.sequence, steps, dropped, commit)
+        self.n_commits += 1
+        self._advance()
+        await self.shards.retain({*self._pins, self.state.sequence})
+        return outcomes
+
+    def _advance(self) -> None:
+        """Make what was just committed the state that every read starts from."""
+        before, self.state = self.state, self._committing
+        if self.state.catalog is not before.catalog:
             self._catalog_changed.set()
             self._catalog_changed = asyncio.Event()
-        await self.shards.retain({*self._pins, self.state.sequence})
-        return receipts
 
     async def release_snapshots(self) -> None:
         """Free what the last write had to keep for readers that have since finished."""
-        self._close_idle_readers()
+        self._retire_reader()
         async with self._turn:
             await self.shards.retain({*self._pins, self.state.sequence})
 
@@ -141,10 +181,4 @@ class Cloud:
     async def close(self) -> None:
         """Once no caller is left, wait for any write in progress and let go of the store."""
         async with self._turn:
-            self._close_idle_readers()
-
-
-def _release(pins: Counter[int], sequence: int) -> None:
-    pins[sequence] -= 1
-    if not pins[sequence]:
-        del pins[sequence]
+            self._retire_reader()

@@ -1,35 +1,37 @@
 """The cloud's reads: searches that share passes over a table, pages, keys and payloads."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ndcmh import limits
 from ndcmh.arrays import Ids, Ints
-from ndcmh.items import Items
+from ndcmh.errors import DataLossError
+from ndcmh.items import NO_PAYLOAD, Items, Payload
 from ndcmh.query import Queries, Scope
-from ndcmh.records import Records, SearchOptions
+from ndcmh.records import SearchOptions
 from ndcmh.results import Results
 from ndcmh.rpc.batching import Batcher
 from ndcmh.rpc.calls import Call
 from ndcmh.rpc.wire import HIT_BYTES
 from ndcmh.search.table import Page
-from ndcmh_server.cloud import View
+from ndcmh.sources import UNKNOWN
+from ndcmh_server.rows import Rows
 from ndcmh_server.shards import INLINE_IDS, Shards
 from ndcmh_server.state import State
-from ndcmh_server.store.reader import Details, Reader
-
-R = TypeVar("R")
+from ndcmh_server.store import blobs
+from ndcmh_server.store.shelf import DamagedRowError
 
 # A pass compares about this many code bytes, some 30 ms, so that a cancelled search soon stops.
 PASS_WORK = 1_500_000_000
 PASS_QUERIES = (32, 2048)
 PASS_HITS = 2_000_000
+SLOW_SEARCH_WORK = 10 * PASS_WORK  # too long to keep a transaction of the store open for
 INLINE_BYTES = 200_000  # details that are read sooner than they are handed to a thread
-TAG_BYTES = 48  # counted for each tag of an exported item, so that a page is within BATCH_TAGS
 PAGE_BYTES = 2 * limits.MIB
 
 
@@ -58,11 +60,11 @@ class Searcher:
         return found.split(map(len, parts))
 
     async def search(
-        self, view: View, table: int, queries: Queries, options: SearchOptions, call: Call
+        self, state: State, table: int, queries: Queries, options: SearchOptions, call: Call
     ) -> Results:
-        """Return the hits of checked queries, with the details that `options` asks for."""
+        """Return the hits of checked queries, without their keys and payloads."""
         self.batcher.admit()
-        n_items, scope = view.state.count(table), options.scope
+        n_items, scope = state.count(table), options.scope
         limits.QUERIES.check(len(queries))
         if scope.k is None:
             scope = scope._replace(k=limits.RADIUS_HITS.most + 1)
@@ -73,7 +75,7 @@ class Searcher:
         size = max(PASS_QUERIES[0], PASS_WORK // max(1, n_items * queries.codes.shape[1]))
         size = min(size, PASS_QUERIES[1], PASS_HITS // most_hits)
         key = _Pass(
-            view.state.sequence, table, scope, queries.weights is not None, options.allow_partial
+            state.sequence, table, scope, queries.weights is not None, options.allow_partial
         )
         parts, n_hits = [], 0
         for start in range(0, len(queries), size):
@@ -83,59 +85,99 @@ class Searcher:
                 limits.RADIUS_HITS.check(int(found.counts.max()))
                 limits.HITS.check(n_hits := n_hits + len(found.ids))
                 call.hold(len(found.ids) * HIT_BYTES)
-        results = Results.concatenate(parts) if parts else Results.empty(0)
-        if view.reader is None:
-            return results
-        keys, payloads = await read_details(
-            view.reader, table, results.ids, options.with_keys, options.with_payloads, call
-        )
-        return replace(results, keys=keys, payloads=payloads)
+        return Results.concatenate(parts) if parts else Results.empty(0)
 
 
-async def finished(function: Callable[..., R], *arguments: Any) -> R:
-    """Run `function` in a thread. If cancelled, wait for it: it uses what the caller will close."""
-    task = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
-    try:
-        return await asyncio.shield(task)
-    finally:
-        if not task.done():
-            await asyncio.wait([task])
-            task.exception()
+class Details(NamedTuple):
+    """Each item's key or "", its payload or an empty one, and its source. None if not read."""
+
+    keys: list[str] | None
+    payloads: list[Payload] | None
+    sources: Ids | None
 
 
-async def read(
-    reader: Reader, method: Callable[..., R], *arguments: Any, is_quick: bool = False
-) -> R:
-    """Call a method of `reader`: at once if it is quick, and would not wait for another thread."""
-    if is_quick and not reader.n_threads:
-        return method(reader, *arguments)
-    reader.n_threads += 1
-    try:
-        return await finished(method, reader, *arguments)
-    finally:
-        reader.n_threads -= 1
+def shelves_for(with_keys: bool, with_payloads: bool) -> list[str]:
+    wanted = {"keys": with_keys, "payloads": with_payloads}
+    return [shelf for shelf, is_wanted in wanted.items() if is_wanted]
 
 
-async def _details(
-    reader: Reader, table: int, ids: Ids, wanted: tuple[bool, bool], n_bytes: int, call: Call
-) -> Details:
-    limits.MESSAGE_BYTES.check(n_bytes)
-    call.hold(3 * n_bytes + 100 * len(ids))
-    is_quick = len(ids) <= INLINE_IDS and n_bytes <= INLINE_BYTES
-    return await read(reader, Reader.details, table, ids, *wanted, is_quick=is_quick)
+async def with_details(
+    rows: Rows, table: int, results: Results, options: SearchOptions, call: Call
+) -> Results:
+    """Return `results` with the keys and payloads that `options` asks for."""
+    shelves = shelves_for(options.with_keys, options.with_payloads)
+    details = await read_details(rows, shelves, table, results.ids, call)
+    return replace(results, keys=details.keys, payloads=details.payloads)
+
+
+async def row_sizes(rows: Rows, shelves: Sequence[str], table: int, ids: Ids) -> Ints:
+    """Return the bytes that each id has on `shelves`."""
+    sizes = np.zeros(len(ids), np.int64)
+    for shelf in shelves:
+        if found := await rows.sizes(shelf, table, ids, len(ids) <= INLINE_IDS):
+            sizes += [found.get(number, 0) for number in ids.tolist()]
+    return sizes
 
 
 async def read_details(
-    reader: Reader, table: int, ids: Ids, with_keys: bool, with_payloads: bool, call: Call
+    rows: Rows, shelves: Sequence[str], table: int, ids: Ids, call: Call
 ) -> Details:
-    """Return the keys and the payloads of `ids`, as asked, unless they would be too large."""
+    """Return what `ids` have on `shelves`, unless that would be too large."""
     limits.DETAILED_HITS.check(len(ids))
-    is_few, n_bytes = len(ids) <= INLINE_IDS, 0
-    if with_payloads or not is_few:
-        counted = with_keys and not is_few, with_payloads  # a few keys are small
-        sizes = await read(reader, Reader.sizes, table, ids, *counted, is_quick=is_few)
-        n_bytes = int(sizes.sum())
-    return await _details(reader, table, ids, (with_keys, with_payloads), n_bytes, call)
+    is_few = len(ids) <= INLINE_IDS
+    measured = [shelf for shelf in shelves if shelf != "keys" or not is_few]  # a few keys are small
+    n_bytes = int((await row_sizes(rows, measured, table, ids)).sum()) if measured else 0
+    return await details_of_size(rows, shelves, table, ids, n_bytes, call)
+
+
+async def details_of_size(
+    rows: Rows, shelves: Sequence[str], table: int, ids: Ids, n_bytes: int, call: Call
+) -> Details:
+    """Return what `ids` have on `shelves`, which is known to be about `n_bytes`."""
+    limits.MESSAGE_BYTES.check(n_bytes)
+    call.hold(3 * n_bytes + 100 * len(ids))
+    is_quick = len(ids) <= INLINE_IDS and n_bytes <= INLINE_BYTES
+    found = {shelf: await rows.get(shelf, table, ids, is_quick) for shelf in shelves}
+    return _decoded(found, ids) if is_quick else await asyncio.to_thread(_decoded, found, ids)
+
+
+def _decoded(found: Mapping[str, dict[int, bytes]], ids: Ids) -> Details:
+    """Each row is freed as it is decoded."""
+    numbers, keys, payloads, sources = ids.tolist(), None, None, None
+    if (rows := found.get("keys")) is not None:
+        named = {number: rows.pop(number).decode() for number in list(rows)}
+        keys = [named.get(number, "") for number in numbers] if named else [""] * len(ids)
+    if (rows := found.get("payloads")) is not None:
+        stored = {number: blobs.decode_payload(rows.pop(number)) for number in list(rows)}
+        pairs = [stored.get(number, (NO_PAYLOAD, UNKNOWN)) for number in numbers]
+        payloads = [payload for payload, _ in pairs]
+        if any(source for _, source in stored.values()):
+            sources = np.array([source for _, source in pairs], np.uint64)
+    return Details(keys, payloads, sources)
+
+
+@contextmanager
+def naming_damage(state: State) -> Iterator[None]:
+    """Say which item or model a damaged row belongs to, and how to be rid of it."""
+    try:
+        yield
+    except DamagedRowError as error:
+        for model in state.catalog.models.values():
+            if model.number == error.owner:
+                raise DataLossError(
+                    f"the stored file of the model {model.info.version} is damaged; publish it "
+                    "again, drop it, or restore a backup"
+                ) from None
+        for collection in state.catalog.collections.values():
+            for modality, table in collection.tables.items():
+                if table == error.owner:
+                    key = f" (the key {error.key!r})" if error.key else ""
+                    raise DataLossError(
+                        f"the stored {error.shelf.removesuffix('s')} of the {modality!r} item "
+                        f"{error.number}{key} in {collection.name!r} is damaged; delete the item "
+                        "and index it again, or restore a backup"
+                    ) from None
+        raise
 
 
 async def read_page(shards: Shards, state: State, table: int, first: int, n_bits: int) -> Page:
@@ -151,29 +193,3 @@ async def read_page(shards: Shards, state: State, table: int, first: int, n_bits
         return items if stop is None else items.take((items.ids < stop).nonzero()[0])
 
     return Page(await asyncio.to_thread(joined), stop)
-
-
-async def export(
-    shards: Shards, view: View, table: int, n_bits: int, with_payloads: bool, call: Call
-) -> AsyncIterator[Records]:
-    """Yield a table's items in id order, in parts that each fit a reply."""
-    assert view.reader is not None
-    first: int | None = 0
-    while first is not None:
-        items, first = await read_page(shards, view.state, table, first, n_bits)
-        sizes = await read(view.reader, Reader.sizes, table, items.ids, True, with_payloads)
-        sizes += TAG_BYTES * items.tagging.counts(len(items)).astype(np.int64)
-        for rows in _runs(sizes, 4 * PAGE_BYTES):
-            part = items if len(rows) == len(items) else await finished(items.take, rows)
-            wanted, n_bytes = (True, with_payloads), int(sizes[rows].sum())
-            yield Records(
-                part, *await _details(view.reader, table, part.ids, wanted, n_bytes, call)
-            )
-
-
-def _runs(sizes: Ints, most: int) -> Iterator[Ints]:
-    """Yield consecutive rows whose sizes add up to about `most`."""
-    run = np.cumsum(sizes) // most
-    for rows in np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run)) + 1):
-        if len(rows):
-            yield rows

@@ -26,6 +26,8 @@ class ShardActor:
             return getattr(self._shard, method)(*arguments)
         except NdcmhError as error:
             return error  # raised, it would be taken for the actor's own failure
+        except MemoryError:
+            return UnavailableError("a shard is out of memory; try again")
 
     @ray.method(concurrency_group="health")
     def whereabouts(self) -> tuple[str, int]:

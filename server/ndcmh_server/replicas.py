@@ -17,8 +17,8 @@ from ndcmh.errors import DataLossError, FailedPreconditionError, NdcmhError, Una
 from ndcmh.query import Queries, Scope
 from ndcmh.results import Results
 from ndcmh.search import engine
-from ndcmh_server.reading import finished
 from ndcmh_server.replica import Replica
+from ndcmh_server.rows import in_thread
 from ndcmh_server.shards import R, Shards, check_loaded, loading_steps
 from ndcmh_server.store.store import Store
 
@@ -102,7 +102,7 @@ class RayShards(Shards):
                 own = self._prepared[replica.shard : replica.shard + 1]
                 replica.backlog = [write for write in own if write[0] >= reader.sequence]
             steps = loading_steps(reader, self.n_shards)
-            while step := await finished(next, steps, None):
+            while step := await in_thread(next, steps, None):
                 counts = await asyncio.gather(
                     *(r.result(step[0], *step[1][r.shard]) for r in replicas)
                 )
@@ -195,7 +195,7 @@ class RayShards(Shards):
     async def build_trie(self) -> bool:
         if self._wants_tries:
             self._wants_tries = False
-            if True in await self._tell_all("build_trie"):
+            if any(await self._tell_all("build_trie")):  # one was built, or could not be yet
                 self._wants_tries = True
         return self._wants_tries
 

@@ -11,6 +11,7 @@ from ndcmh import limits
 from ndcmh.codes import check_count
 from ndcmh.rpc.serving import Listener, Server, in_background
 from ndcmh_server.cloud import Cloud
+from ndcmh_server.leases import Leases
 from ndcmh_server.service import CloudService
 from ndcmh_server.shards import LocalShards, Shards
 from ndcmh_server.store.store import Store
@@ -42,4 +43,6 @@ async def serving(
         n_items = sum(head.items for head in cloud.state.heads.values())
         log.info("loaded %d items from %s in %.1f s", n_items, data_dir, time.monotonic() - start)
         await stack.enter_async_context(in_background(Upkeep(cloud).run()))
-        yield await stack.enter_async_context(Server(CloudService(cloud), listener))
+        leases = Leases(cloud)
+        await stack.enter_async_context(in_background(leases.run()))
+        yield await stack.enter_async_context(Server(CloudService(cloud, leases), listener))

@@ -1,11 +1,12 @@
 """What the cloud knows of itself at one sequence number."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ndcmh.records import CollectionInfo, Listing
-from ndcmh_server.catalog import Catalog, Collection
+from ndcmh.errors import FailedPreconditionError
+from ndcmh.records import CollectionInfo, Listing, code_space_of
+from ndcmh_server.catalog import Catalog, Collection, Default
 
 
 class TableHead(NamedTuple):
@@ -35,23 +36,65 @@ class State:
         heads |= {table: TableHead(count, sequence) for table, count in counts.items()}
         return State(self.epoch, sequence, catalog, heads)
 
-    def is_empty(self, collection: str) -> bool:
-        return not any(map(self.count, self.catalog.resolve(collection).tables.values()))
+    def counts(self, collection: Collection) -> dict[str, int]:
+        return {modality: self.count(table) for modality, table in collection.tables.items()}
 
     def last_write(self, collection: Collection) -> int:
         return max((self.heads[table].written for table in collection.tables.values()), default=0)
 
+    def revision(self, collection: Collection) -> int:
+        """Return a number that two collections share only if one is a copy of the other.
+
+        It is the sequence number of the last write to it, or to those that it was made from.
+        """
+        last_write = self.last_write(collection)
+        return last_write if last_write > collection.revised_at else collection.revision
+
+    def rebound(self, catalog: Catalog, name: str, model: str) -> Catalog:
+        """Return `catalog`, the next one, with the collection using another model."""
+        collection, info = catalog.resolve(name), catalog.model(model).info
+        catalog.check_no_rollout(collection)
+        if code_space_of(model) != code_space_of(collection.model):
+            if any(self.counts(collection).values()):
+                raise FailedPreconditionError(
+                    f"{name!r} holds codes of {collection.model or 'no known model'}, which cannot "
+                    f"be compared with those of {model}; use another collection, or `ndcmh rollout`"
+                )
+            collection = replace(
+                collection,
+                n_bits=info.code_bits,
+                tables={},
+                open=False,
+                revision=self.revision(collection),
+                revised_at=self.sequence,
+            )
+        return catalog.with_collection(replace(collection, model=model), info.modalities)
+
+    def remembering_default(self, catalog: Catalog) -> Catalog:
+        """Return `catalog`, the next one, knowing where callers who name no collection wrote."""
+        if not catalog.collections:
+            return replace(catalog, used_default=None)
+        if name := self.catalog.default_name():
+            collection = self.catalog.resolve(name)
+            if collection.model and self.revision(collection):
+                return replace(catalog, used_default=Default(name, collection.number))
+        return catalog
+
     def describe(self, collection: Collection) -> CollectionInfo:
+        rollout = self.catalog.rollout_of(collection)
         return CollectionInfo(
             collection.name,
             collection.n_bits,
             collection.model,
-            {modality: self.count(table) for modality, table in collection.tables.items()},
+            self.counts(collection),
             self.catalog.aliases_of(collection.name),
-            collection.read_only,
+            collection.read_only or bool(rollout),
             f"{self.epoch}-{collection.number}",
+            rollout,
         )
 
     def listing(self) -> Listing:
-        collections = [self.describe(each) for _, each in sorted(self.catalog.collections.items())]
-        return Listing(collections, [model.info for model in self.catalog.models.values()])
+        catalog = self.catalog
+        collections = [self.describe(each) for _, each in sorted(catalog.collections.items())]
+        models = [model.info for model in catalog.models.values()]
+        return Listing(collections, models, catalog.default_name())

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 
 from ndcmh.codes import code_bytes
 from ndcmh.errors import NdcmhError
 from ndcmh_server.cloud import Cloud
-from ndcmh_server.reading import finished, read_page
+from ndcmh_server.reading import read_page
+from ndcmh_server.rows import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,18 @@ QUICK_LOG_BYTES = 32 << 20
 TRIM_BYTES = 8 << 20
 
 
+async def _repeat(what: str, step: Callable[[], Awaitable[object]]) -> None:
+    """Run `step` for ever. Whatever makes it fail, such as a lack of memory, may pass."""
+    while True:
+        await asyncio.sleep(PERIOD_S)
+        try:
+            await step()
+        except Exception as error:
+            is_foreseen = isinstance(error, NdcmhError | MemoryError)
+            log.warning("%s is put off: %r", what, error, exc_info=not is_foreseen)
+            await asyncio.sleep(20 * PERIOD_S)
+
+
 class Upkeep:
     """Looks after the tables that were written since it last looked."""
 
@@ -26,32 +40,30 @@ class Upkeep:
         self._cloud = cloud
         self._seen: dict[int, int] = {}
         self._item_bytes: dict[int, float] = {}  # per table, tags included, when last compacted
+        self._tidied: object = None
+        self._checkpointed: object = None
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_memory(), self._keep_disk())
-
-    async def _keep_memory(self) -> None:
-        while True:
-            await asyncio.sleep(PERIOD_S)
-            await self._cloud.release_snapshots()
-            await self._cloud.shards.build_trie()
+        await asyncio.gather(
+            _repeat("freeing memory", self._cloud.release_snapshots),
+            _repeat("indexing segments", self._cloud.shards.build_trie),
+            _repeat("compaction", self._keep_disk),
+        )
 
     async def _keep_disk(self) -> None:
-        tidied = checkpointed = -1
-        while True:
-            await asyncio.sleep(PERIOD_S)
-            sequence = self._cloud.state.sequence
-            try:
-                if sequence != tidied:
-                    await self._compact_due_tables()
-                    while await finished(self._cloud.store.tidy):
-                        pass
-                    tidied = sequence
-                elif sequence != checkpointed:  # only once writes pause
-                    checkpointed = sequence if await finished(self._cloud.store.checkpoint) else -1
-            except NdcmhError as error:
-                log.warning("compaction is put off: %s", error)
-                await asyncio.sleep(20 * PERIOD_S)
+        cloud = self._cloud
+        progress = cloud.state.sequence, cloud.held_numbers()
+        if progress != self._tidied:
+            await self._tidy()  # first, since compaction may need the room
+            await self._compact_due_tables()
+            await self._tidy()
+            self._tidied = progress
+        elif progress != self._checkpointed and await in_thread(cloud.store.checkpoint):
+            self._checkpointed = progress  # only once writes pause
+
+    async def _tidy(self) -> None:
+        while await in_thread(self._cloud.store.tidy, self._cloud.held_numbers()):
+            pass
 
     async def _compact_due_tables(self) -> None:
         state = self._cloud.state
@@ -59,7 +71,7 @@ class Upkeep:
             n_items, written = state.heads[table]
             if self._seen.get(table) == written:
                 continue
-            chunk_bytes, log_rows, log_bytes = await finished(self._stored_bytes, table)
+            chunk_bytes, log_rows, log_bytes = await in_thread(self._stored_bytes, table)
             if not log_rows and n_items:
                 self._item_bytes[table] = chunk_bytes / n_items
             live = n_items * self._item_bytes.get(table, 8 + code_bytes(n_bits))
@@ -82,15 +94,15 @@ class Upkeep:
         cloud, n_items = self._cloud, 0
         covered, first = cloud.state.sequence, 0
         while True:
-            with cloud.view() as view:
-                items, stop = await read_page(cloud.shards, view.state, table, first, n_bits)
-            await finished(cloud.store.replace_chunks, table, first, stop, items)
+            with cloud.pinned() as state:
+                items, stop = await read_page(cloud.shards, state, table, first, n_bits)
+            await in_thread(cloud.store.replace_chunks, table, first, stop, items)
             n_items += len(items)
             if stop is None:
                 break
             first = stop
-        while await finished(cloud.store.trim_log, table, covered, min(trim_rows, 2000)):
+        while await in_thread(cloud.store.trim_log, table, covered, min(trim_rows, 2000)):
             pass
         if n_items:
-            self._item_bytes[table] = (await finished(self._stored_bytes, table))[0] / n_items
+            self._item_bytes[table] = (await in_thread(self._stored_bytes, table))[0] / n_items
         log.debug("compacted table %d: %d items", table, n_items)

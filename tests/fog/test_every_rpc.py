@@ -26,6 +26,7 @@ METHODS = [
 ]
 WRITES = {"Upsert", "Delete", "CreateCollection", "UpdateCollection", "DropCollection", "SetAlias"}
 WRITES |= {"PublishModel", "DropModel", "Backup", "Index"}
+WRITES |= {"BeginRollout", "RenewRollout", "FinishRollout", "RollBack"}
 every_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.full_name)
 
 

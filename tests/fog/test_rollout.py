@@ -1,4 +1,4 @@
-"""Switching models under load, and indexing in bulk."""
+"""Switching models, and going back."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from ndcmh import NDCMH, Credentials, errors
 from ndcmh.client import bulk
 from ndcmh.client.rollout import roll_back, roll_out
 from references import listed
-from services import eventually, fog_server, free_address
+from services import eventually, fog_server
 
 
 @pytest.fixture(scope="module")
@@ -68,25 +68,3 @@ def test_a_rollout_that_would_drop_an_item_changes_nothing(system, other_model):
         system.cloud, "default", other_model, indexer(system), {"text": {"bare": "red circles"}}
     )
     assert system.cloud.get("default", "text", ["bare"]).keys == ["bare"]
-
-
-def test_indexing_resumes_lists_failures_and_outlives_a_node(system, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(bulk, "BATCH_ITEMS", 5)
-    entries = [
-        bulk.Entry("text", f"item {n}", "red circles" if n != 77 else "xyzzy") for n in range(100)
-    ]
-    index = partial(bulk.index_entries, [free_address(), system.fog.address], Credentials(), "")
-
-    def interrupted():
-        yield from entries[:60]
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        index(interrupted(), 100, journal=bulk.Journal("run"))
-    tally = index(entries, 100, journal=bulk.Journal("run"))
-
-    assert tally.resumed >= 30 and tally.resumed + tally.stored == 99
-    assert [failure[:2] for failure in tally.failures] == [("text", "item 77")]
-    assert len(system.cloud.get("default", "text", [entry.name for entry in entries])) == 99
-    assert not bulk.Journal("run").done

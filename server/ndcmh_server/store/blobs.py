@@ -1,38 +1,44 @@
 """The stored form of changes and payloads: a length, a JSON header, then raw arrays."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ndcmh.items import Items, Payload
+from ndcmh.items import Items, JsonText, Payload
+from ndcmh.rpc.wire import metadata_text
+from ndcmh.sources import UNKNOWN
 from ndcmh.tagging import Tagging
 from ndcmh_server.shard import Change
 
-
-def _framed(header: Any, *parts: bytes) -> bytes:
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-(len(text) + 4) % 8)  # so that the arrays are aligned
-    return b"".join((len(text).to_bytes(4, "little"), text, *parts))
+_METADATA = b',"metadata":'  # no JSON string can hold this, since its quotes would be escaped
 
 
-def _unframed(blob: bytes) -> tuple[Any, int]:
+def _framed(text: bytes, *parts: bytes) -> bytes:
+    padding = b" " * (-(len(text) + 4) % 8)  # so that the arrays are aligned
+    return b"".join(((len(text) + len(padding)).to_bytes(4, "little"), text, padding, *parts))
+
+
+def _unframed(blob: bytes) -> tuple[bytes, int]:
     start = 4 + int.from_bytes(blob[:4], "little")
-    return json.loads(blob[4:start]), start
+    return blob[4:start], start
 
 
 def encode_change(change: Change) -> bytes:
     """Return an upsert, as ids, each tag's rows and codes, or a delete, as ids alone."""
     if not isinstance(change, Items):
-        return _framed({"deleted": len(change)}, change.tobytes())
+        return _framed(b'{"deleted":%d}' % len(change), change.tobytes())
     names, offsets, rows = change.tagging.postings()
     tags = dict(zip(names, (offsets[1:] - offsets[:-1]).tolist(), strict=True))
     header = {"items": len(change), "code_bytes": change.codes.shape[1], "tags": tags}
-    return _framed(header, change.ids.tobytes(), rows.tobytes(), change.codes.tobytes())
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return _framed(text, change.ids.tobytes(), rows.tobytes(), change.codes.tobytes())
 
 
 def decode_change(blob: bytes) -> Change:
-    header, at = _unframed(blob)
+    text, at = _unframed(blob)
+    header = json.loads(text)
 
     def take(dtype: str, count: int) -> Any:
         nonlocal at
@@ -48,10 +54,18 @@ def decode_change(blob: bytes) -> Change:
     return Items(ids, take("u1", n * width).reshape(n, width), tagging)
 
 
-def encode_payload(payload: Payload) -> bytes:
-    return _framed({"uri": payload.uri, "metadata": payload.metadata}, payload.data)
+def encode_payload(payload: Payload, source: int) -> bytes:
+    """Return an item's payload, and what its code was made from. The metadata comes last."""
+    uri = json.dumps(payload.uri).encode() if payload.uri else b'""'
+    recorded = b',"source":%d' % source if source else b""
+    metadata = _METADATA + metadata_text(payload.metadata) if payload.metadata else b""
+    return _framed(b'{"uri":%s%s%s}' % (uri, recorded, metadata), payload.data)
 
 
-def decode_payload(blob: bytes) -> Payload:
-    header, start = _unframed(blob)
-    return Payload(blob[start:], header["uri"], header["metadata"])
+def decode_payload(blob: bytes) -> tuple[Payload, int]:
+    """Return a payload, whose metadata is not parsed, and its item's source."""
+    text, start = _unframed(blob)
+    before, _, metadata = text.rstrip()[:-1].partition(_METADATA)
+    header = json.loads(before.decode() + "}")
+    unparsed: Mapping[str, Any] = JsonText(metadata) if metadata not in (b"", b"{}") else {}
+    return Payload(blob[start:], header["uri"], unparsed), header.get("source", UNKNOWN)

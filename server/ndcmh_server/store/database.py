@@ -1,19 +1,26 @@
 """The SQLite file: creating it, connecting to it, and saying what its failures mean."""
 
+import fcntl
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import filelock
-
-from ndcmh.errors import DataLossError, FailedPreconditionError, ResourceExhaustedError
+from ndcmh.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from ndcmh.files import replacing
 
 FILE_NAME = "store.sqlite"
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = 0x4E44434D  # "NDCM"
 SHELVES = ("facts", "log", "chunks", "keys", "payloads", "models", "requests")
+DETAILS = ("keys", "payloads")  # the shelves that have a row for each item
+PAGE_BYTES = 8192
 WAL_BYTES = 1 << 20  # what the write-ahead log shrinks to
 FULLY_CHECKED = 1_000_000  # rows, or pages, up to which SQLite's own check is quick enough
 
@@ -38,6 +45,20 @@ def damaged(what: str) -> DataLossError:
     return DataLossError(f"the store is damaged: {what}; restore a backup with `ndcmh restore`")
 
 
+def full(cause: object = "only its reserve is left") -> ResourceExhaustedError:
+    return ResourceExhaustedError(
+        f"the server's disk is full or failing, so nothing was changed ({cause}); "
+        "deleting items, dropping collections and backing up need no free room"
+    )
+
+
+def in_doubt(cause: object) -> UnavailableError:
+    return UnavailableError(
+        "the server's disk failed during a commit, so the write may or may not have been made; "
+        f"repeat it with the same request id ({cause})"
+    )
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """Turn SQLite's errors into ones that say what to do."""
@@ -46,23 +67,28 @@ def explained() -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")):
-            raise ResourceExhaustedError(
-                f"the server's disk is full or failing, so nothing was changed ({error})"
-            ) from None
+            raise full(error) from None
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
             raise FailedPreconditionError("another program has locked the store's file") from None
         raise damaged(str(error)) from None
 
 
-def lock_folder(folder: Path) -> filelock.BaseFileLock:
-    """Take the folder for this process alone. The system releases it if the process dies."""
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep the folder for this process alone. The system releases it if the process dies.
+
+    The lock is on the folder itself, since a lock file could be removed while it is held.
+    """
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
+    descriptor = os.open((folder / FILE_NAME).resolve().parent, os.O_RDONLY)
     try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise FailedPreconditionError(f"another server is using {folder}") from None
-    return lock
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FailedPreconditionError(f"another server is using {folder}") from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def connect(path: Path, *, shared: bool = False) -> sqlite3.Connection:
@@ -84,11 +110,27 @@ def connect(path: Path, *, shared: bool = False) -> sqlite3.Connection:
 
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
-    """Commit the block's writes together, or none of them."""
+    """Commit the block's writes together, or none of them.
+
+    Raises UnavailableError if the commit may have reached the disk, though it failed.
+    """
     with explained():
         connection.execute("BEGIN IMMEDIATE")
-        with connection:
+        try:
             yield connection
+            _commit(connection)
+        finally:
+            connection.rollback()
+
+
+def _commit(connection: sqlite3.Connection) -> None:
+    try:
+        connection.commit()
+    except sqlite3.DatabaseError as error:
+        # The record that decides a commit is written last, so a failed write means no commit.
+        if error.sqlite_errorname in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+            raise
+        raise in_doubt(error) from None
 
 
 @contextmanager
@@ -98,7 +140,7 @@ def creating(path: Path) -> Iterator[sqlite3.Connection]:
         temporary.touch(0o600)
         with closing(connect(temporary)) as connection:
             connection.executescript(
-                "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; BEGIN;"
+                f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; BEGIN;"
                 f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
                 "CREATE TABLE tallies (shelf TEXT PRIMARY KEY, total INTEGER) WITHOUT ROWID;"
                 + "".join(
@@ -109,25 +151,34 @@ def creating(path: Path) -> Iterator[sqlite3.Connection]:
             connection.commit()
 
 
-def verify(connection: sqlite3.Connection, path: Path) -> None:
-    """Raise unless this is a whole store of a known format. Rows are checked when they are read."""
+def _one(connection: sqlite3.Connection, query: str) -> object:
+    return (connection.execute(query).fetchone() or [None])[0]
 
-    def one(query: str) -> object:
-        return (connection.execute(query).fetchone() or [None])[0]
 
-    if one("PRAGMA application_id") != APPLICATION_ID:
-        raise damaged(f"{path} is empty, or is not an ndcmh store")
-    if (found := one("PRAGMA user_version")) != FORMAT:
-        raise FailedPreconditionError(
-            f"{path} has format {found}, but this release reads format {FORMAT}; upgrade ndcmh"
-        )
+def format_of(connection: sqlite3.Connection) -> object:
+    return _one(connection, "PRAGMA user_version")
+
+
+def check_tallies(connection: sqlite3.Connection) -> int:
+    """Raise if any row has gone missing. Return the number of rows."""
     rows = 0
     for shelf in SHELVES:
         tally = f"SELECT count(*), coalesce(sum({_FOLD.format(shelf)}), 0) FROM {shelf}"
         count, total = connection.execute(tally).fetchone()
         rows += count
-        if total != one(f"SELECT total FROM tallies WHERE shelf = '{shelf}'"):
-            raise damaged(f"rows are missing from {shelf!r} in {path}")
-    is_small = max(rows, path.stat().st_size // 2048) <= FULLY_CHECKED
-    if is_small and (verdict := one("PRAGMA integrity_check(1)")) != "ok":
+        if total != _one(connection, f"SELECT total FROM tallies WHERE shelf = '{shelf}'"):
+            raise damaged(f"rows are missing from {shelf!r}")
+    return rows
+
+
+def verify(connection: sqlite3.Connection, path: Path) -> None:
+    """Raise unless this is a whole store of a known format. Rows are checked when they are read."""
+    if _one(connection, "PRAGMA application_id") != APPLICATION_ID:
+        raise damaged(f"{path} is empty, or is not an ndcmh store")
+    if (found := format_of(connection)) not in range(1, FORMAT + 1):
+        raise FailedPreconditionError(
+            f"{path} has format {found}, but this release reads up to {FORMAT}; upgrade ndcmh"
+        )
+    is_small = max(check_tallies(connection), path.stat().st_size // 2048) <= FULLY_CHECKED
+    if is_small and (verdict := _one(connection, "PRAGMA integrity_check(1)")) != "ok":
         raise damaged(f"{path}: {' '.join(str(verdict).split())}")

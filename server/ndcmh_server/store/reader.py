@@ -2,32 +2,20 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Ids, Ints, distinct
-from ndcmh.items import NO_PAYLOAD, Items, Payload
-from ndcmh_server.catalog import Catalog
+from ndcmh.arrays import Ids, distinct
+from ndcmh.items import Items
 from ndcmh_server.shard import Change
-from ndcmh_server.state import State, TableHead
-from ndcmh_server.store import blobs
-from ndcmh_server.store.database import damaged, explained
-from ndcmh_server.store.shelf import Shelf
+from ndcmh_server.state import State
+from ndcmh_server.store import blobs, database, facts
+from ndcmh_server.store.database import explained
+from ndcmh_server.store.shelf import DamagedRowError, Shelf
 
-# The ids of the facts that owner 0 has. Each table's head is fact HEAD of the table's own number.
-HEAD, CATALOG = 0, 1
 REPLAYED_ITEMS = 1 << 20
-
-Details = tuple[list[str] | None, list[Payload] | None]  # keys and payloads
-
-
-def read_fact(connection: sqlite3.Connection, owner: int, number: int) -> Any:
-    found = Shelf(connection, "facts", owner).get([number])
-    if not found:
-        raise damaged("a row of 'facts' is missing")
-    return json.loads(found[number])
 
 
 class Reader:
@@ -37,11 +25,9 @@ class Reader:
         self, connection: sqlite3.Connection, release: Callable[[sqlite3.Connection], None]
     ) -> None:
         self._connection, self._release = connection, release
-        self.n_threads = 0  # those that are using it, as their caller counts them
         with explained():
             connection.execute("BEGIN")
-            self._head = read_fact(connection, 0, HEAD)
-        self.sequence: int = self._head["sequence"]
+            self.sequence: int = facts.read_fact(connection, 0, facts.HEAD)["sequence"]
 
     def close(self) -> None:
         self._connection.rollback()
@@ -50,9 +36,7 @@ class Reader:
     def state(self) -> State:
         """Return the catalog, and each table's head."""
         with explained():
-            catalog = Catalog.from_json(read_fact(self._connection, 0, CATALOG))
-            heads = {t: TableHead(**read_fact(self._connection, t, HEAD)) for t in catalog.tables}
-        return State(self._head["epoch"], self.sequence, catalog, heads)
+            return facts.read_state(self._connection)
 
     def stored_bytes(self, table: int) -> tuple[int, int, int]:
         """Return the bytes of a table's chunks, then the rows and bytes of its log."""
@@ -85,26 +69,19 @@ class Reader:
         if run:
             yield Items.concatenate(run)
 
-    def details(self, table: int, ids: Ids, with_keys: bool, with_payloads: bool) -> Details:
-        """Return each id's key or "", and its payload or an empty one, as asked."""
+    def rows(self, shelf: str, owner: int, ids: Ids) -> dict[int, bytes]:
+        """Return the row of each of `ids` that has one."""
+        try:
+            return self._look_up(shelf, owner, ids, Shelf.get)
+        except DamagedRowError as error:
+            if shelf == "payloads" and error.number is not None:
+                keys = self.rows("keys", owner, np.array([error.number], np.uint64))
+                error.key = keys.get(error.number, b"").decode()
+            raise
 
-        def each(name: str, decode: Callable[[bytes], Any], absent: Any) -> list[Any]:
-            found = self._look_up(name, table, ids, Shelf.get)
-            decoded = {number: decode(data) for number, data in found.items()}
-            return [decoded.get(n, absent) for n in ids.tolist()] if found else [absent] * len(ids)
-
-        return (
-            each("keys", bytes.decode, "") if with_keys else None,
-            each("payloads", blobs.decode_payload, NO_PAYLOAD) if with_payloads else None,
-        )
-
-    def sizes(self, table: int, ids: Ids, with_keys: bool, with_payloads: bool) -> Ints:
-        """Return the bytes that `details` would read for each id."""
-        sizes = np.zeros(len(ids), np.int64)
-        for name in ["keys"] * with_keys + ["payloads"] * with_payloads:
-            if found := self._look_up(name, table, ids, Shelf.sizes):
-                sizes += [found.get(number, 0) for number in ids.tolist()]
-        return sizes
+    def sizes(self, shelf: str, owner: int, ids: Ids) -> dict[int, int]:
+        """Return the bytes that `rows` would read for each id."""
+        return self._look_up(shelf, owner, ids, Shelf.sizes)
 
     def _look_up(
         self, name: str, table: int, ids: Ids, read: Callable[[Shelf, list[int]], dict[int, Any]]
@@ -119,7 +96,21 @@ class Reader:
         with explained():
             return b"".join(data for _, data in Shelf(self._connection, "models", number).scan())
 
-    def copy_to(self, target: sqlite3.Connection) -> None:
-        """Copy the whole store into an empty database."""
+    def having_rows(self, shelves: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+        """Return those of the (shelf, owner) pairs that are not empty."""
         with explained():
-            self._connection.backup(target)
+            return [pair for pair in shelves if not Shelf(self._connection, *pair).is_empty()]
+
+    def receipts(
+        self, position: int, most: int, sequence: int
+    ) -> tuple[dict[int, bytes], int | None]:
+        """Return a page of `Shelf.added_after`, of the requests that came by `sequence`."""
+        with explained():
+            rows, last = Shelf(self._connection, "requests").added_after(position, most)
+        earlier = {number: row for number, row in rows.items() if json.loads(row)[2] <= sequence}
+        return earlier, last if len(earlier) == len(rows) else None
+
+    def check_tallies(self) -> None:
+        """Raise if any row has gone missing."""
+        with explained():
+            database.check_tallies(self._connection)

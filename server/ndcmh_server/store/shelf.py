@@ -5,9 +5,11 @@ import sqlite3
 import struct
 import zlib
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ndcmh.arrays import Ids
+from ndcmh.errors import DataLossError
 from ndcmh_server.store.database import damaged
 
 _SIGN = 1 << 63  # SQLite's integers are signed; less this, ids keep their order
@@ -16,6 +18,21 @@ LAST_ID = (1 << 64) - 1
 
 def _checksum(owner: int, number: int, data: bytes) -> int:
     return zlib.crc32(data, zlib.crc32(struct.pack("<QQ", owner, number)))
+
+
+class DamagedRowError(DataLossError):
+    """A row does not match its checksum."""
+
+    def __init__(self, shelf: str, owner: int, number: int | None) -> None:
+        super().__init__(*damaged(f"a row of {shelf!r} does not match its checksum").args)
+        self.shelf, self.owner, self.number = shelf, owner, number
+        self.key = ""  # of the item that the row belongs to, if that is known
+
+
+def owners_with(connection: sqlite3.Connection, name: str, number: int) -> list[int]:
+    """Return the owners that have a row of this id on a small shelf."""
+    rows = connection.execute(f"SELECT owner FROM {name} WHERE id = ?", (number - _SIGN,))
+    return [owner for (owner,) in rows.fetchall()]
 
 
 class Shelf:
@@ -31,7 +48,8 @@ class Shelf:
         for signed, checksum, data in rows:
             is_typed = isinstance(data, bytes) and isinstance(signed, int)
             if not is_typed or checksum != _checksum(self._owner, signed + _SIGN, data):
-                raise damaged(f"a row of {self._name!r} does not match its checksum")
+                number = signed + _SIGN if isinstance(signed, int) else None
+                raise DamagedRowError(self._name, self._owner, number)
             yield signed + _SIGN, data
 
     def put(self, rows: Iterable[tuple[int, bytes]]) -> None:
@@ -64,6 +82,21 @@ class Shelf:
         return self._checked(
             self._run("SELECT id, checksum, data FROM {} WHERE owner = ? ORDER BY id")
         )
+
+    def added_after(self, position: int, most: int) -> tuple[dict[int, bytes], int | None]:
+        """Return up to `most` rows in the order of their adding, and the position of the last.
+
+        It starts after `position`, which is 0 at first. Damaged rows are left out.
+        """
+        query = (
+            "SELECT rowid, id, checksum, data FROM {} "
+            "WHERE +owner = ? AND rowid > ? ORDER BY rowid LIMIT ?"
+        )
+        found, rows = self._run(query, position, most).fetchall(), dict[int, bytes]()
+        for _, *row in found:
+            with suppress(DamagedRowError):
+                rows.update(self._checked([row]))
+        return rows, found[-1][0] if found else None
 
     def last_up_to(self, last: int) -> bytes | None:
         """Return the data of the greatest id that is at most `last`."""

@@ -1,94 +1,61 @@
 """Store: the one writer of a data folder."""
 
-import json
-import secrets
-import shutil
 import sqlite3
 import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TypeVar
 
-from ndcmh.codes import key_ids
-from ndcmh.errors import AlreadyExistsError
-from ndcmh.items import NO_PAYLOAD, Items
+from ndcmh.errors import NdcmhError, ResourceExhaustedError, UnavailableError
+from ndcmh.items import Items
 from ndcmh.limits import MIB
-from ndcmh.records import Receipt, Records
-from ndcmh_server.catalog import Catalog
-from ndcmh_server.shard import Change, Changes
 from ndcmh_server.state import State
-from ndcmh_server.store import blobs, database
+from ndcmh_server.store import blobs, cleanup, database, facts, opening, writes
 from ndcmh_server.store.database import explained
-from ndcmh_server.store.reader import CATALOG, HEAD, Reader
+from ndcmh_server.store.reader import Reader
+from ndcmh_server.store.reserve import Reserve
 from ndcmh_server.store.shelf import LAST_ID, Shelf
+from ndcmh_server.store.writes import Entry, Outcome, Request
 
-REMEMBERED_S = 24 * 3600
-REMEMBERED_REQUESTS = 1_000_000
+R = TypeVar("R")
+
 IDLE_READERS = 8
-MODEL_PIECE = 4 * MIB
 STEP_PAGES = 256  # housekeeping holds up a write for one such step at most
-
-
-class Request(NamedTuple):
-    """A caller's name for a write, and a digest of what it asked."""
-
-    id: str
-    fingerprint: int
-
-    @property
-    def number(self) -> int:
-        return int(key_ids([self.id])[0])
-
-
-@dataclass
-class Write:
-    """Everything that one sequence number changes."""
-
-    catalog: Catalog
-    changes: Changes = field(default_factory=dict)
-    details: Records | None = None  # the keys and payloads of an upsert
-    model_file: bytes | None = None  # of the model that `catalog` adds
-
-
-class Entry(NamedTuple):
-    """A write as it is committed."""
-
-    request: Request
-    write: Write
-    receipt: Receipt
-
-
-def write_fact(connection: sqlite3.Connection, owner: int, number: int, value: Any) -> None:
-    Shelf(connection, "facts", owner).put([(number, json.dumps(value).encode())])
-
-
-def begin_epoch(connection: sqlite3.Connection, sequence: int) -> None:
-    write_fact(connection, 0, HEAD, {"epoch": secrets.token_hex(4), "sequence": sequence})
+ROW_PAGES = 4  # that removing one item's key and payload may change
+GROWTH = 3  # a write needs room in the WAL and in the main file, and leaves gaps in their pages
+MOST_WAL_BYTES = 16 * MIB
+READER_WAIT_S = 1.0
 
 
 class Store:
-    """Opens, or creates, a data folder. Any thread may call it; writes take turns."""
+    """Opens, or creates, a data folder. Any thread may call it; writes take turns.
+
+    Attributes:
+        swept: The dropped tables and models whose rows it has begun to remove.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.path, self.scratch = folder / database.FILE_NAME, folder / "scratch"
+        self.path = folder / database.FILE_NAME
+        self.swept: set[int] = set()
+        self._wal = self.path.with_name(f"{self.path.name}-wal")
         self._turn, self._idle = threading.Lock(), list[sqlite3.Connection]()
+        self._wal_limit = MOST_WAL_BYTES
+        self._is_in_doubt = False  # a commit failed, but may be whole in the WAL
+        self._has_unfinished_deletes = True
         with ExitStack() as opened, explained():
-            opened.callback(database.lock_folder(folder).release)
-            if not self.path.exists():
-                if self.path.with_name(f"{self.path.name}-wal").exists():
-                    raise database.damaged(f"{self.path} is missing, but its log is there")
-                with database.creating(self.path) as new:
-                    begin_epoch(new, 0)
-                    write_fact(new, 0, CATALOG, Catalog().to_json())
-            self._connection = database.connect(self.path)
-            opened.callback(self._connection.close)
-            database.verify(self._connection, self.path)
-            self._connection.execute("PRAGMA journal_mode = WAL")
-            self._connection.execute("PRAGMA cache_size = -32768")
-            shutil.rmtree(self.scratch, ignore_errors=True)  # backups that a crash cut short
+            opened.enter_context(database.locked(folder))
+            self._reserve = Reserve(folder)
+            opened.callback(self._reserve.close)
+            self._step_pages = min(STEP_PAGES, self._reserve.size_bytes // database.PAGE_BYTES // 8)
+            with self._reserve.lent():
+                opening.create_if_absent(self.path)
+                self._connection = database.connect(self.path)
+                opened.callback(self._connection.close)
+                self._acknowledged = opening.prepare_for_writing(self._connection, self.path)
+                opened.callback(self._acknowledged.close)
+                self._connection.execute("PRAGMA cache_size = -32768")
+                self._catch_up()
             self._opened = opened.pop_all()
 
     def close(self) -> None:
@@ -109,140 +76,152 @@ class Store:
     def _take_back(self, connection: sqlite3.Connection) -> None:
         self._idle.append(connection) if len(self._idle) < IDLE_READERS else connection.close()
 
-    @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
-        with self._turn, database.transaction(self._connection) as connection:
-            yield connection
-
-    def receipt_of(self, request: Request) -> Receipt | None:
-        """Return the receipt that this request was already given, if any."""
+    def outcome_of(self, request: Request) -> Outcome | None:
+        """Return what this request was already told, if anything."""
         with self._turn, explained():
-            found = Shelf(self._connection, "requests").get([request.number])
-        for data in found.values():
-            _, fingerprint, *receipt = json.loads(data)
-            if fingerprint != request.fingerprint:
-                raise AlreadyExistsError(
-                    f"the request id {request.id!r} was used for another write"
-                )
-            return Receipt(*receipt)
-        return None
+            self._settle()
+            return writes.read_outcome(self._connection, request)
 
     def commit(self, entries: Sequence[Entry], before: State, after: State) -> None:
-        """Make the steps from `before` to `after` durable, or raise and change nothing."""
-        with self._writing() as connection:
-            _put_receipts(connection, [entry for entry in entries if entry.request.id])
-            write_fact(connection, 0, HEAD, {"epoch": after.epoch, "sequence": after.sequence})
-            for table, head in after.heads.items():
-                if head is not before.heads.get(table):
-                    write_fact(connection, table, HEAD, head._asdict())
-            catalog = before.catalog
-            for _, write, receipt in entries:
-                if write.catalog is not catalog:
-                    _put_catalog(connection, catalog, write.catalog, write.model_file)
-                    catalog = write.catalog
-                for table, change in write.changes.items():
-                    logged = receipt.sequence, blobs.encode_change(change)
-                    Shelf(connection, "log", table).put([logged])
-                    _put_details(connection, table, change, write.details)
+        """Make the steps from `before` to `after` durable.
+
+        Raises UnavailableError if they may or may not be. After any other error they are not.
+        On a full disk, writes that add nothing are committed in the room of the reserve.
+        """
+        n_bytes = GROWTH * sum(entry.write.size_bytes for entry in entries)
+
+        def commit(*, put_off_deletes: bool = False) -> None:
+            self._catch_up()
+            if n_bytes and not self._reserve.leaves_room_for(n_bytes):
+                raise database.full()
+            self._has_unfinished_deletes = put_off_deletes
+            try:
+                with database.transaction(self._connection):
+                    writes.put_entries(
+                        self._connection, entries, before, after, put_off_deletes=put_off_deletes
+                    )
+            except UnavailableError:
+                self._is_in_doubt = True
+                raise
+            self._acknowledged.record(after.sequence)
+
+        with self._turn:
+            self._settle()
+            with suppress(ResourceExhaustedError):
+                return commit()
+            with self._reserve.lent():
+                self._make_room()
+                if not n_bytes:
+                    commit(put_off_deletes=True)
+                    return self._make_room()
+            return commit()
+
+    def _settle(self) -> None:
+        """Overwrite a commit that is in doubt, so that a crash can no longer bring it about."""
+        if not self._is_in_doubt:
+            return
+        try:
+            with self._reserve.lent(), database.transaction(self._connection):
+                self._connection.execute(f"PRAGMA user_version = {database.FORMAT}")
+        except ResourceExhaustedError as error:
+            raise database.in_doubt(error) from None
+        self._is_in_doubt = False
+
+    def _catch_up(self) -> None:
+        """Do what must come before any other change: finish deletes, and bound the WAL."""
+        if self._has_unfinished_deletes:
+            with explained():
+                for _ in cleanup.finish_deletes(self._connection, self._step_pages // ROW_PAGES):
+                    self._checkpoint(READER_WAIT_S)
+            self._has_unfinished_deletes = False
+        # SQLite reuses the WAL only at a moment when nobody reads it, which may never come.
+        if (size := self._wal.stat().st_size) > self._wal_limit:
+            self._wal_limit = size + MOST_WAL_BYTES
+            self._checkpoint(READER_WAIT_S)
+
+    def _make_room(self) -> None:
+        """Free all the disk space that can be, as far as the room that there is allows."""
+        with suppress(NdcmhError), explained():
+            self._checkpoint(READER_WAIT_S)
+            self._catch_up()
+            while self._remove_some(in_use=(), keep_pages=False):
+                self._checkpoint(READER_WAIT_S)
+
+    def _remove_some(self, in_use: Collection[int], *, keep_pages: bool) -> bool:
+        connection = self._connection
+        for owner in cleanup.dropped_owners(connection):
+            if owner not in in_use:
+                self.swept.add(owner)
+                return cleanup.remove_dropped(connection, owner, self._step_pages)
+        if cleanup.forget_requests(connection):
+            return True
+        return cleanup.return_pages(connection, self._step_pages, keep_some=keep_pages)
+
+    def _housekeeping(self, step: Callable[[], R], n_bytes: int = 0) -> R:
+        """Make one step that needs `n_bytes`. It may take half the reserve, but no more."""
+        n_bytes *= GROWTH
+        with self._turn, explained():
+            self._settle()
+            with suppress(ResourceExhaustedError), explained():
+                if self._reserve.leaves_room_for(n_bytes):
+                    self._catch_up()
+                    return step()
+            with self._reserve.lent():
+                self._checkpoint(READER_WAIT_S)
+                self._catch_up()
+                if n_bytes and self._reserve.free_bytes() < n_bytes + self._reserve.size_bytes / 2:
+                    raise database.full()
+                result = step()
+                self._checkpoint(READER_WAIT_S)
+                return result
 
     def replace_chunks(self, table: int, first: int, stop: int | None, items: Items) -> None:
         """Make `items` the compacted form of the ids from `first` up to `stop` (None: the end)."""
         last = LAST_ID if stop is None else stop - 1
-        with self._writing() as connection:
-            if Shelf(connection, "facts", table).is_empty():  # dropped meanwhile
-                return
-            chunks, parts = Shelf(connection, "chunks", table), [items]
-            if stop is not None and (blob := chunks.last_up_to(last)):
-                straddling = blobs.decode_change(blob)
-                if isinstance(straddling, Items):
-                    parts.append(straddling.take((straddling.ids >= stop).nonzero()[0]))
-            chunks.remove_range(first, last)
-            chunks.put((int(part.ids[0]), blobs.encode_change(part)) for part in parts if len(part))
+
+        def replace() -> None:
+            with database.transaction(self._connection) as connection:
+                if not Shelf(connection, "facts", table).get([facts.HEAD]):  # dropped meanwhile
+                    return
+                chunks, parts = Shelf(connection, "chunks", table), [items]
+                if stop is not None and (blob := chunks.last_up_to(last)):
+                    straddling = blobs.decode_change(blob)
+                    if isinstance(straddling, Items):
+                        parts.append(straddling.take((straddling.ids >= stop).nonzero()[0]))
+                chunks.remove_range(first, last)
+                chunks.put((int(p.ids[0]), blobs.encode_change(p)) for p in parts if len(p))
+
+        self._housekeeping(replace, items.ids.nbytes + items.codes.nbytes)
 
     def trim_log(self, table: int, sequence: int, most: int) -> bool:
         """Drop the oldest `most` log rows up to `sequence`. Return whether there may be more."""
-        with self._writing() as connection:
-            return Shelf(connection, "log", table).remove_range(0, sequence, most) == most
 
-    def tidy(self) -> bool:
-        """Forget some old requests and return some free pages. Return whether there is more."""
-        with self._turn, explained():
-            more = self._forget_requests()
-            pages, free = (
-                self._connection.execute(f"PRAGMA {name}").fetchone()[0]
-                for name in ("page_count", "freelist_count")
-            )
-            if free <= max(8, pages // 16):
-                return more
-            self._connection.executescript(f"PRAGMA incremental_vacuum({STEP_PAGES})")
-            return True
+        def trim() -> bool:
+            with database.transaction(self._connection) as connection:
+                return Shelf(connection, "log", table).remove_range(0, sequence, most) == most
 
-    def _forget_requests(self) -> bool:
-        run = self._connection.execute
-        newest = run("SELECT max(rowid) FROM requests").fetchone()[0]
-        for rowid, data in run(
-            "SELECT rowid, data FROM requests ORDER BY rowid LIMIT 1 OFFSET 255"
-        ).fetchall():
-            if (
-                rowid < newest - REMEMBERED_REQUESTS
-                or json.loads(data)[0] < time.time() - REMEMBERED_S
-            ):
-                run("DELETE FROM requests WHERE rowid <= ?", (rowid,))
-                return True
-        return False
+        return self._housekeeping(trim)
+
+    def tidy(self, in_use: Collection[int] = ()) -> bool:
+        """Remove a little of what is no longer needed. Return whether there may be more.
+
+        Dropped tables and models that are `in_use` by a reader are left for later.
+        """
+        return self._housekeeping(lambda: self._remove_some(in_use, keep_pages=True))
 
     def checkpoint(self) -> bool:
         """Empty the WAL into the main file. Return False at once if a reader still needs it."""
-        with self._turn, explained():
-            self._connection.execute("PRAGMA busy_timeout = 0")
+        return self._housekeeping(lambda: self._checkpoint(0))
+
+    def _checkpoint(self, wait_s: float) -> bool:
+        """Empty the WAL into the main file, unless a reader needs it for more than `wait_s`."""
+        run = self._connection.execute
+        with explained():
+            run(f"PRAGMA busy_timeout = {wait_s * 1000:.0f}")
             try:
-                return not self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                is_busy = run("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
             finally:
-                self._connection.execute("PRAGMA busy_timeout = 5000")
-
-
-def _put_receipts(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
-    requests, now = Shelf(connection, "requests"), int(time.time())
-    records = {
-        request.number: json.dumps([now, request.fingerprint, *receipt]).encode()
-        for request, _, receipt in entries
-    }
-    if len(records) < len(entries) or requests.get(records):
-        raise AlreadyExistsError("the request id was used before")
-    requests.put(records.items())
-
-
-def _put_catalog(
-    connection: sqlite3.Connection, before: Catalog, after: Catalog, model_file: bytes | None
-) -> None:
-    write_fact(connection, 0, CATALOG, after.to_json())
-    for owner in before.numbers - after.numbers:
-        for name in database.SHELVES:
-            Shelf(connection, name, owner).remove_range()
-    for version in after.models.keys() - before.models.keys():
-        data = model_file or b""
-        pieces = ((at, data[at : at + MODEL_PIECE]) for at in range(0, len(data), MODEL_PIECE))
-        Shelf(connection, "models", after.models[version].number).put(pieces)
-
-
-def _put_details(
-    connection: sqlite3.Connection, table: int, change: Change, details: Records | None
-) -> None:
-    keys, payloads = Shelf(connection, "keys", table), Shelf(connection, "payloads", table)
-    ids = change.ids if isinstance(change, Items) else change
-    payloads.remove(ids)
-    if details is None:
-        return keys.remove(ids)
-    if details.keys:
-        pairs = [
-            (n, key.encode()) for n, key in zip(ids.tolist(), details.keys, strict=True) if key
-        ]
-        stored, new = keys.get([number for number, _ in pairs]), dict[int, bytes]()
-        for number, key in pairs:
-            if (taken := stored.get(number) or new.setdefault(number, key)) != key:
-                raise AlreadyExistsError(
-                    f"the keys {key.decode()!r} and {taken.decode()!r} have the same id; rename one"
-                )
-        keys.put(sorted(new.items()))
-    last = dict(zip(ids.tolist(), details.payloads, strict=True)) if details.payloads else {}
-    return payloads.put((n, blobs.encode_payload(p)) for n, p in last.items() if p != NO_PAYLOAD)
+                run("PRAGMA busy_timeout = 5000")
+        if not is_busy:
+            self._wal_limit = MOST_WAL_BYTES
+        return not is_busy

@@ -1,0 +1,159 @@
+"""A write, and the rows that it changes."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ndcmh.arrays import Ids
+from ndcmh.codes import key_ids
+from ndcmh.errors import AlreadyExistsError
+from ndcmh.items import NO_PAYLOAD, Items
+from ndcmh.limits import MIB
+from ndcmh.records import Receipt, Records
+from ndcmh.sources import UNKNOWN
+from ndcmh_server.catalog import Catalog
+from ndcmh_server.shard import Changes
+from ndcmh_server.state import State
+from ndcmh_server.store import blobs, database, facts
+from ndcmh_server.store.shelf import Shelf
+
+MODEL_PIECE = 4 * MIB
+
+
+class Request(NamedTuple):
+    """A caller's name for a write, and a digest of what it asked.
+
+    `skipped` is kept with its receipt: the positions of the items that a fog node left out.
+    """
+
+    id: str
+    fingerprint: int
+    skipped: Sequence[int] = ()
+
+    @property
+    def number(self) -> int:
+        return int(key_ids([self.id])[0])
+
+
+class Outcome(NamedTuple):
+    """What a request is told, each time that it is made."""
+
+    receipt: Receipt
+    skipped: Sequence[int] = ()
+
+
+@dataclass
+class Write:
+    """Everything that one sequence number changes."""
+
+    catalog: Catalog
+    changes: Changes = field(default_factory=dict)
+    details: Mapping[int, Records] = field(default_factory=dict)  # of an upsert, by table
+    model_file: tuple[str, bytes] | None = None  # a version in `catalog`, and its file
+    size_bytes: int = 0  # about how much it adds to the store
+
+
+class Entry(NamedTuple):
+    """A write as it is committed."""
+
+    request: Request
+    write: Write
+    receipt: Receipt
+
+
+def read_outcome(connection: sqlite3.Connection, request: Request) -> Outcome | None:
+    """Return what this request was already told, if anything."""
+    for data in Shelf(connection, "requests").get([request.number]).values():
+        _, fingerprint, sequence, epoch, changed, *skipped = json.loads(data)
+        if fingerprint != request.fingerprint:
+            raise AlreadyExistsError(f"the request id {request.id!r} was used for another write")
+        return Outcome(Receipt(sequence, epoch, changed), skipped)
+    return None
+
+
+def put_entries(
+    connection: sqlite3.Connection,
+    entries: Sequence[Entry],
+    before: State,
+    after: State,
+    *,
+    put_off_deletes: bool = False,
+) -> None:
+    """Write the steps from `before` to `after`, inside the caller's transaction.
+
+    With `put_off_deletes`, deleted items' keys and payloads are left to `cleanup.finish_deletes`.
+    """
+    _put_receipts(connection, [entry for entry in entries if entry.request.id])
+    for fact in facts.changed_facts(before, after):
+        facts.write_fact(connection, *fact)
+    if after.catalog is not before.catalog:
+        for owner in before.catalog.numbers - after.catalog.numbers:
+            Shelf(connection, "facts", owner).remove_range()
+            facts.write_fact(connection, owner, facts.DROPPED, True)
+    unfinished: dict[int, list[int]] = {}
+    for _, write, receipt in entries:
+        if write.model_file:
+            version, data = write.model_file
+            pieces = ((at, data[at : at + MODEL_PIECE]) for at in range(0, len(data), MODEL_PIECE))
+            model = Shelf(connection, "models", write.catalog.models[version].number)
+            model.remove_range()  # publishing a damaged one again mends it
+            model.put(pieces)
+        for table, change in write.changes.items():
+            Shelf(connection, "log", table).put([(receipt.sequence, blobs.encode_change(change))])
+            if isinstance(change, Items):
+                _put_keys(Shelf(connection, "keys", table), write.details[table])
+                _put_payloads(Shelf(connection, "payloads", table), write.details[table])
+            elif put_off_deletes:
+                unfinished.setdefault(table, []).append(receipt.sequence)
+            else:
+                _remove_details(connection, table, change)
+    for table, sequences in unfinished.items():
+        facts.write_fact(connection, table, facts.DELETED, sequences)
+
+
+def _put_receipts(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+    requests, now = Shelf(connection, "requests"), int(time.time())
+    records = {
+        request.number: json.dumps([now, request.fingerprint, *receipt, *request.skipped]).encode()
+        for request, _, receipt in entries
+    }
+    if len(records) < len(entries) or requests.get(records):
+        raise AlreadyExistsError("the request id was used before")
+    requests.put(records.items())
+
+
+def _remove_details(connection: sqlite3.Connection, table: int, ids: Ids) -> None:
+    for name in database.DETAILS:
+        Shelf(connection, name, table).remove(ids)
+
+
+def _put_keys(shelf: Shelf, records: Records) -> None:
+    if not records.keys:
+        return
+    named = zip(records.ids.tolist(), records.keys, strict=True)
+    pairs = [(number, key.encode()) for number, key in named if key]
+    stored, new = shelf.get([number for number, _ in pairs]), dict[int, bytes]()
+    for number, key in pairs:
+        if (taken := stored.get(number) or new.setdefault(number, key)) != key:
+            raise AlreadyExistsError(
+                f"the keys {key.decode()!r} and {taken.decode()!r} have the same id; rename one"
+            )
+    shelf.put(sorted(new.items()))
+
+
+def _put_payloads(shelf: Shelf, records: Records) -> None:
+    """Replace the items' payloads and sources, which share a row."""
+    shelf.remove(records.ids)
+    if not records.payloads and records.sources is None:
+        return
+    payloads = records.payloads or [NO_PAYLOAD] * len(records)
+    sources = [UNKNOWN] * len(records) if records.sources is None else records.sources.tolist()
+    last_rows = dict(zip(records.ids.tolist(), range(len(records)), strict=True))
+    shelf.put(
+        (number, blobs.encode_payload(payloads[row], sources[row]))
+        for number, row in last_rows.items()
+        if sources[row] or payloads[row].data or payloads[row].uri or payloads[row].metadata
+    )
