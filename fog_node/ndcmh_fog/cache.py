@@ -3,13 +3,23 @@
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import replace
+from typing import NamedTuple
 
 from ndcmh.limits import MIB
-from ndcmh.results import Results
 
 MOST_BYTES = 64 * MIB
 ENTRY_BYTES = 1000
+
+# What a batch's searches have in common, and one query's code and weights.
+Key = tuple[Hashable, bytes]
+
+
+class Result(NamedTuple):
+    """One query's serialised Hits, and the memory that it takes to pass them on."""
+
+    data: bytes
+    memory_bytes: int
+    asked_at: float
 
 
 class ResultCache:
@@ -17,31 +27,32 @@ class ResultCache:
 
     def __init__(self, max_age_s: float) -> None:
         self._max_age_s = max_age_s
-        self._entries: OrderedDict[Hashable, tuple[float, int, Results]] = OrderedDict()
+        self._entries: OrderedDict[Key, Result] = OrderedDict()
         self._n_bytes, self._cleared_at = 0, 0.0
         self.hits = 0
 
-    def get(self, key: Hashable) -> Results | None:
-        entry = self._entries.get(key)
-        if entry is None or time.monotonic() - entry[0] > self._max_age_s:
+    def get(self, key: Key) -> Result | None:
+        result = self._entries.get(key)
+        if result is None or time.monotonic() - result.asked_at > self._max_age_s:
             return None
         self.hits += 1
-        return entry[2]
+        return result
 
-    def put(self, key: Hashable, asked_at: float, results: Results) -> None:
-        if asked_at <= self._cleared_at or results.missing_shards:
+    def put(self, key: Key, result: Result) -> None:
+        if result.asked_at <= self._cleared_at:
             return
-        size = ENTRY_BYTES + 10 * len(results.ids) + sum(60 + len(k) for k in results.keys or ())
-        size += sum(
-            300 + len(p.data) + len(p.uri) + len(str(p.metadata)) for p in results.payloads or ()
-        )
-        self._n_bytes += size - self._entries.pop(key, (0, 0))[1]
-        own = replace(results, ids=results.ids.copy(), distances=results.distances.copy())
-        self._entries[key] = asked_at, size, own  # a copy, or it would keep its whole batch alive
+        if older := self._entries.pop(key, None):
+            self._n_bytes -= _size(key, older)
+        self._entries[key] = result
+        self._n_bytes += _size(key, result)
         while self._n_bytes > MOST_BYTES:
-            self._n_bytes -= self._entries.popitem(last=False)[1][1]
+            self._n_bytes -= _size(*self._entries.popitem(last=False))
 
     def clear(self) -> None:
         """Forget everything, including the searches that are still on their way."""
         self._entries.clear()
         self._n_bytes, self._cleared_at = 0, time.monotonic()
+
+
+def _size(key: Key, result: Result) -> int:
+    return ENTRY_BYTES + len(key[1]) + len(result.data)

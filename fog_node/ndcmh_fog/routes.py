@@ -2,90 +2,99 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import aclosing
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple, TypeVar
 
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError, NotFoundError
 from ndcmh.hashing.model import HashModel
 from ndcmh.records import CollectionInfo, Listing
+from ndcmh.rpc.batching import Batcher
 
 log = logging.getLogger(__name__)
 
+R = TypeVar("R")
+
 RECONNECT_S = 0.25
-DEFAULT = "default"
 FIRST_STEP = "make one with `ndcmh train --publish`, or `ndcmh models publish --collection`"
+# The errors that another model or collection might not give.
+REFUSALS = (InvalidInputError, NotFoundError, FailedPreconditionError)
 
 
-class Route(NamedTuple):
-    """What a caller's name stands for. It is swapped whole, so a request never mixes two."""
+class Binding(NamedTuple):
+    """What the catalog says that a caller's name stands for."""
 
     name: str  # as the cloud knows it: the alias, if it is one
     collection: str
     uid: str
     targets: tuple[str, ...]
+    version: str
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """A binding with its model. It is swapped whole, so a request never mixes two."""
+
+    binding: Binding
     model: HashModel
+    serial: int = field(default_factory=count().__next__)  # names it without keeping it alive
 
-
-def _find(listing: Listing, name: str) -> tuple[str, CollectionInfo]:
-    aliases = {alias: each for each in listing.collections for alias in each.aliases}
-    named = {each.name: each for each in listing.collections} | aliases
-    if not name and named:
-        candidates = [DEFAULT] if DEFAULT in named else list(aliases or named)
-        if len(candidates) > 1:
-            raise InvalidInputError(f"name a collection; the cloud has {candidates[:10]}")
-        name = candidates[0]
-    if name not in named:
-        found = f"there are {[*named][:10]}" if named else FIRST_STEP
-        raise NotFoundError(f"there is no collection {name or DEFAULT!r}; {found}")
-    if not named[name].model:
-        raise FailedPreconditionError(f"the collection {name!r} has no model to encode items with")
-    return name, named[name]
+    def check_modality(self, modality: str) -> None:
+        """Raise InvalidInputError unless the collection or the model has this modality."""
+        if modality not in self.binding.targets:
+            self.model.function(modality)
 
 
 class Routes:
-    """Fetches a model when a name is first used, and its successor before switching to that."""
+    """Fetches a model when a name is first used, and its successor as soon as there is one."""
 
     def __init__(self, cloud: AsyncClient, modalities: Sequence[str]) -> None:
         self._cloud, self._modalities = cloud, modalities
-        self._routes: dict[str, Route] = {}
-        self._turn = asyncio.Lock()
+        self._listing = Listing([], [])
+        self._named: dict[str, CollectionInfo] = {}
+        self._used: dict[str, Binding] = {}  # by the name that callers give
+        self._routes: dict[Binding, Route] = {}
+        self._models: dict[str, asyncio.Task[HashModel]] = {}
+        # Callers share a reading of the catalog, but only one that began after they asked.
+        self._readings = Batcher(self._read_catalog, lanes=1)
 
     async def get(self, name: str) -> Route:
-        return self._routes.get(name) or await self.refresh(name, None)
+        """Return the route as far as this node knows."""
+        binding = self._used.get(name)
+        return (binding and self._routes.get(binding)) or await self.refresh(name)
 
-    async def refresh(self, name: str, stale: Route | None) -> Route:
-        """Return the route that the cloud has now, unless another caller just replaced `stale`."""
-        async with self._turn:
-            route = self._routes.get(name)
-            if route is None or route is stale:
-                route = await self._update(await self._cloud.catalog(), name)
-            return route
+    async def refresh(self, name: str) -> Route:
+        """Return the route that the cloud has now, fetching its model if need be."""
+        await self._readings.submit(None, None, 0)
+        while True:
+            binding = self._used[name] = self._bind(name)
+            if route := self._routes.get(binding):
+                return route
+            fetching = self._model(binding.version)
+            await asyncio.wait([fetching])  # which goes on for others if this caller leaves
+            if self._models.get(binding.version) is fetching:  # or else it was replaced meanwhile
+                model = fetching.result()
+                if self._used.get(name) == binding and binding not in self._routes:
+                    self._routes[binding] = Route(binding, model)
+                    log.info("%r is %r, with %r", binding.name, binding.collection, model)
 
-    async def _update(self, listing: Listing, name: str) -> Route:
-        try:
-            known_as, collection = _find(listing, name)
-        except NdcmhError:
-            self._routes.pop(name, None)
-            raise
-        held = {route.model.version: route.model for route in self._routes.values()}
-        model = held.get(collection.model) or await self._fetch(listing, collection.model)
-        route = Route(known_as, collection.name, collection.uid, tuple(collection.counts), model)
-        if route != self._routes.get(name):
-            log.info("%r is %r, with the model %s", known_as, collection.name, model.version)
-            self._routes[name] = route
-        return self._routes[name]
+    def is_current(self, route: Route) -> bool:
+        """Return False if this node knows that the route's model or collection was replaced."""
+        return self._routes.get(route.binding) is route
 
-    async def _fetch(self, listing: Listing, version: str) -> HashModel:
-        offered = next(model.modalities for model in listing.models if model.version == version)
-        wanted = [name for name in offered if not self._modalities or name in self._modalities]
-        if not wanted:
-            raise FailedPreconditionError(
-                f"this node encodes only {list(self._modalities)}, but the model has {offered}"
-            )
-        data = await self._cloud.fetch_model_file(version, wanted)
-        return await asyncio.to_thread(HashModel.from_bytes, data)
+    async def attempt(self, name: str, attempt: Callable[[Route], Awaitable[R]]) -> R:
+        """Make `attempt`, and again if it is refused and the cloud has a newer route."""
+        route = await self.get(name)
+        while True:
+            try:
+                return await attempt(route)
+            except REFUSALS:
+                stale, route = route, await self.refresh(name)
+                if route is stale:
+                    raise
 
     async def follow(self) -> None:
         """Keep every route in use, and the default one, up to date. It never returns."""
@@ -95,17 +104,81 @@ class Routes:
                 async with aclosing(self._cloud.watch()) as listings:
                     async for _ in listings:
                         complaint = ""
-                        await self.update_all()
+                        await self._readings.submit(None, None, 0)  # never older than another
             except NdcmhError as error:
                 if not complaint:
                     log.warning("cannot follow the cloud: %s", complaint := str(error))
             await asyncio.sleep(RECONNECT_S)
 
-    async def update_all(self) -> None:
-        async with self._turn:
-            listing = await self._cloud.catalog()  # newer than any that a refresh has seen
-            for name in {"", *self._routes}:
-                try:
-                    await self._update(listing, name)
-                except (InvalidInputError, NotFoundError, FailedPreconditionError) as error:
-                    log.debug("no route for %r: %s", name, error)
+    def close(self) -> None:
+        """Stop fetching models."""
+        for fetching in self._models.values():
+            fetching.cancel()
+
+    async def _read_catalog(self, _: None, callers: list[None]) -> list[None]:
+        """Forget the routes that were replaced, and start to fetch the models that are new."""
+        self._listing = await self._cloud.catalog()
+        self._named = {
+            name: collection
+            for collection in self._listing.collections
+            for name in (collection.name, *collection.aliases)
+        }
+        names, self._used = {"", *self._used}, {}
+        for name in names:
+            with suppress(*REFUSALS):
+                self._used[name] = self._bind(name)
+        bindings = set(self._used.values())
+        self._routes = {each: route for each, route in self._routes.items() if each in bindings}
+        self._keep_models(bindings)
+        return callers
+
+    def _keep_models(self, bindings: set[Binding]) -> None:
+        """Hold the models in use, and those being rolled out, so that a switch is quick."""
+        versions = {binding.version for binding in bindings}
+        for binding in bindings:
+            if successor := self._named.get(self._named[binding.name].rollout):
+                versions.add(successor.model)
+        for version in self._models.keys() - versions:
+            self._models.pop(version).cancel()
+        for version in versions - self._models.keys():
+            self._model(version)
+
+    def _bind(self, given: str) -> Binding:
+        name, known = given or self._listing.default, [*self._named][:10]
+        if not name and known:
+            raise InvalidInputError(
+                f"no collection is the default, so name one of {known}; or the operator can make "
+                "one the default with `ndcmh collections alias default COLLECTION`"
+            )
+        if name not in self._named:
+            remedy = f"there are {known}" if known else FIRST_STEP
+            raise NotFoundError(f"there is no collection {name or 'default'!r}; {remedy}")
+        found = self._named[name]
+        if not found.model:
+            raise FailedPreconditionError(
+                f"the collection {name!r} has no model to encode items with"
+            )
+        return Binding(name, found.name, found.uid, tuple(found.counts), found.model)
+
+    def _model(self, version: str) -> asyncio.Task[HashModel]:
+        """Return the task that fetches a model: a new one, if the last one failed."""
+        task = self._models.get(version)
+        if task is None or (task.done() and (task.cancelled() or task.exception())):
+            task = self._models[version] = asyncio.create_task(self._fetch(version, self._listing))
+            task.add_done_callback(_log_failure)
+        return task
+
+    async def _fetch(self, version: str, listing: Listing) -> HashModel:
+        offered = next(model.modalities for model in listing.models if model.version == version)
+        wanted = [name for name in offered if not self._modalities or name in self._modalities]
+        if not wanted:
+            raise FailedPreconditionError(
+                f"this node encodes only {list(self._modalities)}, but the model has {offered}"
+            )
+        data = await self._cloud.fetch_model_file(version, wanted)
+        return await asyncio.to_thread(HashModel.from_bytes, data)
+
+
+def _log_failure(fetching: asyncio.Task[HashModel]) -> None:
+    if not fetching.cancelled() and (error := fetching.exception()):
+        log.warning("cannot fetch a model: %s", error)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,11 +50,14 @@ def raw_items(view: Any) -> Iterator[Any]:
 def entries_of(
     items: "Subset", modalities: Iterable[str], classes: Sequence[str], *, with_payloads: bool
 ) -> Iterator[Entry]:
-    """Yield a data set's items, tagged with their classes. A payload is a text or a file's URI."""
-    for modality in modalities:
-        rows = zip(items.keys, raw_items(items.views[modality]), items.labels, strict=True)
-        for key, item, flags in rows:
-            tags = [classes[column] for column in flags.nonzero()[0]]
+    """Yield a data set's items, each in all its modalities, and tagged with its classes.
+
+    A payload is a text or a file's URI.
+    """
+    views = {modality: raw_items(items.views[modality]) for modality in modalities}
+    for key, flags, *own in zip(items.keys, items.labels, *views.values(), strict=True):
+        tags = [classes[column] for column in flags.nonzero()[0]]
+        for modality, item in zip(views, own, strict=True):
             yield Entry(modality, key, item, tags, _payload(item) if with_payloads else None)
 
 
@@ -115,24 +117,24 @@ def _stamp(item: Any) -> tuple[int, bytes]:
 
 
 def _batches(entries: Iterable[Entry]) -> Iterator[tuple[list[Entry], str]]:
-    """Yield runs of one modality and one kind of name, each with a digest."""
-    for _, alike in groupby(entries, lambda entry: (entry.modality, type(entry.name))):
-        batch, n_bytes, digest = list[Entry](), 0, hashlib.sha256()
-        for entry in alike:
-            size, stamp = _stamp(entry.item)
-            digest.update(stamp + ascii((entry.modality, entry.name, entry.tags)).encode())
-            n_bytes += size + len(entry.payload.data if entry.payload else b"")
-            batch.append(entry)
-            if len(batch) == BATCH_ITEMS or n_bytes >= BATCH_BYTES:
-                yield batch, digest.hexdigest()
-                batch, n_bytes, digest = [], 0, hashlib.sha256()
-        if batch:
+    """Yield batches, each with a digest. Consecutive entries of one item are never parted."""
+    batch, n_bytes, digest = list[Entry](), 0, hashlib.sha256()
+    for entry in entries:
+        is_full = len(batch) >= BATCH_ITEMS or n_bytes >= BATCH_BYTES
+        if is_full and entry.name != batch[-1].name:
             yield batch, digest.hexdigest()
+            batch, n_bytes, digest = [], 0, hashlib.sha256()
+        size, stamp = _stamp(entry.item)
+        digest.update(stamp + ascii((entry.modality, entry.name, entry.tags)).encode())
+        n_bytes += size + len(entry.payload.data if entry.payload else b"")
+        batch.append(entry)
+    if batch:
+        yield batch, digest.hexdigest()
 
 
 def _send(client: EdgeClient, batch: Sequence[Entry], **options: Any) -> Indexed:
     modalities, names, items, tags, payloads = zip(*batch, strict=True)
-    options |= {"modality": modalities[0], "tags": tags, "payloads": payloads}
+    options |= {"modality": modalities, "tags": tags, "payloads": payloads}
     for attempt in range(BUSY_TRIES):
         with suppress(ResourceExhaustedError):
             return client.index(names, items, **options)

@@ -22,6 +22,9 @@ from ndcmh.rpc.status import error_from
 from ndcmh.tagging import ItemTags
 from ndcmh.v1 import fog_pb2 as pb
 
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+TIFF_MODES = ("CMYK", "F", "I")
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -65,35 +68,108 @@ class Description:
 def raw_message(item: Any) -> pb.RawItem:
     """Return the message for a text, a Path, a file's bytes, a PIL image, features or a code."""
     if isinstance(item, str):
+        limits.TEXT_CHARACTERS.check(len(item))
         try:
             return pb.RawItem(text=item)
         except ValueError:
             raise InvalidInputError("the text is not valid Unicode") from None
     if isinstance(item, PurePath):
-        try:
-            with open(item, "rb") as file:  # noqa: PTH123 (a PurePath has no open)
-                item = file.read(limits.PAYLOAD_BYTES.most + 1)
-        except OSError as error:
-            raise InvalidInputError(f"cannot read the file: {error.strerror}") from None
+        item = _read_file(item)
     elif hasattr(item, "getbands"):
-        item.save(
-            buffer := io.BytesIO(),
-            "TIFF" if item.mode in ("CMYK", "F") else "PNG",
-            exif=item.getexif(),
-        )
-        item = buffer.getvalue()
+        item = _image_file(item)
     if isinstance(item, bytes | bytearray | memoryview):
         limits.PAYLOAD_BYTES.check(len(item))
         return pb.RawItem(file=bytes(item))
     if isinstance(item, Queries):
+        if len(item) != 1:
+            raise InvalidInputError(f"an item is one code, not {len(item)}; pass Queries unlisted")
         return pb.RawItem(code=item.codes.tobytes() + wire.pack_weights(item.weights))
+    return pb.RawItem(vector=_vector_bytes(item))
+
+
+def _read_file(path: PurePath) -> bytes:
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123 (a PurePath has no open)
+            return file.read(limits.PAYLOAD_BYTES.most + 1)
+    except (OSError, ValueError) as error:  # the second for a name that no file can have
+        reason = getattr(error, "strerror", error)
+        raise InvalidInputError(f"cannot read the file: {reason}") from None
+
+
+def _image_file(image: Any) -> bytes:
+    """Return a PIL image as a file that keeps its pixels, or else their colours."""
+    try:
+        exif = image.getexif()
+        if image.mode not in PNG_MODES and image.mode not in TIFF_MODES:
+            image = _converted(image)
+        image.save(buffer := io.BytesIO(), "PNG" if image.mode in PNG_MODES else "TIFF", exif=exif)
+    except Exception as error:  # a picture is decoded only now, and each decoder has its own errors
+        raise InvalidInputError(f"cannot read the image: {error}") from None
+    return buffer.getvalue()
+
+
+def _converted(image: Any) -> Any:
+    from PIL import Image
+
+    if image.mode.startswith("I;16"):  # in another byte order, which `convert` would clip
+        return Image.fromarray(np.asarray(image).astype("<u2"))
+    if image.mode == "La":  # which converts to nothing else
+        return image.convert("LA")
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+
+
+def _vector_bytes(item: Any) -> bytes:
     vector = as_array(item.toarray() if hasattr(item, "toarray") else item)
     if vector.dtype.kind not in "biuf" or vector.size != max(vector.shape, default=0):
         raise InvalidInputError(
             f"an item is a text, a Path, bytes, a PIL image or a vector, not {vector.dtype} "
             f"{vector.shape}; for an array of pixels, pass PIL.Image.fromarray(pixels)"
         )
-    return pb.RawItem(vector=vector.astype("<f4").tobytes())
+    limits.PAYLOAD_BYTES.check(4 * vector.size)
+    with np.errstate(over="ignore"):  # the fog refuses what becomes infinite
+        return vector.astype("<f4").tobytes()
+
+
+def _names(ids: Names) -> list[str | int | InvalidInputError]:
+    """Return each item's key or id, or what is wrong with it."""
+    try:
+        numbers, keys = ids_and_keys(ids)
+    except InvalidInputError:
+        if not isinstance(ids, list | tuple | np.ndarray):
+            raise
+        return list(map(_name, ids))
+    return list(keys or numbers.tolist())
+
+
+def _name(given: Any) -> str | int | InvalidInputError:
+    try:
+        numbers, keys = ids_and_keys([given])
+    except InvalidInputError as error:
+        return error
+    return keys[0] if keys else int(numbers[0])
+
+
+def _fill(item: pb.IndexItem, name: str | int, tags: Any, payload: Payload | None) -> None:
+    """Give `item` its name and then the rest, or raise InvalidInputError."""
+    if isinstance(name, str):
+        limits.KEY_BYTES.check(len(name.encode()))
+        item.key = name
+    else:
+        item.id = name
+    try:
+        item.tags.extend(as_tags(tags))
+    except UnicodeError:
+        raise InvalidInputError(f"the tags {tags!r} are not valid Unicode") from None
+    if payload is None:
+        return
+    try:
+        message = wire.payload_message(payload)
+    except RecursionError:
+        most = limits.METADATA_DEPTH.most
+        raise InvalidInputError(f"the metadata is nested more than {most} levels deep") from None
+    limits.PAYLOAD_BYTES.check(len(message.data))
+    limits.METADATA_BYTES.check(len(message.uri) + len(message.metadata_json))
+    item.payload.CopyFrom(message)
 
 
 def _is_one_item(items: Any) -> bool:
@@ -130,8 +206,8 @@ class AsyncEdgeClient(BaseClient):
     """A fog node's client for asyncio. `EdgeClient` has the same methods, blocking.
 
     An item is a text (str), an image or sound (Path, bytes or a PIL image), a vector of features,
-    or Queries that the device made with `model`. `collection` may be left out if the cloud has only
-    one alias or collection, and `modality` if only one takes such items.
+    or Queries that the device made with `model`. `collection` may be left out if the cloud has a
+    default, and `modality` if only one takes such items.
     """
 
     SERVICE = pb.DESCRIPTOR.services_by_name["Fog"]
@@ -176,7 +252,7 @@ class AsyncEdgeClient(BaseClient):
         items: Any,
         *,
         collection: str = "",
-        modality: str = "",
+        modality: str | Sequence[str] = "",
         tags: ItemTags | None = None,
         payloads: Sequence[Payload | None] | None = None,
         store_items: bool = False,
@@ -185,25 +261,33 @@ class AsyncEdgeClient(BaseClient):
     ) -> Indexed:
         """Encode items and store their codes under `ids`, which are integers or string keys.
 
-        With `store_items`, the cloud also keeps each raw item as its payload's data.
+        With `store_items`, the cloud also keeps each raw item as its payload's data, so a payload
+        must have no other. Given a `modality` for each item, those that share an id change
+        together: if one fails and the cloud holds an older one of its modality, all fail.
         """
-        numbers, keys = ids_and_keys(ids)
+        names = _names(ids)
         messages, errors = _raw_messages(items)
-        check_rows("items", len(messages), len(numbers))
-        if tags is not None:
-            tags = as_column("sets of tags", tags, len(numbers))
+        check_rows("items", len(messages), len(names))
+        all_tags = (
+            [()] * len(names) if tags is None else as_column("sets of tags", tags, len(names))
+        )
         if payloads is not None:
-            payloads = as_column("payloads", payloads, len(numbers))
-        request = pb.IndexRequest(collection=collection, modality=modality, store_items=store_items)
+            payloads = as_column("payloads", payloads, len(names))
+        request = pb.IndexRequest(collection=collection, store_items=store_items)
         request.model, request.request_id = version_of(model), str(request_id or new_request_id())
-        for row, (number, raw) in enumerate(zip(numbers.tolist(), messages, strict=True)):
-            request.items.add(
-                key=keys and keys[row],
-                id=None if keys else number,
-                raw=raw,
-                tags=None if tags is None else as_tags(tags[row]),
-                payload=wire.payload_message(payloads[row]) if payloads else None,
-            )
+        if isinstance(modality, str):
+            request.modality, modalities = modality, [""] * len(names)
+        else:
+            modalities = as_column("modalities", modality, len(names))
+        for row, name in enumerate(names):
+            item = request.items.add(modality=modalities[row])
+            try:
+                if isinstance(name, InvalidInputError):
+                    raise name
+                _fill(item, name, all_tags[row], payloads[row] if payloads else None)
+                item.raw.CopyFrom(messages[row])
+            except InvalidInputError as error:
+                errors[row] = error  # it goes empty, so that the others keep their positions
         reply = await self._transport.call("Index", request)
         return Indexed(wire.read_receipt(reply.receipt), _errors(reply, errors))
 

@@ -27,6 +27,7 @@ from ndcmh.rpc.security import Credentials, is_loopback
 from ndcmh.rpc.status import error_from
 
 R = TypeVar("R")
+OnBytes = Callable[[int], None] | None
 
 TIMEOUT_S, RETRY_S = 60.0, 3.0
 IDLE_STREAMS, IDLE_TOKENS = 64, 8
@@ -111,8 +112,11 @@ class Transport:
             while True:
                 yield idle.pop()
 
-    async def call(self, name: str, request: Any) -> Any:
-        """Return the one reply to `request`, whatever the shape of the method."""
+    async def call(self, name: str, request: Any, on_bytes: OnBytes = None) -> Any:
+        """Return the one reply to `request`, whatever the shape of the method.
+
+        On a two-way stream, `on_bytes` is told the size of each part of the reply, and may raise.
+        """
         method = _method(self._service, name)
         if method.gives_stream and not method.takes_stream:
             async with aclosing(self.download(name, request)) as replies:
@@ -121,7 +125,9 @@ class Transport:
             raise UnavailableError("the server ended the stream without a reply")
         parts = _parts(request)
         if method.gives_stream:
-            return await self._retrying(lambda channel: self._round_trip(channel, method, parts))
+            return await self._retrying(
+                lambda channel: self._round_trip(channel, method, parts, on_bytes)
+            )
         data = await self._retrying(
             lambda channel: channel.call(method.path, parts, self._metadata, self._timeout_s)
         )
@@ -147,7 +153,9 @@ class Transport:
                 if rounds >= 2:
                     await channel.sleep(min(0.01 * 2 ** min(rounds, 8), 0.25))
 
-    async def _round_trip(self, channel: AsyncChannel, method: _Method, parts: list[bytes]) -> Any:
+    async def _round_trip(
+        self, channel: AsyncChannel, method: _Method, parts: list[bytes], on_bytes: OnBytes
+    ) -> Any:
         """Ask on a stream, and keep it for the next request: that is cheaper than a call."""
         key = channel, method.path, self._metadata
         try:
@@ -157,7 +165,7 @@ class Transport:
         try:
             for part in parts:
                 await stream.send(part)
-            reply = await self._receive(stream, method, self._timeout_s)
+            reply = await self._receive(stream, method, self._timeout_s, on_bytes)
             if reply is None:
                 raise UnavailableError(f"{channel.address} ended the stream without a reply")
         except BaseException:
@@ -174,9 +182,13 @@ class Transport:
         return raise_error(reply)
 
     @staticmethod
-    async def _receive(stream: Stream, method: _Method, timeout_s: float | None) -> Any:
+    async def _receive(
+        stream: Stream, method: _Method, timeout_s: float | None, on_bytes: OnBytes = None
+    ) -> Any:
         joiner = fragments.Joiner(method.reply_kind)
         while (data := await stream.receive(timeout_s)) is not None:
+            if on_bytes is not None:
+                on_bytes(len(data))
             if (reply := joiner.add(data)) is not None:
                 return reply
         return None

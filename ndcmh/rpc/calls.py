@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing, nullcontext
 from inspect import isasyncgenfunction
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
@@ -29,6 +29,8 @@ from ndcmh.rpc.status import error_message, status_of
 
 log = logging.getLogger(__name__)
 
+R = TypeVar("R")
+
 MOST_REQUESTS = 8192
 MOST_HELD_BYTES = 1024 * limits.MIB
 UNREAD_S = 5.0
@@ -40,11 +42,35 @@ STREAM_BYTES = 16 * limits.MIB
 
 
 class Load:
-    """What a server is holding for its callers."""
+    """What a server is holding for its callers. `lent_bytes` of it are with work in threads."""
 
     def __init__(self) -> None:
-        self.calls = self.requests = self.held_bytes = 0
+        self.calls = self.requests = self.held_bytes = self.lent_bytes = 0
         self.is_draining = False
+        self._borrowers, self._repaid = asyncio.Lock(), asyncio.Event()
+
+    def take(self, n_bytes: int) -> None:
+        """Count memory against the budget, or refuse."""
+        if self.held_bytes + n_bytes > MOST_HELD_BYTES:
+            raise ResourceExhaustedError(
+                f"overloaded: requests in progress hold {MOST_HELD_BYTES:,} bytes; try again later"
+            )
+        self.held_bytes += n_bytes
+
+    async def lend(self, n_bytes: int) -> None:
+        """Take memory until `repay`, waiting in turn for earlier loans to be repaid if need be."""
+        async with self._borrowers:
+            # Several loans together leave a quarter of the budget to the requests that arrive.
+            while self.lent_bytes and self.held_bytes + n_bytes > 0.75 * MOST_HELD_BYTES:
+                self._repaid.clear()
+                await self._repaid.wait()
+            self.take(n_bytes)
+            self.lent_bytes += n_bytes
+
+    def repay(self, n_bytes: int) -> None:
+        self.held_bytes -= n_bytes
+        self.lent_bytes -= n_bytes
+        self._repaid.set()
 
     def __enter__(self) -> None:
         """Count a request as in progress, or refuse it."""
@@ -63,24 +89,43 @@ class Load:
 class Call:
     """One request in progress: who sent it, and the memory held for it."""
 
-    __slots__ = ("_load", "held_bytes", "token")
+    __slots__ = ("held_bytes", "load", "token")
 
     def __init__(self, load: Load, token: str | None) -> None:
-        self._load, self.token, self.held_bytes = load, token, 0
+        self.load, self.token, self.held_bytes = load, token, 0
 
     def hold(self, n_bytes: int) -> None:
         """Count memory against the server's budget until the reply is sent, or refuse."""
-        if self._load.held_bytes + n_bytes > MOST_HELD_BYTES:
-            raise ResourceExhaustedError(
-                f"overloaded: requests in progress hold {MOST_HELD_BYTES:,} bytes; try again later"
-            )
+        self._check_fits(n_bytes)
+        self.load.take(n_bytes)
         self.held_bytes += n_bytes
-        self._load.held_bytes += n_bytes
 
-    def release(self) -> None:
-        """Give back what was held."""
-        self._load.held_bytes -= self.held_bytes
-        self.held_bytes = 0
+    def release(self, down_to: int = 0) -> None:
+        """Give back what was held: all of it, or what was added since it was `down_to`."""
+        self.load.held_bytes -= self.held_bytes - down_to
+        self.held_bytes = down_to
+
+    async def in_thread(self, n_bytes: int, work: Callable[[], R]) -> R:
+        """Run `work`, which takes `n_bytes` until it ends, once that much memory is free."""
+        self._check_fits(n_bytes)
+        await self.load.lend(n_bytes)
+        running = asyncio.get_running_loop().run_in_executor(None, work)
+        running.add_done_callback(lambda _: self.load.repay(n_bytes))
+        return await asyncio.shield(running)  # a thread cannot be cancelled
+
+    def _check_fits(self, n_bytes: int) -> None:
+        """Refuse what even an idle server has no room for, so that nobody tries it again."""
+        if (needed := self.held_bytes + n_bytes) > MOST_HELD_BYTES:
+            raise LimitExceededError(
+                f"bytes of memory for one request: {needed:,} is past the limit of "
+                f"{MOST_HELD_BYTES:,}; send or ask for less at a time"
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
 
 class Endpoint:
@@ -192,8 +237,7 @@ class Endpoint:
                 timer.cancel()
 
     async def _single(self, incoming: Any, context: Any, token: str | None) -> bytes:
-        call = Call(self.load, token)
-        try:
+        with Call(self.load, token) as call:
             if self.method.client_streaming:
                 request = await self._read(context, call)
                 if isinstance(request, NdcmhError):
@@ -206,8 +250,6 @@ class Endpoint:
                 call.hold(2 * len(incoming))
                 request = fragments.parse(self.request_kind, incoming)
             data = await self._reply(request, call)
-        finally:
-            call.release()
         if len(data) > fragments.WIRE_BYTES:
             raise LimitExceededError(
                 f"bytes in a unary reply: {len(data):,} is past the limit of "
@@ -216,8 +258,8 @@ class Endpoint:
         return data
 
     async def _download(self, incoming: bytes, context: Any, token: str | None) -> None:
-        call, request = Call(self.load, token), fragments.parse(self.request_kind, incoming)
-        try:
+        request = fragments.parse(self.request_kind, incoming)
+        with Call(self.load, token) as call:
             if not isasyncgenfunction(self.answer):
                 return await self._write(context, await self._reply(request, call))
             # A watch never ends by itself, so draining does not wait for it.
@@ -227,8 +269,6 @@ class Endpoint:
                         await self._write(context, reply.SerializeToString())
                         call.release()
             return self.record(grpc.StatusCode.OK, None)
-        finally:
-            call.release()
 
     async def _conversation(self, _: Any, context: Any, token: str | None) -> None:
         """Answer requests side by side, reply in order, and read no further ahead than is safe."""

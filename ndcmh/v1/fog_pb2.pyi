@@ -59,18 +59,20 @@ class FogSearchReply(_message.Message):
     def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., item_errors: _Optional[_Mapping[int, _types_pb2.Error]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class IndexItem(_message.Message):
-    __slots__ = ("key", "id", "raw", "tags", "payload")
+    __slots__ = ("key", "id", "raw", "tags", "payload", "modality")
     KEY_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
     key: str
     id: int
     raw: RawItem
     tags: _containers.RepeatedScalarFieldContainer[str]
     payload: _types_pb2.Payload
-    def __init__(self, key: _Optional[str] = ..., id: _Optional[int] = ..., raw: _Optional[_Union[RawItem, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ...) -> None: ...
+    modality: str
+    def __init__(self, key: _Optional[str] = ..., id: _Optional[int] = ..., raw: _Optional[_Union[RawItem, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ..., modality: _Optional[str] = ...) -> None: ...
 
 class IndexRequest(_message.Message):
     __slots__ = ("collection", "modality", "items", "store_items", "model", "request_id", "fragment")

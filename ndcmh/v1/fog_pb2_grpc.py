@@ -29,8 +29,11 @@ class FogStub:
     """Turns edge devices' raw items into codes, and passes those to the cloud.
 
     The caller's own token goes on to the cloud, so a fog node gives nobody more rights than they
-    have. An item that cannot be encoded fails alone, in `item_errors`. An empty `collection` means
-    the one named "default", or else the cloud's only alias, or else its only collection.
+    have. An item that cannot be encoded or stored fails alone, in `item_errors`. An empty
+    `collection` means the cloud's `Catalog.default_name`, and is INVALID_ARGUMENT if it has none.
+
+    Once the cloud has switched a collection's model, no answer comes from the old one. The one
+    exception is a node with a cache, until it hears of the switch.
     """
 
     def __init__(self, channel):
@@ -65,8 +68,11 @@ class FogServicer:
     """Turns edge devices' raw items into codes, and passes those to the cloud.
 
     The caller's own token goes on to the cloud, so a fog node gives nobody more rights than they
-    have. An item that cannot be encoded fails alone, in `item_errors`. An empty `collection` means
-    the one named "default", or else the cloud's only alias, or else its only collection.
+    have. An item that cannot be encoded or stored fails alone, in `item_errors`. An empty
+    `collection` means the cloud's `Catalog.default_name`, and is INVALID_ARGUMENT if it has none.
+
+    Once the cloud has switched a collection's model, no answer comes from the old one. The one
+    exception is a node with a cache, until it hears of the switch.
     """
 
     def Search(self, request, context):
@@ -86,13 +92,16 @@ class FogServicer:
     def Index(self, request_iterator, context):
         """[write] Encodes items and stores the good ones as one atomic batch, acknowledged once the cloud
         has it on disk. The stream is one request, or the fragments of one.
+
+        Items with one name and several modalities change together: if one of them fails, and the cloud
+        holds an older row in that modality, they all fail.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Describe(self, request, context):
-        """The collection and model that a name stands for at this node.
+        """The collection and model that a name stands for now.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -133,8 +142,11 @@ class Fog:
     """Turns edge devices' raw items into codes, and passes those to the cloud.
 
     The caller's own token goes on to the cloud, so a fog node gives nobody more rights than they
-    have. An item that cannot be encoded fails alone, in `item_errors`. An empty `collection` means
-    the one named "default", or else the cloud's only alias, or else its only collection.
+    have. An item that cannot be encoded or stored fails alone, in `item_errors`. An empty
+    `collection` means the cloud's `Catalog.default_name`, and is INVALID_ARGUMENT if it has none.
+
+    Once the cloud has switched a collection's model, no answer comes from the old one. The one
+    exception is a node with a cache, until it hears of the switch.
     """
 
     @staticmethod

@@ -75,7 +75,7 @@ def test_every_rpc_needs_the_right_token_even_through_the_fog(guarded, method, c
 
     assert statuses[:2] == ["UNAUTHENTICATED"] * 2
     assert (statuses[2] == "PERMISSION_DENIED") == (method.name in WRITES)
-    assert statuses[3] in ("OK", "NOT_FOUND", "INVALID_ARGUMENT")
+    assert statuses[3] in ("OK", "NOT_FOUND", "INVALID_ARGUMENT", "FAILED_PRECONDITION")
     assert not any(token in caplog.text for token in (READ, WRITE, "wrong"))
 
 
@@ -85,6 +85,8 @@ def messages(descriptor):
     likely |= {"text": "red circles", "metadata_json": '{"a": 1}', "code_bytes": 0, "tag": "t"}
 
     def values(field):
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            return st.dictionaries(*map(values, field.message_type.fields), max_size=2)
         if field.type == FieldDescriptor.TYPE_MESSAGE:
             one = messages(field.message_type)
         elif field.type == FieldDescriptor.TYPE_STRING:

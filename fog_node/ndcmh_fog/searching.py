@@ -1,0 +1,144 @@
+"""A fog node's searches. Those that are waiting are encoded and sent to the cloud together."""
+
+import time
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ndcmh.errors import FailedPreconditionError, InvalidInputError
+from ndcmh.query import Queries
+from ndcmh.records import SearchOptions
+from ndcmh.rpc.batching import Batcher
+from ndcmh.rpc.calls import Call, Load
+from ndcmh.v1 import fog_pb2 as pb
+from ndcmh.v1.types_pb2 import Hits
+from ndcmh_fog import encoding, hits
+from ndcmh_fog.cache import Result, ResultCache
+from ndcmh_fog.encoder import Encoder, encode
+from ndcmh_fog.encoding import Errors, Raw
+from ndcmh_fog.routes import Route, Routes
+from ndcmh_fog.uplink import COPIES, Uplink
+
+
+class _Batch(NamedTuple):
+    """What searches must have in common to travel together."""
+
+    load: Load
+    token: str | None
+    route: Route
+    modality: str
+    target: str
+    options: SearchOptions
+    plain: bool
+
+
+class Searcher:
+    """Sends batches of up to `batch_items` items, on up to `lanes` streams at a time."""
+
+    def __init__(
+        self,
+        cloud: Uplink,
+        routes: Routes,
+        encoder: Encoder,
+        cache: ResultCache | None,
+        batch_items: int,
+        lanes: int,
+    ) -> None:
+        self._cloud, self._routes, self._encoder, self._cache = cloud, routes, encoder, cache
+        self._batch_items = batch_items
+        self.batcher = Batcher(self._search_batch, lanes)
+
+    async def search(
+        self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
+    ) -> pb.FogSearchReply:
+        """Answer `request`, or raise FailedPreconditionError if `route` has been replaced."""
+        found, errors = await self._find(route, request, options, call)
+        if errors:
+            hits.insert_empty(found, errors)
+            # The cloud may not have been asked, and a newer model may know these items.
+            is_unchecked = self._cache is not None or len(errors) == len(request.items)
+            if is_unchecked and await self._routes.refresh(request.collection) is not route:
+                raise FailedPreconditionError("the model was replaced")
+        return pb.FogSearchReply(hits=found, item_errors=errors)
+
+    async def _find(
+        self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
+    ) -> tuple[Hits, Errors]:
+        """Return the hits of the items that can be encoded, and the errors of the rest."""
+        model, messages, held_before = route.model, request.items[:], call.held_bytes
+        encoding.check_code_model(model, request.model, messages)
+        modality = encoding.choose_modality(model, request.modality, messages)
+        if modality:
+            route.check_modality(modality)
+        readings, errors = await self._encoder.read(
+            model, modality, dict(enumerate(messages)), call
+        )
+        if not readings:
+            return Hits(), errors
+        items = list(readings.values())
+        is_bare = all(item.kind == "code" and item.content.weights is None for item in items)
+        target = request.target or _other_modality(route, modality)
+        plain = request.plain or is_bare
+        batch = _Batch(call.load, call.token, route, modality, target, options, plain)
+        found, refused = await self.batcher.submit(batch, items, len(items) / self._batch_items)
+        rows = list(readings)
+        errors.update((rows[position], error) for position, error in refused.items())
+        call.release(down_to=held_before)
+        call.hold(hits.memory_bytes(found))
+        return found, errors
+
+    async def _search_batch(
+        self, batch: _Batch, requests: list[list[Raw]]
+    ) -> list[tuple[Hits, Errors]]:
+        """Return each request's hits, and the errors of the items that the model refuses."""
+        ends = list(pairwise(accumulate(map(len, requests), initial=0)))
+        with Call(batch.load, batch.token) as call:
+            items = list(chain(*requests))
+            queries, refused = await encode(batch.route.model, batch.modality, items, call)
+            if batch.plain:
+                queries = Queries(queries.codes)
+            if self._cache is not None and self._routes.is_current(batch.route):
+                found = await self._search_cached(self._cache, batch, queries, call)
+            else:
+                found = await self._search_cloud(batch, queries, call)
+        errors = [
+            {row - start: error for row, error in refused.items() if start <= row < stop}
+            for start, stop in ends
+        ]
+        sizes = [len(request) - len(own) for request, own in zip(requests, errors, strict=True)]
+        return list(zip(hits.split(found, sizes), errors, strict=True))
+
+    async def _search_cloud(self, batch: _Batch, queries: Queries, call: Call) -> Hits:
+        found = await self._cloud.with_token(batch.token).search_route(
+            batch.route, batch.target, queries, batch.options, lambda n: call.hold(COPIES * n)
+        )
+        call.hold(hits.overhead_bytes(found))
+        return found
+
+    async def _search_cached(
+        self, cache: ResultCache, batch: _Batch, queries: Queries, call: Call
+    ) -> Hits:
+        codes, weights = queries.codes, queries.weights
+        rows = codes if weights is None else np.hstack([codes, weights])
+        shared = batch.token, batch.route.serial, batch.target, batch.options
+        keys = [(shared, row.tobytes()) for row in rows]
+        results = {key: result for key in dict.fromkeys(keys) if (result := cache.get(key))}
+        if missing := {key: row for row, key in enumerate(keys) if key not in results}:
+            asked_at = time.monotonic()
+            fresh = await self._search_cloud(batch, queries[np.array([*missing.values()])], call)
+            for key, own in zip(missing, hits.split(fresh, [1] * len(missing)), strict=True):
+                results[key] = Result(own.SerializeToString(), hits.memory_bytes(own), asked_at)
+                if not own.missing_shards:
+                    cache.put(key, results[key])
+            call.release()
+        call.hold(sum(results[key].memory_bytes for key in keys))
+        return hits.join(Hits.FromString(results[key].data) for key in keys)
+
+
+def _other_modality(route: Route, modality: str) -> str:
+    targets = route.binding.targets
+    others = [name for name in targets if name != modality]
+    if len(others) != 1:
+        raise InvalidInputError(f"name the target: the modality to search, among {list(targets)}")
+    return others[0]

@@ -1,0 +1,60 @@
+"""The calls to the cloud that only a fog node makes. They take and give whole messages."""
+
+from collections.abc import Callable
+
+from ndcmh.client.cloud import AsyncClient
+from ndcmh.errors import NotFoundError
+from ndcmh.query import Queries
+from ndcmh.records import SearchOptions
+from ndcmh.rpc import wire
+from ndcmh.v1 import cloud_pb2 as pb
+from ndcmh.v1.types_pb2 import Hits, Receipt
+from ndcmh_fog.routes import Route
+
+# What a fog node passes on is in memory four times: as it came, as the message that it goes out
+# in, and twice more while protobuf serialises that.
+COPIES = 4
+
+
+class Uplink(AsyncClient):
+    """The cloud refuses these searches and writes once it has replaced the route's model."""
+
+    async def search_route(
+        self,
+        route: Route,
+        target: str,
+        queries: Queries,
+        options: SearchOptions,
+        on_bytes: Callable[[int], None],
+    ) -> Hits:
+        """Search the table `target`. `on_bytes` is told each part of the reply, and may raise."""
+        request = pb.SearchRequest(
+            collection=route.binding.name,
+            modality=target,
+            codes=queries.codes.tobytes(),
+            code_bytes=queries.codes.shape[1],
+            weights=wire.pack_weights(queries.weights),
+            model=route.model.version,
+            current_model=True,
+            options=wire.options_message(options),
+        )
+        hits: Hits = (await self._transport.call("SearchStream", request, on_bytes)).hits
+        return hits
+
+    async def upsert_route(self, route: Route, request: pb.UpsertRequest) -> Receipt:
+        """Address `request` to the route's collection, and send it."""
+        request.collection = route.binding.name
+        request.model = route.model.version
+        request.current_model = True
+        receipt: Receipt = await self._transport.call("Upsert", request)
+        return receipt
+
+    async def earlier_receipt(self, request_id: str, digest: int) -> Receipt | None:
+        """Return the receipt of a device's request, if it was committed. Nothing is written."""
+        # It names no collection, so it can succeed only as a repeat.
+        request = pb.UpsertRequest(request_id=request_id, origin=pb.Origin(digest=digest))
+        try:
+            receipt: Receipt = await self._transport.call("Upsert", request)
+        except NotFoundError:
+            return None
+        return receipt
