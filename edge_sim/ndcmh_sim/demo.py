@@ -14,8 +14,9 @@ from ndcmh.codes import MAX_WEIGHT
 from ndcmh.errors import FailedPreconditionError
 from ndcmh.evaluation.metrics import Ranking, score
 from ndcmh_sim.corpus import Corpus
-from ndcmh_sim.figures import HOPS, Row, saving
+from ndcmh_sim.figures import HOPS, Row
 from ndcmh_sim.messages import COLLECTION
+from ndcmh_sim.savings import saving
 from ndcmh_sim.scenario import Form
 from ndcmh_sim.study import load_scenario
 from ndcmh_sim.testbed import Deployment, Measurement, Testbed
@@ -63,7 +64,7 @@ async def demonstrate(corpus: Corpus, deployment: Deployment) -> Demonstration:
         "modalities": [
             {"modality": name, "target": corpus.target(name), "not_indexed": refused[name]}
             | _quality(corpus, distances[name])
-            | _compared(_traffic(raw[name]), _traffic(hashed[name]), shipped)
+            | compare_passes(raw[name], hashed[name], shipped)
             for name in corpus.media
         ],
     }
@@ -140,7 +141,10 @@ def _quality(corpus: Corpus, distances: Distances) -> Row:
 
 
 def _traffic(measured: Measurement) -> Row:
-    """Return a pass's latency, and its bytes per answered query."""
+    """Return a pass's latency, and its bytes per query if none failed.
+
+    A relay cannot tell the bytes of an answered query from those of one that failed on the way.
+    """
     sizes = {
         hop: {
             f"{way}_{layer}": getattr(measured.meters[hop, way], layer) / measured.answered
@@ -154,7 +158,7 @@ def _traffic(measured: Measurement) -> Row:
         "answered": measured.answered,
         "latency_p50_s": measured.latency_s(50),
         "latency_p95_s": measured.latency_s(95),
-        "per_query": sizes,
+        "per_query": None if measured.errors else sizes,
     }
 
 
@@ -163,11 +167,24 @@ def both_ways(traffic: Row, hop: str) -> float:
     return float(sum(traffic["per_query"][hop][f"{way}_wire_bytes"] for way in ("up", "down")))
 
 
-def _compared(raw: Row, hashed: Row, shipped_bytes: int) -> Row:
-    gain = both_ways(raw, HOPS[1]) - both_ways(hashed, HOPS[1])
-    return {
-        "raw": raw,
-        "fog": hashed,
-        "wire_saving": {hop: saving(both_ways(hashed, hop), both_ways(raw, hop)) for hop in HOPS},
-        "break_even_queries": math.ceil(shipped_bytes / gain) if gain > 0 else None,
+def compare_passes(raw: Measurement, hashed: Measurement, shipped_bytes: int) -> Row:
+    """Return the figures of both passes, and the saving if both answered every query."""
+    before, after = _traffic(raw), _traffic(hashed)
+    figures: Row = {
+        "raw": before,
+        "fog": after,
+        "wire_saving": dict.fromkeys(HOPS),
+        "break_even_queries": None,
     }
+    if raw.errors or hashed.errors:
+        return figures
+    for hop in HOPS:
+        figures["wire_saving"][hop] = saving(both_ways(after, hop), both_ways(before, hop))
+    if (gain := both_ways(before, HOPS[1]) - both_ways(after, HOPS[1])) > 0:
+        figures["break_even_queries"] = math.ceil(shipped_bytes / gain)
+    return figures
+
+
+def has_saving(row: Row) -> bool:
+    """Return whether a modality's two passes could be compared."""
+    return row["wire_saving"][HOPS[1]] is not None

@@ -8,7 +8,7 @@ import numpy as np
 from ndcmh import html
 from ndcmh.datasets.dataset import Dataset
 from ndcmh_sim.corpus import Corpus, recompress
-from ndcmh_sim.demo import FOG, NETWORK, RAW, Demonstration, both_ways
+from ndcmh_sim.demo import FOG, NETWORK, RAW, Demonstration, both_ways, has_saving
 from ndcmh_sim.figures import HOPS, Row
 from ndcmh_sim.scenario import Form
 from ndcmh_sim.summary import Table
@@ -26,6 +26,11 @@ def describe(figures: Row) -> str:
         f"{figures['code_bits']}-bit codes. Relays count the bytes, and impose Wi-Fi between edge "
         f"and fog, and {(wan.up or 0) * 8e-6:g} Mbit/s with {show(wan.delay, 's')} each way "
         "between each fog node and the cloud."
+    ) + "".join(
+        f" Some {row['modality']} queries failed, so no saving is given for them; run the demo "
+        "again when the machine is less busy."
+        for row in figures["modalities"]
+        if not has_saving(row)
     )
 
 
@@ -35,7 +40,7 @@ def tables(figures: Row) -> list[Table]:
     traffic = [
         [
             *(row["modality"], strategy, f"{row[key]['answered']:,} of {row[key]['queries']:,}"),
-            *(show(row[key]["per_query"][hop][f"{way}_wire_bytes"], "B") for hop, way in ways),
+            *(_per_query(row[key], hop, way) for hop, way in ways),
             *(show(row[key][f"latency_p{rank}_s"], "s") for rank in (50, 95)),
         ]
         for row in figures["modalities"]
@@ -48,6 +53,7 @@ def tables(figures: Row) -> list[Table]:
             f"{row['break_even_queries']:,} queries" if row["break_even_queries"] else "never",
         ]
         for row in figures["modalities"]
+        if has_saving(row)
     ]
     quality = [
         [f"{row['modality']} to {row['target']}"]
@@ -76,6 +82,11 @@ def tables(figures: Row) -> list[Table]:
     return [table for table in shown if table.rows]
 
 
+def _per_query(traffic: Row, hop: str, way: str) -> str:
+    sizes = traffic["per_query"]
+    return show(sizes[hop][f"{way}_wire_bytes"] if sizes else None, "B")
+
+
 def write_page(
     path: Path, name: str, dataset: Dataset, corpus: Corpus, demonstration: Demonstration
 ) -> None:
@@ -101,9 +112,11 @@ def write_page(
 
 
 def _cards(row: Row) -> list[tuple[str, str]]:
-    before, after = (show(both_ways(row[key], HOPS[1]), "B") for key in ("raw", "fog"))
-    traffic = f"saved on {HOPS[1]} per {row['modality']} query: {before} to {after} on the wire"
-    cards = [(show(row["wire_saving"][HOPS[1]], "%"), traffic)]
+    cards = []
+    if has_saving(row):
+        before, after = (show(both_ways(row[key], HOPS[1]), "B") for key in ("raw", "fog"))
+        traffic = f"saved on {HOPS[1]} per {row['modality']} query: {before} to {after} on the wire"
+        cards.append((show(row["wire_saving"][HOPS[1]], "%"), traffic))
     if row["map"] is not None:
         cards.append((f"{row['map']:.3f}", f"MAP, {row['modality']} to {row['target']}"))
     return cards

@@ -32,6 +32,7 @@ from ndcmh_sim.state import (
 AT_DEVICE, AT_FOG, TO_CLOUD, LOOK_UP, AT_CLOUD, BACK_AT_FOG, PUSH_MODEL, STOP = range(4, 12)
 
 Next = tuple[float, int]
+WireBytes = tuple[tuple[float, float], tuple[float, float]]  # by hop and direction
 
 
 @bare_helper
@@ -230,6 +231,7 @@ def _cross(world: World, j: int, leg: int, now: float) -> Next:
     station = world.stations[job.node if is_backhaul else job.station]
     port = world.ports[station.port + down]
     payload, stream = _message(world, j, leg, port)
+    before = _wire_bytes(world, job)
     if port.duty_cycle < 1 and not job.is_cleared:
         job.is_cleared, cleared = True, _cleared(world, station, down, stream, now, timeout_s)
         if not math.isnan(cleared):
@@ -238,20 +240,51 @@ def _cross(world: World, j: int, leg: int, now: float) -> Next:
     else:
         job.is_cleared = False
         fate, left, arrived = links.transmit(world, station, down, payload, stream, now, timeout_s)
-    if fate != ANSWERED:
-        port.drops += 1
-        return _drop(world, j, fate, now, is_backhaul)
-    if not (is_backhaul and upkeep.is_routed(world, world.stations[job.station])):
+    has_connection = not (is_backhaul and upkeep.is_routed(world, world.stations[job.station]))
+    if fate == ANSWERED and has_connection:
         if down:
             upkeep.on_reply(world, station, j, now)
         else:
             upkeep.on_request(world, station, j, links.packets(port, stream), now)
+    if len(world.charges):
+        _charge(world, j, leg, payload, before)
+    if fate != ANSWERED:
+        port.drops += 1
+        return _drop(world, j, fate, now, is_backhaul)
+    if has_connection:
+        upkeep.until(world, station, now)  # keepalives are due to time, so no request is charged
     arrived = max(now, arrived - _head_start_s(world, job, leg, stream))
     while j != NONE:
         world.jobs[j].transmission_s += arrived - left
         j = world.jobs[j].next
     job.elapsed_s = arrived - job.time_s
     return arrived, (AT_FOG, AT_CLOUD, BACK_AT_FOG, STOP)[leg]
+
+
+@bare_helper
+def _wire_bytes(world: World, job: Any) -> WireBytes:
+    """Return the totals so far of the ports on a job's way."""
+    ports, edge = world.ports, world.stations[job.station].port
+    return (
+        (ports[edge].wire_bytes, ports[edge + 1].wire_bytes),
+        (ports[0].wire_bytes, ports[1].wire_bytes),
+    )
+
+
+@bare_helper
+def _charge(world: World, j: int, leg: int, payload: float, before: WireBytes) -> None:
+    """Share the wire bytes since `before` among a message's jobs, by their part of its payload."""
+    after = _wire_bytes(world, world.jobs[j])
+    while j != NONE:
+        job = world.jobs[j]
+        if job.fate != CACHED or leg == EDGE_DOWN:
+            share = world.costs[job.cost].payload_bytes[leg] / payload if payload else 1.0
+            for hop in range(2):
+                for down in range(2):
+                    world.charges[j, hop, down] += share * (after[hop][down] - before[hop][down])
+            if not payload:  # nothing to share by, so the first job has it all
+                return
+        j = job.next
 
 
 @bare_helper

@@ -6,8 +6,9 @@ from ndcmh_sim import engine, figures
 from ndcmh_sim.costs import cost_table
 from ndcmh_sim.figures import Row
 from ndcmh_sim.network import build_world
+from ndcmh_sim.savings import Usage, compare
 from ndcmh_sim.scenario import Scenario
-from ndcmh_sim.state import World
+from ndcmh_sim.state import CACHED, World
 from ndcmh_sim.traces import Traces
 from ndcmh_sim.traffic import Arrivals, check_traffic, draw_arrivals
 from ndcmh_sim.workload import Workload
@@ -30,8 +31,10 @@ class Experiment:
         """Draw the requests that every strategy gets."""
         return draw_arrivals(self.scenario, self.workload.n_items, self._traces, replication)
 
-    def play(self, name: str, arrivals: Arrivals, replication: int = 0) -> World:
-        """Run one strategy, and return the engine's records."""
+    def play(
+        self, name: str, arrivals: Arrivals, replication: int = 0, *, with_charges: bool = False
+    ) -> World:
+        """Run one strategy, and return the engine's records, with each request's bytes if asked."""
         scenario, strategy = self.scenario, self.scenario.strategies[name]
         seed = int(np.random.SeedSequence([scenario.seed, replication]).generate_state(1)[0])
         costs, model_bytes = (
@@ -39,21 +42,28 @@ class Experiment:
             self.workload.model_bytes,
         )
         world = build_world(scenario, strategy, costs, arrivals, self._traces, model_bytes, seed)
+        if with_charges:
+            world = world._replace(charges=np.zeros((len(arrivals), 2, 2), np.float32))
         engine.run(world)
         return world
 
     def measure(self, arrivals: Arrivals, replication: int = 0) -> tuple[list[Row], list[Row]]:
         """Run every strategy. Return their rows, and those of their hops."""
-        runs = [self._measure(name, arrivals, replication) for name in self.scenario.strategies]
-        baseline, baseline_hops = runs[0]
-        for row, hops in runs:
-            for hop, other in zip(hops, baseline_hops, strict=True):
-                model = (hop["model_bytes"] - other["model_bytes"]) * (hop["direction"] == "both")
-                hop |= figures.compare(hop, row["answered"], other, baseline["answered"], model)
-        return [row for row, _ in runs], [hop for _, hops in runs for hop in hops]
+        rows, hops, baseline = [], [], None
+        for name in self.scenario.strategies:
+            row, usage = self._measure(name, arrivals, replication)
+            baseline = baseline or usage
+            rows.append(row)
+            hops += compare(usage, baseline)
+        return rows, hops
 
-    def _measure(self, name: str, arrivals: Arrivals, replication: int) -> tuple[Row, list[Row]]:
+    def _measure(self, name: str, arrivals: Arrivals, replication: int) -> tuple[Row, Usage]:
         world, scenario = self.play(name, arrivals, replication), self.scenario
         row = figures.strategy_figures(world, scenario, self._stocks[name])
         hops = figures.hop_figures(world, scenario, scenario.strategies[name])
-        return {"strategy": name} | row, [{"strategy": name} | hop for hop in hops]
+        usage = Usage(
+            is_answered=world.jobs["fate"] <= CACHED,
+            hops=[{"strategy": name} | hop for hop in hops],
+            run_again=lambda: self.play(name, arrivals, replication, with_charges=True),
+        )
+        return {"strategy": name} | row, usage

@@ -109,29 +109,6 @@ def hop_figures(world: World, scenario: Scenario, strategy: Strategy) -> list[Ro
     return rows
 
 
-def saving(cost: float | None, baseline: float | None) -> float | None:
-    """Return the share of the baseline that is saved, which is negative where it costs more."""
-    return None if cost is None or not baseline else 1 - cost / baseline
-
-
-def compare(hop: Row, answered: int, baseline: Row, baseline_answered: int, model: float) -> Row:
-    """Return a hop's figures per answered request, so that dropping requests saves nothing.
-
-    `model` is what one rollout takes on this hop beyond what the baseline's does.
-    """
-    if not answered or not baseline_answered:
-        own = hop["wire_bytes"] / answered if answered else None
-        return {"wire_bytes_per_request": own, "saving": None, "break_even_requests": None}
-    own, other = hop["wire_bytes"] / answered, baseline["wire_bytes"] / baseline_answered
-    gain = other - baseline["rollout_bytes"] / baseline_answered
-    gain -= own - hop["rollout_bytes"] / answered
-    return {
-        "wire_bytes_per_request": own,
-        "saving": saving(own, other),
-        "break_even_requests": math.ceil(model / gain) if model > 0 and gain > 0 else None,
-    }
-
-
 def averaged(rows: Sequence[Row]) -> Row:
     """Merge a row's replications. Of several, each figure gets its 95% half-width as `*_ci95`."""
     merged, n = Row(), len(rows)

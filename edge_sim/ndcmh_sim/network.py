@@ -46,6 +46,7 @@ def build_world(
         outages=_outages(scenario),
         pushes=pushes,
         opportunities=opportunities,
+        charges=state.EMPTY.charges,
         events=np.empty(len(arrivals) + len(pushes), state.EVENT),  # mostly never touched
     )
 

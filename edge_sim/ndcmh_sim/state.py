@@ -135,10 +135,23 @@ class World(NamedTuple):
     pushes: Any  # each model that a station is sent
     opportunities: Any  # the capacity traces, end to end
     events: Any  # a heap
+    charges: Any  # (jobs, hops, directions): the wire bytes that each caused; empty unless wanted
 
 
 EMPTY = World(
-    *(np.zeros(0, kind) for kind in (PLAN, JOB, COST, PORT, CHANNEL, STATION, float)),
-    *(np.zeros((0, 0), kind) for kind in (LINE, float)),
-    *(np.zeros(0, kind) for kind in (np.int32, OUTAGES, PUSH, float, EVENT)),
+    plan=np.zeros(0, PLAN),
+    jobs=np.zeros(0, JOB),
+    costs=np.zeros(0, COST),
+    ports=np.zeros(0, PORT),
+    channels=np.zeros(0, CHANNEL),
+    stations=np.zeros(0, STATION),
+    workers=np.zeros(0),
+    lines=np.zeros((0, 0), LINE),
+    cache=np.zeros((0, 0)),
+    askers=np.zeros(0, np.int32),
+    outages=np.zeros(0, OUTAGES),
+    pushes=np.zeros(0, PUSH),
+    opportunities=np.zeros(0),
+    events=np.zeros(0, EVENT),
+    charges=np.zeros((0, 2, 2), np.float32),
 )

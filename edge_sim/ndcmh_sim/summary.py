@@ -67,7 +67,8 @@ def point_tables(outcome: Outcome, point: int) -> list[Table]:
     costs = ("energy/request", "money", "stored", "MAP", f"P@{k}")
     return [
         Table(
-            f"Wire bytes per answered request, and the saving against {rows[0]['strategy']}",
+            f"Wire bytes per answered request, and the saving on those that {rows[0]['strategy']} "
+            "answered too",
             ["strategy", *ways, "model pays after"],
             [[row["strategy"], *_traffic(outcome, row), _break_even(outcome, row)] for row in rows],
         ),
@@ -158,7 +159,8 @@ def sweep_table(outcome: Outcome) -> Table:
     keys = [*outcome.study.points[0].parameters, "strategy"]
     savings = [f"{hop} saving" for hop in HOPS]
     return Table(
-        f"Savings of wire bytes per answered request, against {outcome.strategies[0]['strategy']}",
+        f"Savings of wire bytes against {outcome.strategies[0]['strategy']}, on the requests that "
+        "both answered",
         [*keys, *savings, "p50", "p95", "dropped", "energy/request", "MAP"],
         [
             [
@@ -193,8 +195,14 @@ def _finding(outcome: Outcome, row: Row, baseline: Row) -> str:
         text = f"{_change(hops[0]['saving'])} on both hops"
     else:
         text = " and ".join(f"{_change(hop['saving'])} on {hop['hop']}" for hop in hops)
+    compared = hops[0]["compared_requests"] / row["requests"]
+    are_alike = compared > 1 - NOTABLE_DROPS
+    if hops[0]["saving"] is not None and not are_alike:
+        text += f" for the {show(compared, '%')} of requests that both answer"
     text += f", with a median latency of {show(row['latency_p50_s'], 's')}"
-    if None not in (row["map"], baseline["map"]) and abs(row["map"] - baseline["map"]) >= 0.001:
+    # MAP is weighted by the searches that were answered, so drops alone can change it.
+    has_map = are_alike and None not in (row["map"], baseline["map"])
+    if has_map and abs(row["map"] - baseline["map"]) >= 0.001:
         text += f"; MAP goes from {baseline['map']:.3f} to {row['map']:.3f}"
     if (count := _break_even(outcome, row)) != "-":
         text += (

@@ -20,7 +20,6 @@ def is_routed(world: World, station: Any) -> bool:
 @bare_helper
 def on_request(world: World, station: Any, j: int, n_packets: int, now: float) -> None:
     """Data starts a probe of the bandwidth: at once, or when the gap after the last has passed."""
-    until(world, station, now)
     station.last_job, station.is_owed_update = j, True
     # A quick reply carries the acknowledgement of the request's odd last packet.
     is_quick = station.port == 0 or 2 * world.ports[0].delay_s < framing.DELAYED_ACK_S
@@ -44,7 +43,6 @@ def on_request(world: World, station: Any, j: int, n_packets: int, now: float) -
 @bare_helper
 def on_reply(world: World, station: Any, j: int, now: float) -> None:
     """Correct the two window updates that each message is sized with."""
-    until(world, station, now)
     # A request that was sent meanwhile flushed a third one for this search's stream.
     overlaps = station.last_job != j and not world.costs[world.jobs[j].cost].is_upload
     # A fog node updates the connection's window only if a request came since its last reply.

@@ -12,8 +12,12 @@ from pytest import approx
 from scipy import stats
 
 from ndcmh.errors import InvalidInputError
-from ndcmh_sim import simulate, summary, write_results
+from ndcmh_sim import demo_page, simulate, summary, write_results
+from ndcmh_sim.demo import compare_passes
+from ndcmh_sim.figures import HOPS
+from ndcmh_sim.relay import Meter
 from ndcmh_sim.request_log import check_replaceable, write_log
+from ndcmh_sim.testbed import Measurement
 from ndcmh_sim.units import show
 from sim.scenarios import IDLE, at_times, experiment
 
@@ -53,7 +57,61 @@ def test_dropping_requests_is_no_saving():
     outcome = simulate(IDLE, changes)
     assert outcome.strategy("slow")["dropped_share"] > 0.7
     assert outcome.hop("slow", "fog-cloud")["saving"] == approx(0)
-    assert outcome.hop("slow", "edge-fog")["saving"] < -2
+    assert outcome.hop("slow", "edge-fog")["saving"] == approx(0)
+    assert outcome.hop("slow", "edge-fog")["wire_bytes_per_request"] == approx(1100)
+
+
+def test_a_baseline_that_drops_requests_gives_no_saving_to_a_hop_that_has_none():
+    outcome = simulate(IDLE, BOTH | {"links.backhaul.up": "3 kB/s"})
+    assert outcome.strategy("raw")["dropped_share"] > 0.5
+    assert outcome.strategy("fog")["dropped_share"] == 0
+    edge, backhaul = (outcome.hop("fog", hop) for hop in ("edge-fog", "fog-cloud"))
+    assert (edge["saving"], backhaul["saving"]) == approx((0, 1 - 140 / 1100))
+    assert edge["compared_requests"] == outcome.strategy("raw")["answered"]
+    assert "of requests that both answer" in dict(summary.findings(outcome, 0))["fog"]
+
+
+def test_a_saving_is_of_the_requests_that_both_strategies_answered(tmp_path):
+    changes = BOTH | {"modalities.large": {"size": "1 MB", "hash": "0 s", "items": 10}}
+    changes |= {"links.backhaul.up": "10 kB/s"}
+    # The first large item holds the link so long that the second is dropped, unless it is hashed.
+    changes |= at_times(tmp_path, 0, 1, 2, modality=["item", "large", "large"])
+    hop = simulate(IDLE, changes).hop("fog", "fog-cloud")
+    assert hop["compared_requests"] == 2
+    assert 1 - hop["saving"] == approx(2 * 140 / (1100 + 1_000_100))
+
+
+@pytest.mark.parametrize("strategy", [{}, {"hash_at": "fog", "batching": True, "cache": "1 s"}])
+def test_every_wire_byte_of_a_busy_run_is_charged_to_a_request(strategy):
+    links = {"edge": {"preset": "wifi", "loss": "1%"}, "backhaul": {"preset": "wan"}}
+    changes = {"links": links, "strategies": {"one": strategy}, "duration": "5 s"}
+    prepared = experiment(changes | {"groups.all.traffic.rate": "200 /s"})
+    arrivals = prepared.arrivals()
+    charges = prepared.play("one", arrivals, with_charges=True).charges
+    totals = [
+        hop["wire_bytes"] for hop in prepared.measure(arrivals)[1] if hop["direction"] != "both"
+    ]
+    assert charges.sum(axis=0, dtype=float).ravel() == approx(totals)
+
+
+def test_the_demo_gives_no_saving_between_passes_that_answered_different_queries():
+    def measured(n_answered):
+        meters = {(hop, way): Meter(10**6, 10**6) for hop in HOPS for way in ("up", "down")}
+        latencies_s = np.where(np.arange(120) < n_answered, 0.1, np.nan)
+        return Measurement(meters, latencies_s, ["timed out"] * (120 - n_answered))
+
+    def shown(n_raw, n_fog):
+        row = {"modality": "image", "target": "text", "map": None}
+        row |= compare_passes(measured(n_raw), measured(n_fog), 1000)
+        figures = {"items": 120, "code_bits": 64, "k": 10, "model_wire_bytes": 1000}
+        figures["modalities"] = [row]
+        return row["wire_saving"], f"{demo_page.describe(figures)} {demo_page.tables(figures)}"
+
+    assert shown(120, 120)[0] == {"edge-fog": 0, "fog-cloud": 0}
+    for answered in ((43, 85), (85, 85), (120, 119)):
+        savings, text = shown(*answered)
+        assert savings == {"edge-fog": None, "fog-cloud": None}
+        assert "no saving is given" in text and "%" not in text
 
 
 def test_energy_money_and_storage_add_up(tmp_path):
