@@ -83,6 +83,14 @@ def train(
         Path | None,
         Option(metavar="MODEL", help="Teach DATA to this model; stored codes stay valid."),
     ] = None,
+    classes: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="Names for the columns of DATA's label matrix."),
+    ] = None,
+    model_classes: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="Names for the label columns that --update's model had."),
+    ] = None,
     max_mb: Annotated[
         float | None, Option(min=0.001, max=1e6, help="The most megabytes for a fog node to fetch.")
     ] = None,
@@ -104,6 +112,8 @@ def train(
             "--update keeps the model's settings; leave out --bits, --detail-bits, --pretrained, "
             "--loss and --grid, or train a new model"
         )
+    if model_classes and not update:
+        raise InvalidInputError("--model-classes is for --update; name DATA's with --classes")
     if max_mb is not None and math.isnan(max_mb):
         raise InvalidInputError("--max-mb must be a number, not nan")
     _check_target(out, data)
@@ -113,7 +123,7 @@ def train(
         start = time.perf_counter()
         estimator = NDCMH.load(update) if update else new.estimator(rows, seed)
         estimator.set_params(random_state=seed).partial_fit(
-            rows.views, rows.labels, dataset.classes
+            rows.views, rows.labels, _names(classes), model_classes=_names(model_classes)
         )
         estimator.save(out)  # now, so that a budget that cannot be met loses no training
         if max_mb:
@@ -130,6 +140,10 @@ def train(
         output.note(f"Published to {publish}, for the collection {collection}")
     if as_json:
         output.print_json(report | {"collection": collection if publish else None})
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return listed.split(",") if listed else None
 
 
 def _check_target(out: Path, data: Path) -> None:

@@ -40,6 +40,11 @@ def is_known(name: str, options: Options) -> bool:
     return name in _listed(given, [name]) or any(matches(name) for matches in ROLES.values())
 
 
+def are_label_headers(names: Collection[str]) -> bool:
+    """Return whether columns are called as label_1 and label_2 are, and not after classes."""
+    return bool(names) and all(map(ROLES["labels"], names))
+
+
 def _listed(given: str | None, columns: Collection[str]) -> list[str]:
     """Return the plain names in an option. One that ends in * stands for all that start so."""
     names: list[str] = []

@@ -35,6 +35,7 @@ class Options:
     root: Path | None = None
     encoding: str | None = None
     items_in: Literal["rows", "columns"] | None = None
+    known_classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Subset:
     Attributes:
         views: Per modality, a matrix with a row per item, a list of texts, or Files. An item's
             several captions are one text, with a line each.
-        labels: (n, classes) flags, in the order of `Dataset.classes`.
+        labels: (n, classes) flags, in the order of `Dataset.classes`. If the data names its
+            classes, this is a LabelMatrix, which takes the names along.
         keys: What names each item in the cloud: its id if the data has ids, or else its full path.
     """
 
@@ -119,7 +121,10 @@ def _some(names: Sequence[str]) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """A data set and its split. `database` is `train`, unless the data sets one apart."""
+    """A data set and its split. `database` is `train`, unless the data sets one apart.
+
+    `classes` are `Positions` if the labels are a matrix whose columns have no names.
+    """
 
     items: Subset
     classes: tuple[str, ...]

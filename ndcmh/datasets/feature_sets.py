@@ -25,7 +25,7 @@ def read_feature_set(path: Path, options: Options) -> Reading:
         families, labelled = choose_variables(variables, options)
         counts, axes = _layout([*families.values()], labelled, options)
         views = {m: _view(f, axis) for (m, f), axis in zip(families.items(), axes, strict=True)}
-        labels = _labels(labelled, counts)
+        labels = _labels(labelled, counts, options.known_classes)
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
     prefix, sides = f"{source.resolve()}#", next(iter(families.values())).sides
@@ -148,7 +148,7 @@ def _view(family: Family, axis: int) -> Any:
     return join_rows([*map(as_matrix, turned, family.names)])
 
 
-def _labels(family: Family | None, counts: Sequence[int]) -> Labels:
+def _labels(family: Family | None, counts: Sequence[int], known: Sequence[str]) -> Labels:
     if family is None:
         return as_labels(np.zeros((sum(counts), 0)))
     parts = [
@@ -157,6 +157,6 @@ def _labels(family: Family | None, counts: Sequence[int]) -> Labels:
         if n
     ]
     try:
-        return as_labels(np.concatenate(parts))
+        return as_labels(np.concatenate(parts), known=known)
     except ValueError as error:
         raise InvalidInputError(f"the labels in {', '.join(family.names)}: {error}") from None

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ import numpy as np
 
 from ndcmh.arrays import Ints
 from ndcmh.datasets import layouts, splits
+from ndcmh.datasets.columns import are_label_headers
 from ndcmh.datasets.copies import picture_groups
 from ndcmh.datasets.dataset import (
     DATABASE,
@@ -24,11 +26,21 @@ from ndcmh.datasets.dataset import (
     join_rows,
 )
 from ndcmh.datasets.feature_sets import feature_files, read_feature_set
+from ndcmh.datasets.label_matrix import label_matrix
 from ndcmh.datasets.manifest import read_manifest
 from ndcmh.datasets.naming import meaning
 from ndcmh.datasets.variables import SUFFIXES, check_format
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import Labels, sorted_classes
+from ndcmh.labels import (
+    Labels,
+    Positions,
+    as_classes,
+    can_be_matched,
+    classes_of_whole,
+    describe_classes,
+    may_read_otherwise,
+    sorted_classes,
+)
 from ndcmh.media import file_medium
 from ndcmh.tables import JSON_LINES
 
@@ -48,6 +60,7 @@ def load_dataset(
     items_in: Literal["rows", "columns"] | None = None,
     split: PathLike | None = None,
     seed: int = 0,
+    known_classes: Sequence[str] = (),
 ) -> Dataset:
     """Read a feature set, a manifest, COCO annotations, a label list or a folder.
 
@@ -61,6 +74,8 @@ def load_dataset(
         items_in: Whether a feature matrix has an item in each row or each column.
         split: A file from `Dataset.save_split`, which overrides the data's own split.
         seed: The seed of the stratified split that is made if the data has none.
+        known_classes: The `classes_` of the model that the items will update. They settle what
+            a few items cannot: whether -1 is a class, and whether [0, 1] is two classes or flags.
 
     Raises:
         InvalidInputError: The data is unreadable or ambiguous. The message names the file, the
@@ -68,7 +83,8 @@ def load_dataset(
     """
     if items_in not in (None, "rows", "columns"):
         raise InvalidInputError(f'items_in must be "rows" or "columns", not {items_in!r}')
-    options = Options(views or {}, labels, ids, Path(root) if root else None, encoding, items_in)
+    folder, known = Path(root) if root else None, as_classes(known_classes)
+    options = Options(views or {}, labels, ids, folder, encoding, items_in, known)
     was_collecting = gc.isenabled()
     gc.disable()  # a large manifest is millions of new objects, and none of them is garbage
     try:
@@ -79,14 +95,14 @@ def load_dataset(
     if not reading.keys:
         raise InvalidInputError(f"{path} has no items")
     sides, source = _split(reading, Path(split) if split else None, seed)
-    matrix, classes = reading.labels
+    classes = reading.labels.classes
     spellings = Counter(name.casefold() for name in classes)
     if alike := sorted((c for c in classes if spellings[c.casefold()] > 1), key=str.casefold):
         warnings.warn(
             f"{path}: classes that differ only in case are kept apart: {', '.join(alike[:10])}",
             stacklevel=2,
         )
-    items, notes = Subset(reading.views, matrix, reading.keys), reading.notes
+    items, notes = Subset(reading.views, label_matrix(reading.labels), reading.keys), reading.notes
     return Dataset(items, classes, sides, reading.layout, source, notes, reading.key_prefix)
 
 
@@ -144,7 +160,29 @@ def _read_directory(folder: Path, options: Options) -> Reading:
             f"{folder} holds several manifests, {[p.name for p in tables]}; name one"
         )
     by_side = sorted(zip([m.side or 0 for m in meanings], tables, strict=True))
-    return _joined(folder, [(side, _read(path, options)) for side, path in by_side])
+    sides, paths = zip(*by_side, strict=True)
+    return _joined(folder, list(zip(sides, _read_together(paths, options), strict=True)))
+
+
+def _read_together(paths: Sequence[Path], options: Options) -> list[Reading]:
+    """Read the files of one split so that a label means the same in each, or refuse them."""
+    readings = {path: _read(path, options) for path in paths}
+    if not options.known_classes:
+        first_read = {path: reading.labels for path, reading in readings.items()}
+        known = classes_of_whole(
+            labels for labels in first_read.values() if not are_label_headers(labels.classes)
+        )
+        for path, labels in first_read.items():
+            if may_read_otherwise(labels, known) or (known and are_label_headers(labels.classes)):
+                readings[path] = _read(path, replace(options, known_classes=known))
+    for first, second in combinations(paths, 2):
+        one, other = readings[first].labels.classes, readings[second].labels.classes
+        if not can_be_matched(one, other):
+            raise InvalidInputError(
+                f"{first} has {describe_classes(one)} and {second.name} has "
+                f"{describe_classes(other)}; write the labels of both in the same form"
+            )
+    return list(readings.values())
 
 
 def _joined(folder: Path, parts: Sequence[tuple[int, Reading]]) -> Reading:
@@ -162,6 +200,8 @@ def _joined(folder: Path, parts: Sequence[tuple[int, Reading]]) -> Reading:
                 'if each file numbers its own rows, pass --ids ""'
             )
     classes = sorted_classes({name for reading in readings for name in reading.labels.classes})
+    if not classes_of_whole(reading.labels for reading in readings):
+        classes = Positions(classes)
     prefixes = {reading.key_prefix for reading in readings}
     return Reading(
         {name: join_rows([reading.views[name] for reading in readings]) for name in first.views},

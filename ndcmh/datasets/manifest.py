@@ -1,7 +1,7 @@
 """Manifests: tables with a row per item, or per caption."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,10 @@ import numpy as np
 
 from ndcmh.arrays import Floats, Ints, Matrix
 from ndcmh.datasets import cells
-from ndcmh.datasets.columns import Columns, are_features, is_known
+from ndcmh.datasets.columns import Columns, are_features, are_label_headers, is_known
 from ndcmh.datasets.dataset import SIDE_WORDS, Files, Options, Reading, take_rows
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import Labels, as_labels
+from ndcmh.labels import Labels, are_class_numbers, as_labels
 from ndcmh.media import file_medium
 from ndcmh.tables import Table, plain_name, read_table, read_text
 
@@ -41,7 +41,8 @@ def from_table(table: Table, options: Options, layout: str = "manifest") -> Read
     prefix = "" if ids else root if files else f"{table.path.resolve()}#"
     keys = ids or files or [f"{prefix}{row}" for row in range(len(table))]
     sides = _sides(table, chosen.split[0], files, ids) if chosen.split else None
-    reading = Reading(views, _labels(table, chosen.labels), keys, layout, sides, files or ids)
+    labels = _labels(table, chosen.labels, options.known_classes)
+    reading = Reading(views, labels, keys, layout, sides, files or ids)
     reading.key_prefix = prefix
     if layout == "manifest":
         reading.note_sources(chosen.by_role(), table.columns, "columns")
@@ -123,7 +124,7 @@ def _texts(table: Table, column: list[Any], root: str, encoding: str | None) -> 
     return _each(table, column, read)
 
 
-def _labels(table: Table, names: list[str]) -> Labels:
+def _labels(table: Table, names: list[str], known: Sequence[str]) -> Labels:
     """Read one or more columns of names, a cell of 0/1 flags, or a column of flags per class."""
     if not names:
         return as_labels(np.zeros((len(table), 0)))
@@ -136,17 +137,24 @@ def _labels(table: Table, names: list[str]) -> Labels:
     by_column = [[",".join(cell) for cell in row] for row in zip(*columns, strict=True)]
     rows = [sum(row, ()) for row in zip(*columns, strict=True)]
     width = max(map(len, rows))
-    if len(names) > 1 and _are_flags(by_column):
+    if len(names) > 1 and _are_flags(by_column, known if are_label_headers(names) else ()):
         labels = as_labels(np.isin(np.char.lower(by_column), [*_ON]), names)
-    elif width > 1 and _are_flags(rows) and all(len(row) in (0, width) for row in rows):
+    elif width > 1 and all(len(row) in (0, width) for row in rows) and _are_flags(rows, known):
         labels = as_labels(np.isin(np.char.lower([r or ("0",) * width for r in rows]), [*_ON]))
     else:
-        labels = as_labels([list(row) or [""] for row in rows])
+        labels = as_labels([list(row) or [""] for row in rows], known=known)
     return labels.take(owners)
 
 
-def _are_flags(rows: list[Any]) -> bool:
-    return {value.lower() for row in rows for value in row} <= _ON | _OFF
+def _are_flags(rows: list[Any], known: Sequence[str]) -> bool:
+    """Return whether equally long rows of text hold a flag per class, and not class numbers."""
+    values = {value.lower() for row in rows for value in row}
+    if not values <= _ON | _OFF:
+        return False
+    if values & {"true", "false"}:
+        return True
+    numbers = np.array([[int(value or -1) for value in row] for row in rows if any(row)], ndmin=2)
+    return not are_class_numbers(numbers, known)
 
 
 def _first_rows(keys: Any) -> tuple[Ints, Ints]:

@@ -1,6 +1,5 @@
 """Tie-aware retrieval metrics for any codes or embeddings, wherever they were made."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +11,14 @@ from ndcmh.arrays import Bytes, Distances, Floats, Ints
 from ndcmh.codes import MAX_WEIGHT, as_codes, check_count
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation import ties
-from ndcmh.labels import Labels, as_labels
+from ndcmh.labels import (
+    Labels,
+    as_labels,
+    can_be_matched,
+    classes_of_whole,
+    describe_classes,
+    may_read_otherwise,
+)
 from ndcmh.matrices import as_matrix, dense, unit_rows
 from ndcmh.query import Queries
 from ndcmh.search.distances import all_distances
@@ -95,10 +101,8 @@ class PairScores:
 
 def score(ranking: Ranking, query_labels: Any, item_labels: Any, k: int = 50) -> Scores:
     """Score a ranking against labels, given in any form that `NDCMH.fit` takes."""
-    asked, held = as_labels(query_labels), as_labels(item_labels)
+    asked, held = _read_together(query_labels, item_labels)
     _check_rows(ranking, len(asked.matrix), len(held.matrix))
-    _check_columns(query_labels, asked, held)
-    _check_columns(item_labels, held, asked)
     k, n = check_count("k", k), ranking.n_items
     steps = np.geomspace(1, n, CURVE_POINTS // 2), np.linspace(1, n, CURVE_POINTS // 2)
     cutoffs = np.union1d(np.concatenate(steps).round(), [min(k, n)]).astype(np.int64)
@@ -169,15 +173,21 @@ def _sharing_a_label(asked: Labels, held: Labels) -> Callable[[slice], Bytes]:
     return flags
 
 
-def _check_columns(given: Any, own: Labels, other: Labels) -> None:
-    """Refuse a matrix of flags that lacks a class of the other side: they are numbered apart."""
-    n_columns = math.prod(getattr(given, "shape", ())[1:])
-    is_matrix = n_columns > 1 and own.classes == tuple(map(str, range(n_columns)))
-    if is_matrix and (stray := {*other.classes} - {*own.classes}):
+def _read_together(query_labels: Any, item_labels: Any) -> tuple[Labels, Labels]:
+    """Read both sides' labels so that a class means the same on each, or refuse them."""
+    asked, held = as_labels(query_labels), as_labels(item_labels)
+    known = classes_of_whole([asked, held])
+    if may_read_otherwise(asked, known):
+        asked = as_labels(query_labels, known=known)
+    if may_read_otherwise(held, known):
+        held = as_labels(item_labels, known=known)
+    if not can_be_matched(asked.classes, held.classes):
         raise InvalidInputError(
-            f"one side's labels are a matrix of the classes 0 to {n_columns - 1}, but the other "
-            f"side has the class {min(stray)}; give the labels of both sides in the same form"
+            f"the queries have {describe_classes(asked.classes)} and the database has "
+            f"{describe_classes(held.classes)}; give the labels of both sides in the same form: "
+            "names or numbers, or plain matrices with the same columns"
         )
+    return asked, held
 
 
 def _check_rows(ranking: Ranking, n_queries: int, n_items: int) -> None:

@@ -19,6 +19,7 @@ from ndcmh.features.pretrained import Pretrained
 from ndcmh.features.views import count_rows, fit_extractor
 from ndcmh.hashing import learning, shrinking, solver, updating
 from ndcmh.hashing.blas import THREADED_ROWS, one_blas_thread
+from ndcmh.hashing.classes import matched, named
 from ndcmh.hashing.codewords import fit_codebook
 from ndcmh.hashing.correlation import detail_projections
 from ndcmh.hashing.function import FeatureMap, HashFunction
@@ -29,7 +30,7 @@ from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.solver import TradeOffs
 from ndcmh.hashing.svm import EXACT_ROWS, fit_machine, is_exact
 from ndcmh.hashing.tuning import SQUARED_HINGE, KernelSettings, Tuned, is_signal, tune
-from ndcmh.labels import Labels, as_labels, distinct_rows
+from ndcmh.labels import Labels, Positions, as_labels, distinct_rows
 from ndcmh.matrices import varies
 from ndcmh.query import Queries
 
@@ -53,7 +54,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
     Attributes:
         model_: The HashModel that encodes, and that is published to the cloud.
         codes_: The learned codes of the rows last trained on, packed.
-        classes_: The names of the label columns.
+        classes_: The names of the label columns, or their `Positions` if they had none.
         objective_: Eq. 17 after each iteration.
         kernels_: The SVM settings of each modality.
         update_: What the last `partial_fit` brought, and whether encoding again would pay.
@@ -83,8 +84,10 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         Args:
             views: Two or more modalities by name, each with a row per item: a dense or sparse
                 matrix of features, or a list of texts, image files or sound files.
-            labels: A name or number per item, a list of them per item, or a 0/1 matrix whose
-                columns `classes` may name. Some or all items may be unlabelled.
+            labels: A name or number per item, a list of them per item, or a 0/1 matrix. Some
+                or all items may be unlabelled.
+            classes: The names of a matrix's columns. A data set's labels and a data frame have
+                their own.
 
         Raises:
             InvalidInputError: The data or a setting is malformed.
@@ -108,18 +111,34 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         return self._assemble(functions, record, parent=None)
 
     def partial_fit(
-        self, views: Mapping[str, Any], labels: Any = None, classes: Sequence[str] | None = None
+        self,
+        views: Mapping[str, Any],
+        labels: Any = None,
+        classes: Sequence[str] | None = None,
+        *,
+        model_classes: Sequence[str] | None = None,
     ) -> Self:
-        """Learn from further items, which may bring new classes and words. Arguments are `fit`'s.
+        """Learn from further items, which may bring new classes and words.
 
         The code space stays, so stored codes remain searchable. The earlier items are not needed,
         and the cost does not grow with their number. An untrained NDCMH is fitted instead.
+
+        Args:
+            views, labels, classes: As for `fit`. Named classes are matched by name, and columns
+                without names by position, with new classes last.
+            model_classes: Names for the columns of the label matrix that the model was trained
+                on, if it had none. The new version keeps them.
+
+        Raises:
+            InvalidInputError: The data is malformed, or only one of the model and the labels
+                names its classes.
         """
         if not hasattr(self, "model_"):
             return self.fit(views, labels, classes)
-        known = _checked_labels(views, labels, classes, least_rows=1)
+        old = named(self.classes_, model_classes)
+        new = matched(old, _checked_labels(views, labels, classes, least_rows=1, known=old))
         rng = np.random.default_rng(self.random_state)
-        functions, record, update = updating.update(self.model_, self._record, views, known, rng)
+        functions, record, update = updating.update(self.model_, self._record, views, new, rng)
         self.update_ = update
         return self._assemble(functions, record, self.model_)
 
@@ -184,6 +203,7 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
             trade_offs={name: float(value) for name, value in self.trade_offs._asdict().items()},
             n_neighbours=int(self.n_neighbours),
             max_iter=int(self.max_iter),
+            classes_are_named=not isinstance(labels.classes, Positions),
         )
 
     def _learn_codes(
@@ -287,14 +307,18 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
 
 
 def _checked_labels(
-    views: Mapping[str, Any], labels: Any, classes: Sequence[str] | None, least_rows: int
+    views: Mapping[str, Any],
+    labels: Any,
+    classes: Sequence[str] | None,
+    least_rows: int,
+    known: Sequence[str] = (),
 ) -> Labels:
     if (n_rows := count_rows(views)) < least_rows:
         raise InvalidInputError(f"training needs {least_rows} or more items, not {n_rows}")
-    known = as_labels(np.zeros((n_rows, 0)) if labels is None else labels, classes)
-    if len(known.matrix) != n_rows:
-        raise InvalidInputError(f"there are {n_rows} items, but {len(known.matrix)} label rows")
-    return known
+    read = as_labels(np.zeros((n_rows, 0)) if labels is None else labels, classes, known)
+    if len(read.matrix) != n_rows:
+        raise InvalidInputError(f"there are {n_rows} items, but {len(read.matrix)} label rows")
+    return read
 
 
 def _fit_svms(

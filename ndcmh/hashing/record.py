@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndcmh.arrays import Bytes, Floats
+from ndcmh.labels import Positions, as_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +24,17 @@ class TrainingRecord:
     trade_offs: dict[str, float]
     n_neighbours: int
     max_iter: int
+    classes_are_named: bool | None = None  # format 1 does not say
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(json.loads(self.class_names.tobytes()))
+        """The classes' names, or their Positions.
+
+        In format 1, "0" to "n - 1" could be either. They count as positions, which match less.
+        """
+        names = as_classes(json.loads(self.class_names.tobytes()))
+        positions = Positions.of(len(names))
+        return positions if names == positions and not self.classes_are_named else names
 
 
 def class_names(classes: Sequence[str]) -> Bytes:

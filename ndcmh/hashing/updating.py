@@ -22,7 +22,7 @@ from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace, fit_ridge
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.shrinking import Pruner, Summary
-from ndcmh.labels import Labels
+from ndcmh.labels import Labels, Positions
 from ndcmh.matrices import single, stack, widened
 from ndcmh.media import view_medium
 
@@ -61,7 +61,10 @@ def update(
     labels: Labels,
     rng: np.random.Generator,
 ) -> tuple[dict[str, HashFunction], TrainingRecord, Update]:
-    """Return the hash functions and the record of a model that has also learned these items."""
+    """Return the hash functions and the record of a model that has also learned these items.
+
+    The first columns of `labels` are the model's classes; see `classes.matched`.
+    """
     if views.keys() != model.functions.keys():
         raise InvalidInputError(
             f"an update needs the model's modalities, {[*model.functions]}, but has {[*views]}"
@@ -71,8 +74,7 @@ def update(
         functions[name], features[name] = with_new_words(name, function, views[name])
     margins = np.sum([f.margins(features[name]) for name, f in functions.items()], axis=0)
     votes, details = np.split(margins, [model.n_bits], axis=1)
-    classes = list(dict.fromkeys([*record.classes, *labels.classes]))
-    flags = labels.over(classes)
+    flags, classes = labels
     codebook = with_new_classes(record.codebook, flags, votes, rng)
     # An unlabelled item's views teach each other: its code is the one that they vote for.
     votes = np.where(flags.any(axis=1, keepdims=True), flags @ codebook, votes)
@@ -94,7 +96,12 @@ def update(
     words = sum(f.n_features - model.functions[name].n_features for name, f in functions.items())
     learned = learned_codes(codes, [details])
     record = replace(
-        record, codes=learned, class_names=class_names(classes), codebook=codebook, counts=counts
+        record,
+        codes=learned,
+        class_names=class_names(classes),
+        classes_are_named=not isinstance(classes, Positions),
+        codebook=codebook,
+        counts=counts,
     )
     return functions, record, Update(new, words, trials)
 
@@ -137,7 +144,7 @@ def updated(
     summary: Summary, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
 ) -> Summary:
     """Return `corrected`, pruned to a size that depends on the largest update, not their number."""
-    most = min(max(LEAST_MEMORY, len(summary.counts), MEMORY_CHUNKS * len(codes)), LANDMARKS)
+    most = max(len(summary.counts), min(max(LEAST_MEMORY, MEMORY_CHUNKS * len(codes)), LANDMARKS))
     grown = corrected(summary, mapped, codes, c, rng)
     if len(grown.counts) <= most:
         return grown

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
+from ndcmh.datasets.label_matrix import label_matrix
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import rank_codes, rank_vectors, score, score_pairs
+from ndcmh.labels import as_labels
 from ndcmh.query import Queries
 
 
@@ -125,6 +127,20 @@ def test_what_cannot_be_scored_is_refused(attempt, message):
         attempt()
 
 
-def test_class_numbers_from_one_are_not_matched_with_a_matrixs_columns_from_zero():
+@pytest.mark.parametrize("query_labels", [[2], [1], ["cat"], np.eye(3)[:1]])
+def test_a_matrixs_unnamed_columns_are_not_matched_by_guess(query_labels):
     with pytest.raises(InvalidInputError, match="same form"):
-        score(at_distances([0, 1]), [2], np.eye(2))
+        score(at_distances([0, 1]), query_labels, np.eye(2))
+
+
+@pytest.mark.parametrize(
+    ("query_labels", "item_labels", "expected"),
+    [
+        ([-1], [1, -1], 1 / 2),
+        ([[0, 1]], [[2], [0], [1]], (1 / 2 + 2 / 3) / 2),
+        (label_matrix(as_labels(["dog"])), label_matrix(as_labels(["cat", "dog"])), 1 / 2),
+    ],
+)
+def test_a_label_means_the_same_on_both_sides(query_labels, item_labels, expected):
+    ranking = at_distances(range(len(item_labels)))
+    assert score(ranking, query_labels, item_labels).map == pytest.approx(expected)

@@ -130,7 +130,8 @@ def test_a_format_1_file_gives_the_margins_that_it_gave_when_written():
     expected = json.loads((HERE / "format-1.json").read_text())
     for name, view in drawn_item(15).items():
         assert np.allclose(model.model_.margins(name, view)[0], expected[name], atol=5e-3)
-    assert model.partial_fit(drawn_item(16), ["new"]).model_.parent == expected["version"]
+    model.partial_fit(drawn_item(16), ["new"], model_classes=[0, 1, 2])
+    assert model.model_.parent == expected["version"]
 
 
 def test_a_format_1_file_keeps_its_version_when_saved_cut_or_published(tmp_path):

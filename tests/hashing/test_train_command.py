@@ -58,6 +58,23 @@ def test_an_update_within_a_budget_is_published_in_the_same_code_space(train, fe
     assert served.code_space == HashModel.load("first").code_space
 
 
+def test_one_hot_and_numbered_files_update_each_other_once_the_columns_are_named(
+    train, features, pairs
+):
+    np.savez("numbered.npz", **pairs.views, labels=pairs.labels.argmax(axis=1) + 1)
+    for first, second, option in (
+        (features, "numbered.npz", "--model-classes"),
+        ("numbered.npz", features, "--classes"),
+    ):
+        before = json.loads(train(first, "--out", "old", "--json")[1])
+        update = (second, "--update", "old", "--out", "new", "--json")
+        status, _, notes = train(*update)
+        assert status == 1 and f"with {option} " in notes
+        after = json.loads(train(*update, option, "1,2,3,4")[1])
+        assert (after["parent"], after["update"]["new_classes"]) == (before["version"], [])
+        assert after["held_out"][0]["map"] > before["held_out"][0]["map"] - 0.02
+
+
 def test_the_grid_search_names_what_it_chose(train, features):
     status, _, notes = train(features, "--out", "model", "--grid", "--bits", 4, "--loss", "hinge")
     assert not status and "Chosen: TradeOffs(" in notes

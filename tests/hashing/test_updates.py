@@ -90,7 +90,7 @@ def test_one_item_is_a_valid_update(pairs, fitted):
 def test_a_refused_update_changes_nothing(fitted, views, message):
     model = copy(fitted)
     with pytest.raises(InvalidInputError, match=message):
-        model.partial_fit(views, [0, 1])
+        model.partial_fit(views, np.eye(4)[:2])
     assert model.to_bytes() == fitted.to_bytes()
 
 
@@ -126,6 +126,25 @@ def test_an_update_of_more_rows_than_landmarks_learns_from_them(make_pairs, monk
     before = pairs.never_seen(model)
     assert pairs.never_seen(model.partial_fit(*pairs[24:320])) > before + 0.03
     assert len(model.model_.function("text").machine.coefficients) == 60
+
+
+def test_a_small_update_takes_nothing_from_a_model_of_more_vectors_than_landmarks(
+    make_pairs, monkeypatch
+):
+    monkeypatch.setattr(updating, "LANDMARKS", 60)
+    monkeypatch.setattr(updating, "LEAST_MEMORY", 20)
+    pairs = make_pairs(400, n_classes=8, noise=1.5)
+    model = NDCMH(random_state=0).fit(*pairs[:240])
+    old, (views, _) = copy(model), pairs[:240]
+    for start in range(240, 249, 3):
+        model.partial_fit(*pairs[start : start + 3])
+    assert pairs.never_seen(model) > pairs.never_seen(old) - 0.005
+    for name, view in views.items():
+        n_before, n_after = (
+            len(m.model_.function(name).machine.coefficients) for m in (old, model)
+        )
+        assert n_after == n_before > 180
+        assert np.unpackbits(model.encode(name, view) ^ old.encode(name, view)).mean() < 0.01
 
 
 def test_a_shrunk_model_can_still_be_updated(pairs, fitted):
