@@ -16,7 +16,10 @@ def cache_folder() -> Path | None:
     """Return NDCMH_CACHE, which may be empty for no cache, or else a folder in the user's cache."""
     if (chosen := os.environ.get("NDCMH_CACHE")) is not None:
         return Path(chosen) if chosen else None
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ndcmh"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ndcmh"
+    except RuntimeError:  # the user has no home, as is common in a container
+        return None
 
 
 class FeatureCache:

@@ -1,4 +1,7 @@
-"""The memory that Pillow's decoders hold beside the picture, judged from a file's header."""
+"""What a file's header tells of Pillow's decoder: the memory it holds, and the bits it drops."""
+
+import sys
+from typing import Any
 
 from PIL import Image, PngImagePlugin, TiffImagePlugin
 
@@ -6,6 +9,28 @@ from PIL import Image, PngImagePlugin, TiffImagePlugin
 DECODER_BYTES_PER_PIXEL = {"WEBP": 10, "AVIF": 16, "GIF": 1}
 # TIFF compressions that decode straight into one strip's buffer.
 STREAMED = ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate")
+# Pillow keeps the high byte of 16-bit colour. In the other byte order, it keeps the low one.
+OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+LOW_BYTE_MODES = {
+    f"{bands};16{order}": f"{bands};16{other}"
+    for bands in ("RGB", "RGBA", "RGBX")
+    for order, other in OTHER_BYTE_ORDER.items()
+}
+# Grey with alpha has no such mode. This one puts the grey's low byte in red alone.
+GREY_IN_RED = LOW_BYTE_MODES["LA;16B"] = "ARGB"
+
+
+def low_byte_tiles(image: Image.Image) -> list[Any]:
+    """Return tiles that decode the low bytes of an opened file, or none if Pillow drops none."""
+    if not isinstance(image, PngImagePlugin.PngImageFile | TiffImagePlugin.TiffImageFile):
+        return []
+    tiles = []
+    for tile in image.tile:
+        mode, *others = [tile.args] if isinstance(tile.args, str) else tile.args or [None]
+        if mode not in LOW_BYTE_MODES:
+            return []
+        tiles.append(tile._replace(args=(LOW_BYTE_MODES[mode], *others)))
+    return tiles
 
 
 def decoder_bytes(image: Image.Image, file_bytes: int) -> int:

@@ -56,6 +56,10 @@ class Extractor(ABC):
         Only a text's length can matter, so no file is opened.
         """
 
+    def renewed(self) -> Self:
+        """Return this extractor for a new code space, rid of settings that only old codes need."""
+        return self
+
     def fitted(self, readings: Sequence[Any]) -> Self:
         """Return this extractor with whatever it learns from the training items."""
         return self

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ndcmh import limits
 from ndcmh.arrays import Floats
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import descriptors, rgb
-from ndcmh.features.decoders import decoder_bytes
+from ndcmh.features.decoders import GREY_IN_RED, decoder_bytes, low_byte_tiles
 from ndcmh.features.descriptors import SIDE
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
 from ndcmh.media import Medium
@@ -28,19 +28,33 @@ DECODING_BYTES = limits.Limit("bytes of memory to decode an image", 768 * limits
 # Pillow's pointer to each row, a decoder's row buffers, and the weights of a resizing filter.
 BYTES_PER_ROW_OR_COLUMN = 64
 DESCRIBING_BYTES = 4 * limits.MIB
+_UNSCALED = np.ones(len(descriptors.SIZES), np.float32)
 
 
-def open_image(item: Any, side: int) -> Image.Image:
+def open_image(item: Any, side: int, *, full_range: bool = True) -> Image.Image:
     """Return a path, a file's bytes or a PIL image as upright RGB, on white where it is clear.
 
     A large JPEG is decoded at a reduced size, of no less than `side` pixels each way.
+    With `full_range`, a picture of more than 8 bits is scaled by its highlights, not by its type.
     """
     with _opened(item) as image:
         if image is item:
-            return rgb.as_rgb(ImageOps.exif_transpose(image))
+            return rgb.as_rgb(ImageOps.exif_transpose(image), full_range=full_range)
         image.draft(None, (side, side))
+        low_tiles = low_byte_tiles(image) if full_range else []
         ImageOps.exif_transpose(image, in_place=True)  # decodes, and spares a copy
-        return rgb.as_rgb(image)
+        if low_tiles and rgb.is_dim(image):
+            rgb.brighten(image, _low_bytes(item, low_tiles))
+        return rgb.as_rgb(image, full_range=full_range)
+
+
+def _low_bytes(item: Any, tiles: list[Any]) -> Image.Image:
+    """Decode a file of 16-bit colour a second time, for the bytes that the first dropped."""
+    with _opened(item) as image:
+        assert isinstance(image, ImageFile.ImageFile)
+        image.tile = tiles
+        ImageOps.exif_transpose(image, in_place=True)
+        return image.getchannel("R").convert("RGB") if tiles[0].args[0] == GREY_IN_RED else image
 
 
 def decoding_bytes(item: Any, side: int) -> int:
@@ -58,6 +72,8 @@ def decoding_bytes(item: Any, side: int) -> int:
             image.draft(None, (side, side))
         pixels = image.width * image.height
         needed += 2 * 4 * pixels  # as it was decoded, and turned or converted
+        if low_byte_tiles(image):
+            needed += 5 * pixels  # those bytes, and one band of them
         needed += rgb.STRIP_BYTES_PER_PIXEL * min(pixels, rgb.STRIP_PIXELS)
         needed += BYTES_PER_ROW_OR_COLUMN * (image.width + image.height)
     DECODING_BYTES.check(needed)
@@ -92,13 +108,23 @@ def _opened(item: Any) -> Iterator[Image.Image]:
 
 @dataclass(frozen=True, eq=False)
 class ImageFeatures(Extractor):
-    """GIST, edge, colour and texture histograms, each scaled to equal variance in training."""
+    """GIST, edge, colour and texture histograms, each scaled to equal variance in training.
+
+    Attributes:
+        full_range: See `open_image`. By default it is true of a new extractor, and false of one
+            from a model file that has `scales` alone, whose stored codes were made without it.
+    """
 
     medium: ClassVar[Medium] = "image"
-    scales: Floats = field(default_factory=lambda: np.ones(len(descriptors.SIZES), np.float32))
+    scales: Floats = field(default_factory=lambda: _UNSCALED)
+    full_range: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.full_range is None:
+            object.__setattr__(self, "full_range", self.scales is _UNSCALED)
 
     def read(self, item: Any) -> Floats:
-        image = open_image(item, 2 * SIDE)
+        image = open_image(item, 2 * SIDE, full_range=bool(self.full_range))
         image = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
         grey = np.asarray(image.convert("L"), np.float32) / 255
         return descriptors.describe(grey, np.asarray(image.convert("HSV")))
@@ -108,6 +134,9 @@ class ImageFeatures(Extractor):
 
     def reading_bytes(self, item: Any) -> int:
         return dense_reading_bytes(sum(descriptors.SIZES))
+
+    def renewed(self) -> Self:
+        return replace(self, full_range=True)
 
     def fitted(self, readings: Sequence[Floats]) -> Self:
         starts = np.cumsum((0, *descriptors.SIZES[:-1]))

@@ -11,15 +11,34 @@ from ndcmh.errors import FailedPreconditionError, InvalidInputError, NotFoundErr
 
 # Settings, weights and tokenisers. Pickles and code are never fetched.
 FILES = ("*config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model")
+MASKED_AUTOENCODER = "vit_mae"
 
 _loading = threading.Lock()
 
 
 class Network(NamedTuple):
-    """A network ready to run, and its tokeniser if it reads text."""
+    """A network ready to run.
+
+    Attributes:
+        tokeniser: False if it reads images.
+        has_pooler: Whether its files have all the weights of any pooler that it builds.
+        was_masked: Whether its settings hide random patches, which `run` never does.
+    """
 
     module: Any
     tokeniser: Any
+    has_pooler: bool
+    was_masked: bool
+
+    def run(self, **inputs: Any) -> Any:
+        """Return the network's outputs for a batch of one."""
+        if self.module.config.model_type == MASKED_AUTOENCODER:
+            import torch
+
+            # It shuffles the patches by this noise even when it hides none.
+            n_patches = self.module.embeddings.patch_embeddings.num_patches
+            inputs["noise"] = torch.arange(n_patches)[None]
+        return self.module(**inputs)
 
 
 def locate(source: str, revision: str | None) -> tuple[Path, str | None]:
@@ -79,11 +98,18 @@ def _load(source: str, revision: str | None, digest: str, reads_text: bool) -> N
         raise InvalidInputError(
             f"cannot load {source}, which needs safetensors weights and no code of its own: {error}"
         ) from None
-    # Missing weights would be drawn at random, differently at each fog node. No pooler is used.
+    # Missing weights would be drawn at random, differently at each fog node. A pooler is optional.
     if missing := [key for key in found["missing_keys"] if "pooler" not in key]:
         raise InvalidInputError(f"{source} lacks weights such as {min(missing)}")
-    if module.main_input_name != ("input_ids" if reads_text else "pixel_values"):
+    if not reads_text and hasattr(module, "vision_model"):  # one of a pair, as in CLIP and SigLIP
+        module = module.vision_model
+    elif module.main_input_name != ("input_ids" if reads_text else "pixel_values"):
         raise InvalidInputError(
             f"{source} is not an encoder of {'text' if reads_text else 'images'}"
         )
-    return Network(module.to(torch.float32).eval().requires_grad_(False), tokeniser)
+    was_masked = False
+    if module.config.model_type == MASKED_AUTOENCODER:
+        was_masked = module.config.mask_ratio > 0
+        module.config.mask_ratio = 0.0
+    module = module.to(torch.float32).eval().requires_grad_(False)
+    return Network(module, tokeniser, not found["missing_keys"], was_masked)

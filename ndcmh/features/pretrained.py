@@ -7,7 +7,8 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,27 +17,29 @@ from PIL import Image
 
 from ndcmh import limits
 from ndcmh.arrays import Floats
-from ndcmh.errors import InvalidInputError
+from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError
 from ndcmh.features import network
 from ndcmh.features.cache import FeatureCache, cache_folder
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
 from ndcmh.features.image import decoding_bytes, open_image
+from ndcmh.features.pooling import Pooling, image_pooling, pool, text_pooling
 from ndcmh.features.text import check_text
 from ndcmh.matrices import single
 from ndcmh.media import Medium
 
 MOST_TOKENS = 256
+MOST_CHARACTERS = 64 * MOST_TOKENS  # a tokeniser splits all that it is given, before it truncates
 # What running a network may take, beside its weights.
 RUNNING_BYTES = 64 * limits.MIB
 RUNNING_BYTES_PER_PIXEL = 1024
-TOKENISING_BYTES_PER_CHARACTER = 600
+TOKENISING_BYTES_PER_CHARACTER = 700  # of ASCII; any other may be several bytes or letters
 
 _tokenising = threading.Lock()  # a tokeniser changes its own settings on each call
 
 
 @dataclass(frozen=True)
 class Pretrained(Extractor):
-    """A network's last hidden state, pooled. Make one with `of`.
+    """A network's outputs, pooled. Make one with `of`.
 
     Items go through the network one at a time, so that no item's features depend on its batch.
 
@@ -44,14 +47,18 @@ class Pretrained(Extractor):
         source: A name on the Hugging Face hub, or a folder.
         revision: The hub's commit; None for a folder.
         digest: The SHA-256 of the network's files, which is checked whenever they are loaded.
+        pooling: How the outputs become one vector. It is None in a model file that does not say,
+            whose stored codes need the class's `_usual_pooling`, of the network as it is set up.
     """
 
     gains_from_threads: ClassVar[bool] = False  # PyTorch uses every core already
     runs_network: ClassVar[bool] = True
+    _usual_pooling: ClassVar[Pooling]
     source: str
     revision: str | None
     digest: str
     n_features: int = 0
+    pooling: Pooling | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, source: str | os.PathLike[str]) -> Self:
@@ -62,28 +69,71 @@ class Pretrained(Extractor):
         else:
             name, _, revision = name.partition("@")
         folder, commit = network.locate(name, revision or None)
-        pinned = cls(name, commit, network.fingerprint(folder))._configured(folder)
-        return replace(pinned, n_features=len(pinned._embed(pinned._example())))
+        return cls(name, commit, network.fingerprint(folder)).renewed()
 
-    def _configured(self, folder: Path) -> Self:
-        return self
+    def renewed(self) -> Self:
+        if self.pooling is not None:
+            return self
+        folder, _ = network.locate(self.source, self.revision)
+        pinned = self._configured(folder)
+        example = pinned._example()
+        try:
+            pinned = replace(pinned, pooling=pinned._own_pooling(pinned._run(example), folder))
+            return replace(pinned, n_features=len(pinned._embed(example)))
+        except NdcmhError:
+            raise
+        except Exception as error:  # each architecture fails in its own way
+            raise InvalidInputError(
+                f"{self.source} cannot encode one {self.medium} by itself; name an encoder "
+                f"({type(error).__name__}: {error})"
+            ) from None
 
     @abstractmethod
-    def _example(self) -> Any:
-        """Return any prepared input."""
+    def _configured(self, folder: Path) -> Self:
+        """Return this extractor with its settings for preparing items."""
+
+    @abstractmethod
+    def _own_pooling(self, outputs: Any, folder: Path) -> Pooling:
+        """Return how the network that gave `outputs` is meant to be pooled."""
+
+    @abstractmethod
+    def _example(self) -> np.ndarray:
+        """Return a prepared input that is as large and varied as any."""
 
     @abstractmethod
     def _prepared(self, item: Any) -> np.ndarray:
         """Return what the features of `item` depend on, or raise InvalidInputError."""
 
     @abstractmethod
-    def _embed(self, prepared: np.ndarray) -> Floats:
-        """Run the network."""
+    def _run(self, prepared: np.ndarray) -> Any:
+        """Return the network's outputs."""
 
     @property
     def _network(self) -> network.Network:
         reads_text = self.medium == "text"
         return network.load(self.source, self.revision, self.digest, reads_text=reads_text)
+
+    def _pooled(self, prepared: np.ndarray) -> Floats:
+        return pool(self._run(prepared), self.pooling or self._usual_pooling)
+
+    @cached_property
+    def _repeats(self) -> bool:
+        """Whether an item always gets the same features, to within rounding."""
+        first, second = self._pooled(self._example()), self._pooled(self._example())
+        return bool(np.linalg.norm(first - second) <= 1e-5 * np.linalg.norm(first))
+
+    def _embed(self, prepared: np.ndarray) -> Floats:
+        if self.pooling is None and self._network.was_masked:
+            raise FailedPreconditionError(
+                f"this model was trained while {self.source} hid random patches, so its codes are "
+                "random too; train it again, which hides none"
+            )
+        if not self._repeats:
+            raise FailedPreconditionError(
+                f"{self.source} gives one {self.medium} different features each time, so its codes "
+                "would be random; train with another network"
+            )
+        return self._pooled(prepared)
 
     def read(self, item: Any) -> Floats:
         return self._embed(self._prepared(item))
@@ -99,7 +149,9 @@ class Pretrained(Extractor):
         if (folder := cache_folder()) is None:
             yield self.read
             return
-        name = hashlib.sha256(f"{self.medium} {self.digest}".encode()).hexdigest()[:32]
+        name = hashlib.sha256(f"{self.medium} {self.digest} {self.pooling}".encode()).hexdigest()[
+            :32
+        ]
         with closing(FeatureCache(folder / f"{name}.sqlite")) as cache:
 
             def read(item: Any) -> Floats:
@@ -112,21 +164,22 @@ class Pretrained(Extractor):
 
 @dataclass(frozen=True)
 class PretrainedImage(Pretrained):
-    """The whole picture, scaled to a square. A transformer gives its first token."""
+    """The whole picture, scaled to a square. `open_image` explains `full_range`."""
 
     medium: ClassVar[Medium] = "image"
+    _usual_pooling: ClassVar[Pooling] = "first"
     side: int = 224
     mean: Sequence[float] = (0.5, 0.5, 0.5)
     spread: Sequence[float] = (0.5, 0.5, 0.5)
+    full_range: bool = False
 
     def _configured(self, folder: Path) -> Self:
         try:
             settings = json.loads((folder / "preprocessor_config.json").read_bytes())
             size = settings.get("crop_size") or settings["size"]
             side = int(min(size.values()) if isinstance(size, dict) else size)
-            return replace(
-                self, side=side, mean=settings["image_mean"], spread=settings["image_std"]
-            )
+            mean, spread = settings["image_mean"], settings["image_std"]
+            return replace(self, side=side, mean=mean, spread=spread, full_range=True)
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             raise InvalidInputError(
                 f"{self.source} is not an encoder of images: it needs a preprocessor_config.json "
@@ -137,47 +190,68 @@ class PretrainedImage(Pretrained):
         running = RUNNING_BYTES + RUNNING_BYTES_PER_PIXEL * self.side**2
         return decoding_bytes(item, 2 * self.side) + running
 
+    def _own_pooling(self, outputs: Any, folder: Path) -> Pooling:
+        return image_pooling(self._network, outputs)
+
     def _example(self) -> np.ndarray:
-        return np.zeros((self.side, self.side, 3), np.uint8)
+        return np.random.default_rng(0).integers(0, 256, (self.side, self.side, 3), np.uint8)
 
     def _prepared(self, item: Any) -> np.ndarray:
-        image = open_image(item, 2 * self.side)
+        image = open_image(item, 2 * self.side, full_range=self.full_range)
         return np.asarray(image.resize((self.side, self.side), Image.Resampling.BICUBIC))
 
-    def _embed(self, prepared: np.ndarray) -> Floats:
-        module = self._network.module
+    def _run(self, prepared: np.ndarray) -> Any:
+        loaded = self._network  # which explains a missing PyTorch
         import torch
 
         pixels = single(np.moveaxis((prepared / 255 - self.mean) / self.spread, -1, 0))
-        hidden = module(pixel_values=torch.from_numpy(pixels)[None]).last_hidden_state[0].numpy()
-        return np.array(hidden[0] if hidden.ndim == 2 else hidden.mean(axis=(1, 2)))
+        return loaded.run(pixel_values=torch.from_numpy(pixels)[None])
 
 
 @dataclass(frozen=True)
 class PretrainedText(Pretrained):
-    """The mean over the text's first MOST_TOKENS tokens, at unit length."""
+    """The first MOST_TOKENS tokens of the first `most_characters`, pooled, at unit length."""
 
     medium: ClassVar[Medium] = "text"
+    _usual_pooling: ClassVar[Pooling] = "mean"
+    most_characters: int | None = None
+
+    def _configured(self, folder: Path) -> Self:
+        return replace(self, most_characters=MOST_CHARACTERS)
 
     def memory_needed(self, item: Any) -> int:
-        return RUNNING_BYTES + TOKENISING_BYTES_PER_CHARACTER * len(check_text(item))
+        text = check_text(item)
+        length = min(len(text), self.most_characters or len(text))
+        tokenising = TOKENISING_BYTES_PER_CHARACTER * length * (1 if text.isascii() else 4)
+        copies = 8 * len(text)
+        return RUNNING_BYTES + tokenising + copies
+
+    def _own_pooling(self, outputs: Any, folder: Path) -> Pooling:
+        return text_pooling(self._network, outputs, folder)
 
     def _example(self) -> np.ndarray:
-        return self._prepared("example")
+        return self._prepared(" ".join(map(str, range(MOST_TOKENS))))
 
     def _prepared(self, item: Any) -> np.ndarray:
-        return np.frombuffer(check_text(item).strip().encode(errors="replace"), np.uint8)
+        text = check_text(item).strip()[: self.most_characters]
+        return np.frombuffer(text.encode(errors="replace"), np.uint8)
 
-    def _embed(self, prepared: np.ndarray) -> Floats:
-        module, tokeniser = self._network
-        if not len(prepared) and self.n_features:
-            return np.zeros(self.n_features, np.float32)
-        most = min(MOST_TOKENS, tokeniser.model_max_length)
+    def _run(self, prepared: np.ndarray) -> Any:
+        loaded = self._network
+        positions = getattr(loaded.module.config, "max_position_embeddings", -1)
+        most = min(MOST_TOKENS, loaded.tokeniser.model_max_length)
+        if positions > 0:  # a network without a limit may say -1
+            most = min(most, positions)
         with _tokenising:
             text = prepared.tobytes().decode()
-            tokens = tokeniser(text, truncation=True, max_length=most, return_tensors="pt")
-        mean = module(**tokens).last_hidden_state[0].numpy().mean(axis=0)
-        return single(mean / np.linalg.norm(mean))
+            tokens = loaded.tokeniser(text, truncation=True, max_length=most, return_tensors="pt")
+        return loaded.run(**tokens)
+
+    def _embed(self, prepared: np.ndarray) -> Floats:
+        if not len(prepared):
+            return np.zeros(self.n_features, np.float32)
+        pooled = super()._embed(prepared)
+        return single(pooled / np.linalg.norm(pooled))
 
     def check(self, reading: Floats) -> None:
         if not reading.any():

@@ -98,7 +98,7 @@ def _most_distinct_words(text: str) -> int:
         spelled_out = SPELLED_OUT_WORDS
     spaced = 16 + len(text) // 3  # few words are shorter than two letters and a space
     # A letter of an unspaced script is a word and starts a pair. It has two more bytes than ASCII.
-    unspaced = len(text.encode(errors="replace")) - len(text)
+    unspaced = min(len(text.encode(errors="replace")) - len(text), 2 * len(text))
     return spaced + unspaced + spelled_out
 
 

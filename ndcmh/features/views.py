@@ -58,7 +58,7 @@ def fit_extractor(
             f"a model file cannot hold the {name} features {chosen!r}; "
             "use `pretrained`, or pass your own features as a matrix"
         )
-    extractor = chosen or BUILT_IN[medium]()
+    extractor = chosen.renewed() if chosen else BUILT_IN[medium]()
     readings = extractor.read_all(view)
     extractor = extractor.fitted(readings)
     return extractor, extractor.matrix(readings)

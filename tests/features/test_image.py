@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from ndcmh import limits
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import descriptors
 from ndcmh.features.image import ImageFeatures, open_image
+from ndcmh.features.views import fit_extractor
+from ndcmh.hashing.model_file import ModelFile
 
 Y, X = np.mgrid[:60, :90]
 PICTURE = Image.fromarray(np.dstack([2 * X, 4 * Y, (X // 30) * 120]).astype(np.uint8))
@@ -41,6 +45,121 @@ def difference(data, expected):
 )
 def test_every_mode_shows_the_same_picture(image, kind, expected):
     assert difference(saved(image, kind), expected) < 5
+
+
+def deep(brightest):
+    """Return GREY in a 16-bit PNG or, for a float, a TIFF, scaled to this brightest pixel."""
+    levels = np.asarray(GREY, np.float32) / GREY.getextrema()[1] * brightest
+    if isinstance(brightest, float):
+        return saved(Image.fromarray(levels), "TIFF")
+    return saved(Image.fromarray(np.rint(levels).astype(np.uint16)))
+
+
+def shown(data):
+    return np.asarray(open_image(data, 256), int)
+
+
+@pytest.mark.parametrize(
+    "brightest", [255, 256, 1023, 4095, 16_383, 65_535, 1e-6, 0.2, 1.0, 1.02, 255.0, 256.0, 1e30]
+)
+def test_a_deep_picture_uses_the_whole_range_whatever_its_units(brightest):
+    expected = np.asarray(GREY.convert("RGB"), float) * 255 / GREY.getextrema()[1]
+    assert shown(deep(brightest)).max() == 255
+    assert np.abs(shown(deep(brightest)) - expected).max() < 3
+    same, mirrored, plain = ImageFeatures().read_all(
+        [deep(brightest), GREY.transpose(Image.Transpose.FLIP_LEFT_RIGHT), deep(65_535)]
+    )
+    assert np.linalg.norm(same - plain) < 0.5 * np.linalg.norm(mirrored - plain)
+
+
+@pytest.mark.parametrize(
+    "peaks", [np.geomspace(200, 65_535, 300).astype(int), np.geomspace(0.1, 400, 400)]
+)
+def test_a_slightly_brighter_deep_picture_never_looks_very_different(peaks):
+    means = np.array([shown(deep(peak)).mean() for peak in peaks.tolist()])
+    assert np.abs(np.diff(np.log(means))).max() < 0.05
+
+
+@pytest.mark.parametrize("stray", [65_535, np.inf, np.nan, -9999])
+def test_one_stray_pixel_does_not_darken_a_deep_picture(stray):
+    levels = np.array(Image.open(io.BytesIO(deep(300.0))))
+    levels[0, 0] = stray
+    assert np.abs(shown(Image.fromarray(levels)) - shown(deep(300.0)))[1:].max() <= 1
+
+
+def png_of_16_bits(samples):
+    """Return a PNG of (height, width, 2 to 4) samples, which Pillow cannot write."""
+
+    def chunk(kind, data):
+        checksum = struct.pack(">I", zlib.crc32(kind + data))
+        return struct.pack(">I", len(data)) + kind + data + checksum
+
+    height, width, bands = samples.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[bands], 0, 0, 0)
+    rows = b"".join(b"\0" + row.tobytes() for row in samples.astype(">u2"))
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunks
+
+
+def tiff_of_16_bits(samples, order, is_deflated):
+    """Return a TIFF of (height, width, 3) samples in one strip, in the byte order "<" or ">"."""
+    height, width, _ = samples.shape
+    strip = samples.astype(f"{order}u2").tobytes()
+    strip = zlib.compress(strip) if is_deflated else strip
+    compression = 8 if is_deflated else 1
+    tags = {256: width, 257: height, 258: 16, 259: compression, 262: 2, 273: 8, 277: 3}
+    tags[279] = len(strip)
+    entries = [struct.pack(f"{order}HHII", tag, 4, 1, value) for tag, value in tags.items()]
+    start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(strip))
+    return start + strip + struct.pack(f"{order}H", len(tags)) + b"".join(entries) + bytes(4)
+
+
+@pytest.mark.parametrize("brightest", [255, 256, 4095, 65_535])
+@pytest.mark.parametrize(
+    "write",
+    [
+        png_of_16_bits,
+        lambda samples: png_of_16_bits(np.dstack([samples, np.full(X.shape, 65_535)])),
+        lambda samples: tiff_of_16_bits(samples, "<", False),
+        lambda samples: tiff_of_16_bits(samples, ">", False),
+        lambda samples: tiff_of_16_bits(samples, "<", True),
+        lambda samples: tiff_of_16_bits(samples, ">", True),
+    ],
+)
+def test_deep_colour_uses_the_whole_range_too(write, brightest):
+    shares = np.asarray(PICTURE) / np.max(PICTURE)
+    samples = np.rint(shares * brightest).astype(int)
+    assert np.abs(shown(write(samples)) - 255 * shares).max() <= 1.5
+    assert (np.asarray(open_image(write(samples), 256, full_range=False)) == samples >> 8).all()
+
+
+def test_deep_grey_with_alpha_is_like_deep_grey_where_it_is_not_clear():
+    grey = np.asarray(Image.open(io.BytesIO(deep(4095))))
+    found = shown(png_of_16_bits(np.dstack([grey, np.where(X < 10, 0, 65_535)])))
+    assert (found[:, :10] == 255).all()
+    assert (found[:, 10:] == shown(deep(4095))[:, 10:]).all()
+
+
+def test_a_black_deep_picture_stays_black_and_a_lone_light_shows():
+    levels = np.zeros((100, 100), np.uint16)
+    assert not shown(Image.fromarray(levels)).any()
+    levels[5, 5] = 900
+    assert shown(Image.fromarray(levels)).sum() == 3 * 255
+
+
+@pytest.mark.parametrize(("brightest", "white"), [(255, 255), (4095, 65_535), (1.02, 255)])
+def test_a_model_file_without_full_range_scales_as_its_stored_codes_did(brightest, white):
+    extractor, _ = fit_extractor("image", [PICTURE, GREY])
+    file = ModelFile.of({}, {"image": extractor})
+    assert file.part("image", [ImageFeatures]).full_range is True
+    del file.header["parts"]["image"]["value"]["fields"]["full_range"]
+    older = file.part("image", [ImageFeatures])
+
+    levels = np.asarray(Image.open(io.BytesIO(deep(brightest))), float)
+    expected = older.read(Image.fromarray(np.rint(levels * 255 / white).astype(np.uint8)))
+    assert (older.read(deep(brightest)) == expected).all()
+    assert ModelFile.of({}, {"image": older}).part("image", [ImageFeatures]).full_range is False
+    assert fit_extractor("image", [PICTURE, GREY], older)[0].full_range is True
 
 
 @pytest.mark.parametrize(

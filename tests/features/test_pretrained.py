@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,11 +12,18 @@ from PIL import Image
 from ndcmh import NDCMH, HashModel
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.features import network
-from ndcmh.features.cache import FeatureCache
-from ndcmh.features.pretrained import PretrainedText, pretrained
+from ndcmh.features.cache import FeatureCache, cache_folder
+from ndcmh.features.pretrained import PretrainedImage, PretrainedText, pretrained
+from ndcmh.features.views import fit_extractor
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "green", "blue", "yellow"]
+PATCHES = {"image_size": 32, "patch_size": 8, "intermediate_size": 16, **SIZES}
+TOKENS = {"vocab_size": len(WORDS), "intermediate_size": 16, **SIZES}
+STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
+SWIN = {"image_size": 32, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
+PIXELS = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+PICTURE = Image.fromarray(PIXELS)
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +49,157 @@ def folders(transformers, tmp_path_factory):
     transformers.BertModel(config).save_pretrained(text)
     (text / "vocab.txt").write_text("\n".join(WORDS))
     return {"image": image, "text": text}
+
+
+def saved_network(transformers, folder, name, settings):
+    """Save a network of the class `name`, with files for images and for text, and return it."""
+    kind = getattr(transformers, name)
+    module = kind(kind.config_class(**settings)).eval().requires_grad_(False)
+    module.save_pretrained(folder)
+    preparation = {"size": 32, "image_mean": [0, 0, 0], "image_std": [1, 1, 1]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preparation))
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    tokeniser = {
+        "tokenizer_class": "BertTokenizer",
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokeniser))
+    return module
+
+
+def pixel_values():
+    import torch
+
+    return torch.tensor(PIXELS).permute(2, 0, 1)[None] / 255
+
+
+def without_new_fields(extractor):
+    """Return `extractor` as a model file of format 1 describes it."""
+    names = ["source", "revision", "digest", "n_features"]
+    if isinstance(extractor, PretrainedImage):
+        names += ["side", "mean", "spread"]
+    return type(extractor)(**{name: getattr(extractor, name) for name in names})
+
+
+def pooler(module, pixels):
+    return module(pixels).pooler_output.ravel()
+
+
+def token_mean(module, pixels):
+    return module(pixels).last_hidden_state[0].mean(0)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "reference"),
+    [
+        ("SwinModel", SWIN, token_mean),
+        ("SiglipVisionModel", PATCHES, pooler),
+        ("CLIPVisionModel", PATCHES, pooler),
+        ("BeitModel", PATCHES, pooler),
+        ("ConvNextModel", {"num_stages": 2, **STAGES}, pooler),
+        ("ResNetModel", STAGES, lambda net, x: net(x).last_hidden_state[0].mean((1, 2))),
+        ("IJepaModel", PATCHES, token_mean),
+        (
+            "ViTForImageClassification",  # whose files lack the pooler
+            {"hidden_dropout_prob": 0.5, **PATCHES},
+            lambda net, x: net.vit(x).last_hidden_state[0, 0],
+        ),
+        (
+            "SiglipModel",
+            {"vision_config": PATCHES, "text_config": TOKENS},
+            lambda net, x: pooler(net.vision_model, x),
+        ),
+    ],
+)
+def test_an_image_gets_the_networks_own_pooling(transformers, tmp_path, name, settings, reference):
+    expected = reference(saved_network(transformers, tmp_path, name, settings), pixel_values())
+    assert np.allclose(pretrained("image", tmp_path).read(PICTURE), expected, atol=1e-5)
+
+
+def test_a_masked_autoencoder_sees_every_patch(transformers, tmp_path):
+    module = saved_network(transformers, tmp_path, "ViTMAEModel", PATCHES)
+    module.config.mask_ratio = 0.0
+    hidden = module(pixel_values()).last_hidden_state[0]
+    extractor = pretrained("image", tmp_path)
+    assert len(hidden) == 1 + 16
+    assert np.allclose(extractor.read(PICTURE), hidden[0], atol=1e-5)
+    assert (extractor.read(PICTURE) == extractor.read(PICTURE)).all()
+    with pytest.raises(FailedPreconditionError, match=r"hid random patches.*train it again"):
+        without_new_fields(extractor).read_all([PICTURE])
+
+
+def test_a_network_that_does_not_repeat_is_refused(transformers, tmp_path):
+    hashing_at_random = {
+        "attn_layers": ["lsh"],
+        "lsh_attn_chunk_length": 4,
+        "num_buckets": 4,
+        "axial_pos_embds": False,
+        "pad_token_id": 0,
+        "initializer_range": 0.5,
+    }
+    saved_network(transformers, tmp_path, "ReformerModel", TOKENS | hashing_at_random)
+    with pytest.raises(FailedPreconditionError, match="different features each time"):
+        pretrained("text", tmp_path)
+    older = PretrainedText(str(tmp_path), None, network.fingerprint(tmp_path), 32)
+    with pytest.raises(FailedPreconditionError, match="different features each time"):
+        older.read("red")
+
+
+def test_an_older_model_keeps_its_first_token_until_it_is_trained_again(transformers, tmp_path):
+    outputs = saved_network(transformers, tmp_path, "SwinModel", SWIN)(pixel_values())
+    new = pretrained("image", tmp_path)
+    older = without_new_fields(new)
+    for _ in ("computed", "cached"):
+        assert np.allclose(new.read_all([PICTURE]), outputs.pooler_output, atol=1e-5)
+        assert np.allclose(older.read_all([PICTURE]), outputs.last_hidden_state[:, 0], atol=1e-5)
+    assert fit_extractor("image", [PICTURE], older)[0] == new
+
+
+@pytest.mark.parametrize(
+    ("settings", "reference"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda h: h[0]),
+        ({"pooling_mode_lasttoken": True}, lambda h: h[-1]),
+        ({"pooling_mode": "max"}, lambda h: h.amax(0)),
+        ({"pooling_mode": ["weightedmean"]}, lambda h: h[0] + 2 * h[1] + 3 * h[2] + 4 * h[3]),
+    ],
+)
+def test_a_sentence_encoder_is_pooled_as_its_settings_say(
+    transformers, tmp_path, settings, reference
+):
+    import torch
+
+    module = saved_network(transformers, tmp_path, "BertModel", TOKENS)
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling" / "config.json").write_text(json.dumps(settings))
+    hidden = module(torch.tensor([[2, 5, 7, 3]])).last_hidden_state[0]
+    new = pretrained("text", tmp_path)
+    for extractor, expected in (new, reference(hidden)), (without_new_fields(new), hidden.mean(0)):
+        assert np.allclose(extractor.read("red blue"), expected / expected.norm(), atol=1e-5)
+
+
+def test_a_text_encoder_with_few_positions_is_pooled_at_its_end_token(transformers, tmp_path):
+    import torch
+
+    settings = {"eos_token_id": 3, "max_position_embeddings": 4, **TOKENS}
+    module = saved_network(transformers, tmp_path, "CLIPTextModel", settings)
+    expected = module(torch.tensor([[2, 5, 7, 3]])).last_hidden_state[0, -1]
+    found = pretrained("text", tmp_path).read("red blue green yellow")
+    assert np.allclose(found, expected / expected.norm(), atol=1e-5)
+
+
+def test_a_network_that_needs_a_second_input_is_refused(transformers, tmp_path):
+    settings = {"vision_config": PATCHES, "text_config": TOKENS}
+    saved_network(transformers, tmp_path, "CLIPModel", settings)
+    with pytest.raises(InvalidInputError, match="cannot encode one text by itself"):
+        pretrained("text", tmp_path)
+
+
+def test_only_an_older_model_tokenises_all_of_a_long_text(folders):
+    new = pretrained("text", folders["text"])
+    text = "red" + " " * 999_000 + "blue"
+    assert (new.read(text) == new.read("red")).all()
+    assert (replace(new, most_characters=None).read(text) == new.read("red blue")).all()
 
 
 def test_features_are_the_networks_own(transformers, folders):
@@ -105,6 +265,16 @@ def test_a_damaged_cache_costs_only_a_warning(tmp_path):
     (tmp_path / "damaged").write_bytes(b"x" * 4096)
     with pytest.warns(UserWarning, match="features are not cached"):
         assert FeatureCache(tmp_path / "damaged").get(b"key", lambda: np.ones(1)) == 1
+
+
+def test_a_user_without_a_home_has_no_cache(monkeypatch):
+    def no_home():
+        raise RuntimeError("Could not determine home directory.")
+
+    monkeypatch.delenv("NDCMH_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr(Path, "home", no_home)
+    assert cache_folder() is None
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
