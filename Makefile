@@ -3,10 +3,10 @@ BIN := .venv/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto
 SERVICES := proto/ndcmh/v1/cloud.proto proto/ndcmh/v1/fog.proto
 STUBS ?= .
-ONLY ?= interfaces search service store cluster commands scale encoding training hard_inputs \
-	evaluation datasets simulator $(if $(NDCMH_DATA),replay updates quality) soak
+ONLY ?= interfaces search service store cluster commands scale encoding readers training \
+	hard_inputs evaluation datasets simulator $(if $(NDCMH_DATA),replay updates quality) soak
 
-.PHONY: venv demo test lint stubs bench
+.PHONY: venv pretrained demo test lint stubs bench
 
 venv: .venv/installed
 
@@ -14,6 +14,9 @@ venv: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+pretrained: venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[pretrained]'
 
 demo: venv
 	$(BIN)/ndcmh demo $(if $(DATA),"$(DATA)")
