@@ -112,7 +112,7 @@ def test_filters_of_any_selectivity_match_python_sets(seed, conditions):
     alive = set(range(n))
     for condition in conditions * 2:  # the second time, from memory and after more deletions
         every, some, none = ({f"t{tag}" for tag in list(part)[:2]} for part in condition)
-        where = TagFilter(sorted(every), sorted(some), sorted(none))
+        where = TagFilter(sorted(every), sorted(some) or None, sorted(none))
         rows = [
             row
             for row in sorted(alive)
