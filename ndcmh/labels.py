@@ -93,9 +93,11 @@ def _is_flag(value: Any) -> bool:
 
 def _is_column_of_numbers(labels: Any, array: np.ndarray, known: Sequence[str]) -> bool:
     """Return whether `labels` are one column of class numbers, and not the flags of one class."""
-    if array.shape[1:] != (1,) or getattr(labels, "classes", None):
+    if array.shape[1:] != (1,):
         return False
-    if set(_own_classes(labels) or ()) & set(known):
+    # A data frame's header may be just "label", but a data set's column names are always classes.
+    own = _own_classes(labels)
+    if own and (isinstance(labels, np.ndarray) or own[0] in known):
         return False
     return array.dtype != bool or set(known) <= {"0", "1"}
 
