@@ -1,13 +1,13 @@
 """An update's classes are matched with the model's for certain, or refused."""
 
 from copy import copy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ndcmh import NDCMH, load_dataset
 from ndcmh.errors import InvalidInputError
+from ndcmh.hashing.model_file import ModelFile
 from ndcmh.labels import Positions
 
 WORDS = np.array(["ant", "bee", "cat", "dog"])
@@ -122,9 +122,23 @@ def test_class_names_that_contradict_the_labels_are_refused(pairs, of_words, opt
         copy(of_words).partial_fit(pairs[160:161][0], ["ant"], **options)
 
 
-def test_a_format_1_model_of_classes_from_0_counts_as_unnamed():
-    model = NDCMH.load(Path(__file__).parent / "format-1.model")
-    assert isinstance(model.classes_, Positions) and model.classes_ == ("0", "1", "2")
+def as_format_1(model, path):
+    file = model.model_.file
+    text = file.text.replace('"format": 2', '"format": 1')
+    text = text.replace(', "classes_are_named": true', "")
+    path.write_bytes(ModelFile(text, file.arrays).to_bytes())
+    return NDCMH.load(path)
+
+
+def test_a_format_1_model_has_names_unless_they_could_be_column_numbers(
+    pairs, numbers, of_words, from_zero, tmp_path
+):
+    assert_keeps_codewords(as_format_1(of_words, tmp_path / "a"), pairs, WORDS[numbers[160:200]])
+    in_doubt = as_format_1(from_zero, tmp_path / "b")
+    with pytest.raises(InvalidInputError, match="4 label columns without names"):
+        in_doubt.partial_fit(pairs[160:200][0], numbers[160:200] + 1)
+    assert_keeps_codewords(in_doubt, pairs, pairs.labels[160:200])
+    assert_keeps_codewords(in_doubt, pairs, [1], [161], model_classes=range(4))
 
 
 def test_minus_one_is_unlabelled_in_a_chunk_whose_only_class_is_one(pairs, from_zero, tmp_path):

@@ -134,6 +134,31 @@ def test_a_format_1_file_gives_the_margins_that_it_gave_when_written():
     assert model.model_.parent == expected["version"]
 
 
+def dim_picture():
+    """A picture that uses 12 of its 16 bits, which formats 1 and 2 scale differently."""
+    return Image.fromarray(np.asarray(drawn_item(15)["image"][0].convert("L"), np.uint16) * 16)
+
+
+def test_a_format_2_file_gives_the_margins_that_it_gave_when_written():
+    """Never write these two files again: stored codes depend on what they pin."""
+    model = NDCMH.load(HERE / "format-2.model")
+    expected = json.loads((HERE / "format-2.json").read_text())
+    for name, view in drawn_item(15).items():
+        assert np.allclose(model.model_.margins(name, view)[0], expected[name], atol=5e-3)
+    assert np.allclose(model.model_.margins("image", [dim_picture()]), expected["dim"], atol=5e-3)
+    model.partial_fit(drawn_item(16), ["new"])
+    assert (model.model_.parent, model.classes_) == (expected["version"], ("0", "1", "2", "new"))
+
+
+def test_an_update_of_a_format_1_file_reads_pictures_as_its_parent_did(tmp_path):
+    model = NDCMH.load(HERE / "format-1.model")
+    before = model.model_.features("image", [dim_picture()])
+    model.partial_fit(drawn_item(16)).save(tmp_path / "model")
+    updated = HashModel.load(tmp_path / "model")
+    assert updated.file.header["format"] == 2
+    assert (updated.features("image", [dim_picture()]) == before).all()
+
+
 def test_a_format_1_file_keeps_its_version_when_saved_cut_or_published(tmp_path):
     original = HERE / "format-1.model"
     version = json.loads((HERE / "format-1.json").read_text())["version"]
