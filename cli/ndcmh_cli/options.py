@@ -95,7 +95,7 @@ class DataOptions(Group):
     split_file: Annotated[Path | None, Option(help="A split that --save-split wrote.")] = None
     split_seed: Annotated[int, Option(min=0, help="The seed of a split that is made.")] = 0
 
-    def load(self, path: Path) -> "Dataset":
+    def load(self, path: Path, known_classes: tuple[str, ...] = ()) -> "Dataset":
         from ndcmh.datasets.load import load_dataset
 
         return load_dataset(
@@ -108,6 +108,7 @@ class DataOptions(Group):
             items_in=self.items_in,
             split=self.split_file,
             seed=self.split_seed,
+            known_classes=known_classes,
         )
 
 

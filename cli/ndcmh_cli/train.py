@@ -105,6 +105,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model or update one, score it on the query split, and save it."""
+    from ndcmh.hashing.classes import named
     from ndcmh.hashing.estimator import NDCMH
 
     if update and new != NewModel():
@@ -117,11 +118,12 @@ def train(
     if max_mb is not None and math.isnan(max_mb):
         raise InvalidInputError("--max-mb must be a number, not nan")
     _check_target(out, data)
-    dataset = reading.load(data)
+    parent = NDCMH.load(update) if update else None
+    dataset = reading.load(data, named(parent.classes_, _names(model_classes)) if parent else ())
     rows = dataset.items if all_rows else dataset.train
     with output.progress_bars():
         start = time.perf_counter()
-        estimator = NDCMH.load(update) if update else new.estimator(rows, seed)
+        estimator = parent or new.estimator(rows, seed)
         estimator.set_params(random_state=seed).partial_fit(
             rows.views, rows.labels, _names(classes), model_classes=_names(model_classes)
         )

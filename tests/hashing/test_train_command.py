@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import services
-from ndcmh import Client, HashModel
+from ndcmh import NDCMH, Client, HashModel
 from ndcmh_cli.main import main
 
 
@@ -73,6 +73,15 @@ def test_one_hot_and_numbered_files_update_each_other_once_the_columns_are_named
         after = json.loads(train(*update, option, "1,2,3,4")[1])
         assert (after["parent"], after["update"]["new_classes"]) == (before["version"], [])
         assert after["held_out"][0]["map"] > before["held_out"][0]["map"] - 0.02
+
+
+def test_a_file_of_only_minus_one_teaches_that_class_to_a_model_of_two_signs(train, pairs):
+    signs = np.where(pairs.labels[:, :2].any(axis=1), -1, 1)
+    np.savez("both.npz", **pairs.views, labels=signs)
+    np.savez("more.npz", **pairs[[2, 3]][0], labels=[-1, -1])
+    train("both.npz", "--out", "old", "--all-rows", "--detail-bits", 0)
+    assert not train("more.npz", "--update", "old", "--out", "new", "--all-rows")[0]
+    assert (NDCMH.load("new").codes_ == NDCMH.load("old").codes_[0]).all()
 
 
 def test_the_grid_search_names_what_it_chose(train, features):
