@@ -153,13 +153,14 @@ def disk():
     row(*(f"{each:.1f}" for each in (settled[0], max(sizes), settled[1])))
 
 
-def kills(count=200):
-    from history import crash_repeatedly
+def kills(count=1000):
+    from crashes import crash_repeatedly
 
     with tempfile.TemporaryDirectory() as folder:
         counts = crash_repeatedly(Path(folder), count, seed=1)  # raises on any wrong answer
-    heading("Every answer checked against a dict", "kills", "writes", "searches", "compactions")
-    row(count, *(f"{counts[kind]:,}" for kind in ("write", "search", "compactions")))
+    heading(f"{count:,} kills, with every answer checked against a dict", "what", "times")
+    for kind, times in sorted(counts.items()):
+        row(kind, f"{times:,}")
 
 
 if __name__ == "__main__":

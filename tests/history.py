@@ -1,18 +1,17 @@
 """Random writes and concurrent searches against a live cloud, checked against a dict.
 
 Write number v stores codes and payloads that depend on v, so any mixture of two states shows.
+No read may show an older state than an earlier read or an acknowledged write did.
 """
 
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack
 
 import numpy as np
 
 from ndcmh import Client, Payload, errors
 from references import nearest
-from services import eventually, free_address, process
 
 N_BITS, N_IDS = 32, 3000
 AWAY = (errors.UnavailableError, errors.DeadlineExceededError)
@@ -21,14 +20,17 @@ AWAY = (errors.UnavailableError, errors.DeadlineExceededError)
 class History:
     """One writer and several searchers, on threads, until the block ends."""
 
-    def __init__(self, address, seed=0, searchers=2, retry_s=0.0, pause_s=0.0):
+    def __init__(self, address, seed=0, searchers=2, retry_s=0.0, pause_s=0.0, all_reads=False):
         self.client, self.seed, self.pause_s = Client(address, retry_s=retry_s), seed, pause_s
         self.client.create_collection("history", N_BITS, modalities=["m"])
         # For each state, the write that last set each id, or 0 if it is absent.
         self.states, self.acknowledged = {0: np.zeros(N_IDS, np.int64)}, 0
+        self._seen = [0]  # states that some read has shown to be reached
         self.counts, self.faults, self.slowest_s = Counter(), [], Counter()
         self._stop = threading.Event()
         jobs = [self._write] + [self._search] * searchers
+        if all_reads:
+            jobs += [self._get_and_count, self._export]
         self._threads = [threading.Thread(target=self._repeat, args=job) for job in enumerate(jobs)]
 
     def __enter__(self):
@@ -52,7 +54,9 @@ class History:
                 job(rng)
                 self.counts[kind] += 1
                 self.slowest_s[kind] = max(self.slowest_s[kind], time.monotonic() - start)
-            except AWAY:
+            except (*AWAY, errors.ResourceExhaustedError) as error:
+                if not isinstance(error, AWAY) and "disk is full" not in str(error):
+                    self.faults.append(error)
                 self.counts[f"failed {kind}"] += 1
                 time.sleep(0.02)
             except BaseException as fault:
@@ -86,18 +90,52 @@ class History:
         self.acknowledged = number
         self.states.pop(number - 5000, None)
 
-    def _search(self, rng):
-        query, k = rng.integers(0, 256, (1, 4), np.uint8), rng.choice([10, N_IDS])
-        earliest = self.acknowledged
-        hits = self.client.search("history", "m", query, int(k), with_payloads=True)[0]
-        found = list(zip(hits.ids.tolist(), hits.distances.tolist(), strict=True))
+    def _check(self, read, is_shown_by):
+        """Make a read, and find the first state that it may have seen."""
+        earliest = max(self.acknowledged, *self._seen[-20:])
+        value = read()
         for number in range(earliest, self.acknowledged + 2):
-            state = self.states.get(number)
-            if state is not None and found == self.answer(state, query, k):
-                stored = [b"%d" % state[each] if each % 10 == 0 else b"" for each, _ in found]
-                if [payload.data for payload in hits.payloads] == stored:
-                    return
-        raise AssertionError(f"no state from write {earliest} on gives these hits")
+            if (state := self.states.get(number)) is not None and is_shown_by(state, value):
+                if number > self.acknowledged:
+                    self._seen.append(number)
+                return
+        raise AssertionError(f"no state from write {earliest} on gives {value}")
+
+    def _search(self, rng):
+        query, k = rng.integers(0, 256, (1, 4), np.uint8), int(rng.choice([10, N_IDS]))
+        self._check(
+            lambda: self.client.search("history", "m", query, k, with_payloads=True)[0],
+            lambda state, hits: self.shows(state, hits, query, k),
+        )
+
+    def _get_and_count(self, _):
+        self._check(
+            lambda: [self.client.get("history", "m", range(N_IDS), with_payloads=True)], self._are
+        )
+        self._check(
+            lambda: self.client.count("history", "m"),
+            lambda state, count: count == np.count_nonzero(state),
+        )
+
+    def _export(self, _):
+        self._check(lambda: list(self.client.export("history", "m", with_payloads=True)), self._are)
+
+    def _are(self, state, pages):
+        ids = np.flatnonzero(state)
+        return (
+            [number for page in pages for number in page.ids.tolist()] == ids.tolist()
+            and b"".join(p.codes.tobytes() for p in pages) == self.codes(ids, state[ids]).tobytes()
+            and [each.data for page in pages for each in page.payloads] == self._data(state, ids)
+        )
+
+    @staticmethod
+    def _data(state, ids):
+        return [b"%d" % state[each] if each % 10 == 0 else b"" for each in ids.tolist()]
+
+    def shows(self, state, hits, query, k):
+        found = list(zip(hits.ids.tolist(), hits.distances.tolist(), strict=True))
+        stored = [payload.data for payload in hits.payloads]
+        return found == self.answer(state, query, k) and stored == self._data(state, hits.ids)
 
     def answer(self, state, query, k):
         ids = np.flatnonzero(state)
@@ -111,29 +149,3 @@ class History:
             assert time.monotonic() - start < timeout_s, f"no progress: {self.counts}"
             time.sleep(0.005)
         return time.monotonic() - start
-
-
-def crash_repeatedly(folder, kills, seed=0):
-    """Kill a server at random moments, each time restarting it with another number of shards."""
-    rng, address, history = np.random.default_rng(seed), free_address(), None
-    with ExitStack() as stack:
-        for life in range(kills + 1):
-            arguments = ("--data-dir", folder, "--listen", address, "--shards", rng.integers(1, 4))
-            with (folder / "log").open("a") as log:
-                server = stack.enter_context(
-                    process("serve", *arguments, "--log-level", "debug", stderr=log)
-                )
-            history = history or History(address, seed).__enter__()
-            try:
-                history.advance()
-                time.sleep(rng.uniform(0, 0.7))
-                if life == kills - 1:  # however short the run, a kill comes after a compaction
-                    eventually(lambda: "compacted" in (folder / "log").read_text())
-            except BaseException:
-                history.__exit__()
-                raise
-            if life < kills:
-                server.kill()
-                server.wait()
-        history.__exit__()
-    return history.counts + Counter(compactions=(folder / "log").read_text().count("compacted"))

@@ -65,7 +65,7 @@ class Cloud:
             or shared.reader.sequence != self.state.sequence
             or time.monotonic() - shared.opened_at > READER_LIFE_S
         ):
-            self._retire_reader()
+            self.retire_reader()
             shared = self._reader = SharedReader(self.store.reader())
             if shared.reader.sequence != self.state.sequence:  # a commit is about to return
                 self._advance()
@@ -79,7 +79,7 @@ class Cloud:
             if shared is not self._reader and not shared.n_users:
                 shared.reader.close()
 
-    def _retire_reader(self) -> None:
+    def retire_reader(self) -> None:
         """Have the shared reader closed as soon as nobody uses it."""
         shared, self._reader = self._reader, None
         if shared is not None and not shared.n_users:
@@ -138,7 +138,7 @@ class Cloud:
         for before_commit in list(self._holders):
             with self.shared_reader() as reader:
                 await before_commit(reader, writes)
-        self._retire_reader()
+        self.retire_reader()
 
         def commit(counts: list[Counts]) -> list[Outcome]:
             state, entries = before, []
@@ -167,7 +167,7 @@ class Cloud:
 
     async def release_snapshots(self) -> None:
         """Free what the last write had to keep for readers that have since finished."""
-        self._retire_reader()
+        self.retire_reader()
         async with self._turn:
             await self.shards.retain({*self._pins, self.state.sequence})
 
@@ -181,4 +181,4 @@ class Cloud:
     async def close(self) -> None:
         """Once no caller is left, wait for any write in progress and let go of the store."""
         async with self._turn:
-            self._retire_reader()
+            self.retire_reader()

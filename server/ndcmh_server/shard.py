@@ -1,6 +1,7 @@
 """A shard: its share of every table, at each sequence number that is still being read."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -64,8 +65,9 @@ class Shard:
         """Make what was loaded the snapshot at `sequence`, and return each table's count."""
         self._finish_chunks()
         self._snapshots, self._loaded = {sequence: self._loaded}, {}
-        while self.build_trie():
-            pass
+        with suppress(MemoryError):  # searches scan meanwhile, and upkeep tries again
+            while self.build_trie():
+                pass
         return {number: len(table) for number, table in self._snapshots[sequence].items()}
 
     def prepare(

@@ -5,11 +5,17 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 
+import numpy as np
+
 from ndcmh.codes import code_bytes
-from ndcmh.errors import NdcmhError
+from ndcmh.errors import NdcmhError, ResourceExhaustedError
+from ndcmh.items import Items
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.reading import read_page
 from ndcmh_server.rows import in_thread
+from ndcmh_server.store import database
+from ndcmh_server.store.reader import Reader
+from ndcmh_server.store.shelf import LAST_ID
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +45,7 @@ class Upkeep:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._seen: dict[int, int] = {}
+        self._shrunk: dict[int, int] = {}
         self._item_bytes: dict[int, float] = {}  # per table, tags included, when last compacted
         self._tidied: object = None
         self._checkpointed: object = None
@@ -55,8 +62,10 @@ class Upkeep:
         progress = cloud.state.sequence, cloud.held_numbers()
         if progress != self._tidied:
             await self._tidy()  # first, since compaction may need the room
-            await self._compact_due_tables()
+            had_room = await self._compact_due_tables()
             await self._tidy()
+            if not had_room:
+                raise database.full()
             self._tidied = progress
         elif progress != self._checkpointed and await in_thread(cloud.store.checkpoint):
             self._checkpointed = progress  # only once writes pause
@@ -65,8 +74,9 @@ class Upkeep:
         while await in_thread(self._cloud.store.tidy, self._cloud.held_numbers()):
             pass
 
-    async def _compact_due_tables(self) -> None:
-        state = self._cloud.state
+    async def _compact_due_tables(self) -> bool:
+        """Return whether there was room on the disk to compact them all."""
+        state, is_put_off = self._cloud.state, False
         for table, n_bits in state.catalog.tables.items():
             n_items, written = state.heads[table]
             if self._seen.get(table) == written:
@@ -78,8 +88,36 @@ class Upkeep:
             waste = chunk_bytes + log_bytes - live + log_rows * ROW_BYTES
             waste += max(0, log_bytes - QUICK_LOG_BYTES) / 2  # live or not, it is slower to load
             if log_rows and waste > WASTE * live + LEAST_WASTE_BYTES:
-                await self.compact(table, n_bits, max(1, TRIM_BYTES * log_rows // log_bytes))
+                try:
+                    await self.compact(table, n_bits, max(1, TRIM_BYTES * log_rows // log_bytes))
+                except ResourceExhaustedError:
+                    if self._shrunk.get(table) != written:
+                        await self._shrink_in_place(table, n_bits)
+                        self._shrunk[table] = written
+                    is_put_off = True
+                    continue
             self._seen[table] = written
+        return not is_put_off
+
+    async def _shrink_in_place(self, table: int, n_bits: int) -> None:
+        """Take deleted items out of a table's chunks and log. Unlike compaction, it adds no row."""
+        cloud = self._cloud
+        for shelf in ("log", "chunks"):
+            first = 0
+            while first <= LAST_ID:
+                with cloud.shared_reader() as reader, cloud.pinned() as state:
+                    row = await reader.call(Reader.change_from, shelf, table, first)
+                    if row is None:
+                        break
+                    (number, items), first = row, row[0] + 1
+                    if not isinstance(items, Items):
+                        continue
+                    found = await cloud.shards.get(state.sequence, table, items.ids, n_bits)
+                is_live = np.isin(items.ids, np.concatenate([each.ids for each in found]))
+                if not is_live.all():
+                    live = items.take(np.flatnonzero(is_live))
+                    cloud.retire_reader()  # or the step would wait for it
+                    await in_thread(cloud.store.shrink_row, shelf, table, number, live)
 
     def _stored_bytes(self, table: int) -> tuple[int, int, int]:
         with closing(self._cloud.store.reader()) as reader:

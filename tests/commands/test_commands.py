@@ -156,7 +156,7 @@ def test_one_command_rolls_out_and_says_how_to_go_back(system, tmp_path, drawn_m
     assert (
         ndcmh("models", "publish", system.model, "--collection", "photos").strip() == system.version
     )
-    ndcmh("index", drawn_manifest, "--rows", "query")
+    ndcmh("index", drawn_manifest, "--rows", "query", "--keep", "codes")
     ndcmh("collections", "alias", "live", "photos")
     NDCMH(16, random_state=5).fit(drawn.query.views, drawn.query.labels).save(tmp_path / "new")
     with pytest.raises(NdcmhError, match="--data"):
@@ -197,7 +197,7 @@ def test_mistakes_are_named(tmp_path):
             (("index", tmp_path / "absent.csv"), "does not exist"),
             (("collections", "create", "c"), "--bits"),
             (("models", "publish", model), "not an ndcmh model"),
-            (("restore", model, "--data-dir", tmp_path / "new"), "not a database"),
+            (("restore", model, "--data-dir", tmp_path / "new"), "not a file that `ndcmh backup` wrote"),
         ):
             with pytest.raises(NdcmhError, match=cause):
                 ndcmh(*arguments)

@@ -1,15 +1,23 @@
 """Switching models, and going back."""
 
+import shutil
+import signal
+import subprocess
 from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from faults import TEXTS, searching
-from ndcmh import NDCMH, Credentials, errors
+from ndcmh import NDCMH, Client, Credentials, EdgeClient, Payload, errors
 from ndcmh.client import bulk
-from ndcmh.client.rollout import roll_back, roll_out
+from ndcmh.client.rollout import MissingItemsError, roll_back, roll_out
 from references import listed
-from services import eventually, fog_server
+from services import COMMAND, cloud_server, eventually, fog_server, free_address
+from texts import text_model
+
+A, B, C = range(3)  # the seeds of three models
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +27,37 @@ def other_model(drawn):
 
 def indexer(system):
     return partial(bulk.index_entries, [system.fog.address], Credentials())
+
+
+@pytest.fixture
+def texts(tmp_path):
+    """A cloud and a fog node, with two stored texts in the collection "c" of the model A."""
+    with cloud_server(tmp_path / "cloud") as server, Client(server.address) as cloud:
+        cloud.publish_model(text_model(A), "c")
+        with fog_server(server.address) as fog, EdgeClient(fog.address) as edge:
+            edge.index(["one", "two"], ["green fish", "white lamp"], store_items=True)
+            yield SimpleNamespace(server=server, cloud=cloud, fog=fog, edge=edge)
+
+
+def roll(system, seed, data=None, index=None, **options):
+    """Roll out a model, and return the name that the collection which it replaced then has."""
+    before = system.cloud.describe_collection("c").uid
+    roll_out(system.cloud, "c", text_model(seed), index or indexer(system), data, **options)
+    return next(each.name for each in system.cloud.list_collections() if each.uid == before)
+
+
+def has_code_of(system, key, item, seed, modality="text"):
+    stored = system.cloud.get("c", modality, [key]).codes
+    return stored.tolist() == text_model(seed).encode(modality, [item]).tolist()
+
+
+def missing(system, *arguments, **options):
+    """Return the reason of each item for which a rollout is refused. It must change nothing."""
+    before = system.cloud.catalog()
+    with pytest.raises(MissingItemsError) as refusal:
+        roll(system, *arguments, **options)
+    assert system.cloud.catalog() == before
+    return {each.name: each.reason for each in refusal.value.missing}
 
 
 def test_a_rollout_and_a_rollback_fail_and_mix_no_query(system, other_model):
@@ -38,33 +77,180 @@ def test_a_rollout_and_a_rollback_fail_and_mix_no_query(system, other_model):
     assert system.edge.index(["new"], ["red circles"]).receipt.changed == 1
 
 
-def test_writes_are_refused_during_a_rollout_and_later_ones_bar_the_way_back(system, other_model):
-    def index(*arguments):
-        with pytest.raises(errors.FailedPreconditionError, match="read-only"):
-            system.edge.index(["during"], ["red circles"])
-        return indexer(system)(*arguments)
+def test_a_payload_that_is_not_the_item_is_never_encoded_in_its_place(texts):
+    texts.edge.index(["cat"], ["red cat"], payloads=[Payload(b"blue dog club")], tags=["pet"])
 
-    roll_out(system.cloud, "default", other_model, index)
-    system.edge.index(["after"], ["red circles"])
+    assert "its payload" in missing(texts, B)["cat"]
+    roll(texts, B, {"text": {"cat": "red cat"}})
 
-    (old,) = [each.name for each in system.cloud.list_collections() if not each.aliases]
-    with pytest.raises(errors.FailedPreconditionError, match="would hide 1 'text' items"):
-        roll_back(system.cloud, "default", old)
-    assert not system.cloud.describe_collection("default").read_only
+    found = texts.cloud.get("c", "text", ["cat"], with_payloads=True)
+    assert has_code_of(texts, "cat", "red cat", B)
+    assert (found.payloads, found.tags) == ([Payload(b"blue dog club")], [["pet"]])
 
 
-def test_a_rollout_that_would_drop_an_item_changes_nothing(system, other_model):
-    system.edge.index(["bare"], ["red circles"])
-    before = system.cloud.describe_collection("default")
+def test_a_data_set_that_is_out_of_date_gives_no_code_unless_it_is_trusted(texts):
+    stale = {"text": {"one": "red cat", "bare": "red cat"}}
+    texts.edge.index(["bare"], ["red cat boat"])
 
-    with pytest.raises(errors.FailedPreconditionError, match="does not hold the text of 'bare'"):
-        roll_out(system.cloud, "default", other_model, indexer(system))
-    with pytest.raises(errors.FailedPreconditionError, match="1 items cannot be re-encoded"):
-        roll_out(system.cloud, "default", other_model, indexer(system), {"text": {"bare": "xyzzy"}})
+    assert missing(texts, B, stale).keys() == {"bare"}
+    roll(texts, B, {"text": stale["text"] | {"bare": "red cat boat"}})
+    assert has_code_of(texts, "one", "green fish", B)
 
-    (after,) = system.cloud.list_collections()
-    assert (after.uid, after.counts, after.read_only) == (before.uid, before.counts, False)
-    roll_out(
-        system.cloud, "default", other_model, indexer(system), {"text": {"bare": "red circles"}}
+    roll(texts, C, stale, trust_data=True)
+    assert has_code_of(texts, "one", "red cat", C) and has_code_of(texts, "two", "white lamp", C)
+
+
+def test_every_item_that_cannot_be_had_is_listed_and_may_be_left_out(texts):
+    texts.edge.index(range(30), ["red cat"] * 30)
+    texts.edge.index(
+        ["made here"],
+        text_model(A).encode_queries("text", ["red"]),
+        modality="text",
+        model=text_model(A),
     )
-    assert system.cloud.get("default", "text", ["bare"]).keys == ["bare"]
+    left_out = []
+
+    assert missing(texts, B).keys() == {*range(30), "made here"}
+    old = roll(texts, B, leave_out=left_out.extend)
+
+    assert len(left_out) == 31 and texts.cloud.count("c", "text") == 2
+    assert roll_back(texts.cloud, "c", old).counts["text"] == 33
+
+
+def test_a_file_is_taken_from_its_uri_only_while_it_is_the_one_that_was_indexed(
+    system, other_model, drawn, tmp_path
+):
+    first, second = drawn.train.views["image"][0], drawn.train.views["image"][-1]
+    file = tmp_path / "a picture é #1.jpg"
+    shutil.copy(first, file)
+    system.edge.index(["linked"], [file], payloads=[Payload(uri=file.as_uri())])
+    roll = partial(roll_out, system.cloud, "default", other_model, indexer(system))
+
+    shutil.copy(second, file)
+    with pytest.raises(MissingItemsError, match="not what is now in file:"):
+        roll()
+    shutil.copy(first, file)
+    roll()
+
+    stored = system.cloud.get("default", "image", ["linked"]).codes
+    assert stored.tolist() == other_model.encode("image", [first]).tolist()
+
+
+def test_vectors_roll_out_but_features_of_the_old_models_extractor_do_not(texts):
+    vector = np.arange(15, dtype=np.float32) % 2
+    features = np.zeros(text_model(A).function("text").n_features, np.float32)  # also valid UTF-8
+    texts.edge.index(["v"], [vector], modality="vector", store_items=True)
+    texts.edge.index(["features"], [features], modality="text", store_items=True)
+
+    assert missing(texts, B).keys() == {"features"}
+    with pytest.raises(errors.FailedPreconditionError, match="new features"):
+        roll(texts, B, {"vector": {"v": 1 - vector}}, leave_out=list)
+    roll(texts, B, leave_out=list)
+
+    assert has_code_of(texts, "v", vector, B, "vector")
+
+
+def test_a_read_only_collection_stays_read_only_there_and_back(texts):
+    texts.cloud.update_collection("c", read_only=True)
+
+    old = roll(texts, B)
+
+    assert texts.cloud.describe_collection("c").read_only
+    assert roll_back(texts.cloud, "c", old).read_only
+
+
+def test_going_back_over_several_rollouts_is_allowed_while_nothing_was_written(texts):
+    first = roll(texts, B)
+    roll(texts, C)
+
+    assert roll_back(texts.cloud, "c", first).model == text_model(A).version
+    assert texts.edge.index(["new"], ["red cat"]).receipt.changed == 1
+
+
+@pytest.mark.parametrize("write", ["delete", "replace", "empty and rebind"])
+@pytest.mark.parametrize("way_back", ["rollback", "by a new alias", "move", "move a new alias"])
+def test_no_way_back_undoes_a_write_made_two_rollouts_ago(texts, write, way_back):
+    cloud, first = texts.cloud, roll(texts, B)
+    if write == "replace":
+        texts.edge.index(["one"], ["red cat"], store_items=True)
+    else:
+        cloud.delete("c", None, ["one"] if write == "delete" else ["one", "two"])
+    if write == "empty and rebind":
+        cloud.publish_model(text_model(C), "c")
+    else:
+        roll(texts, C)
+    cloud.set_alias("new", "c")
+    alias = "new" if "new alias" in way_back else "c"
+
+    with pytest.raises(errors.FailedPreconditionError, match=r"would (hide|bring back)"):
+        cloud.set_alias(alias, first) if "move" in way_back else roll_back(cloud, alias, first)
+
+    assert cloud.describe_collection(alias).model == text_model(C).version
+    assert not cloud.describe_collection(alias).read_only
+
+
+def test_writing_to_an_old_collection_does_not_make_it_safe_to_go_back_to(texts):
+    cloud, first = texts.cloud, roll(texts, B)
+    cloud.delete("c", None, ["one"])
+    cloud.update_collection(first, read_only=False)
+    texts.edge.index(["two"], ["white lamp"], collection=first)
+
+    with pytest.raises(errors.FailedPreconditionError, match="bring back 1 items"):
+        cloud.set_alias("c", first)
+
+
+def test_writes_are_refused_during_a_rollout_and_thawing_undoes_it(texts):
+    def index(*arguments):
+        tally = indexer(texts)(*arguments)
+        with pytest.raises(errors.FailedPreconditionError, match="read-only"):
+            texts.edge.index(["during"], ["red cat"])
+        texts.cloud.update_collection("c", read_only=False)
+        texts.cloud.delete("c", None, ["one"])
+        return tally
+
+    with pytest.raises(errors.FailedPreconditionError, match="has ended"):
+        roll(texts, B, index=index)
+
+    (only,) = texts.cloud.list_collections()
+    assert (only.name, only.model, only.counts["text"]) == ("c", text_model(A).version, 1)
+
+
+def test_the_cloud_refuses_to_finish_a_rollout_that_lacks_or_adds_items(texts):
+    texts.cloud.begin_rollout("c", text_model(B), "next")
+    texts.edge.index(["one"], ["green fish"], collection="next")
+    with pytest.raises(errors.FailedPreconditionError, match="lacks 1 codes"):
+        texts.cloud.finish_rollout("next")
+
+    texts.edge.index(["two", "extra"], ["white lamp", "red cat"], collection="next")
+    with pytest.raises(errors.FailedPreconditionError, match="has 1 others"):
+        texts.cloud.finish_rollout("next")
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
+def test_a_killed_rollout_is_undone_and_can_be_run_again(texts, tmp_path, monkeypatch, number):
+    monkeypatch.setattr("ndcmh_server.leases.LEASE_S", 4)
+    text_model(B).save(tmp_path / "model")
+    before = texts.cloud.catalog()
+    command = [*COMMAND, "rollout", "c", "--model", tmp_path / "model"]
+    command += ["--cloud", texts.server.address, "--fog"]
+    with subprocess.Popen([*command, free_address()]) as waiting_for_a_fog:
+        eventually(lambda: texts.cloud.describe_collection("c").read_only)
+        waiting_for_a_fog.send_signal(number)
+    if number == signal.SIGHUP:
+        assert texts.cloud.catalog() == before
+
+    subprocess.run([*command, texts.fog.address], check=True)
+
+    assert texts.edge.describe().model == text_model(B).version
+    assert len(texts.cloud.list_collections()) == 2
+
+
+def test_a_rollout_that_a_cloud_finds_at_its_start_ends_by_itself(tmp_path, monkeypatch):
+    with cloud_server(tmp_path) as server, Client(server.address) as cloud:
+        cloud.publish_model(text_model(A), "c")
+        before = cloud.catalog()
+        cloud.begin_rollout("c", text_model(B), "next")
+    monkeypatch.setattr("ndcmh_server.leases.LEASE_S", 0.1)
+
+    with cloud_server(tmp_path) as server, Client(server.address) as cloud:
+        assert eventually(lambda: cloud.catalog() == before)

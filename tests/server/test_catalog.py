@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from ndcmh import NDCMH, errors
+from ndcmh import NDCMH, Client, errors
 from ndcmh.hashing.tuning import KernelSettings
+from services import cloud_server
 
 ONE = np.zeros((1, 2), np.uint8)
 
@@ -107,3 +108,38 @@ def test_a_renamed_collection_answers_to_its_old_name_and_a_frozen_one_only_read
     assert cloud.search(name, "m", ONE).ids.tolist() == [1]
     with pytest.raises(errors.FailedPreconditionError, match="read-only"):
         cloud.delete(name, "m", [1])
+
+
+def default_after(tmp_path, *steps):
+    """Return the default name after the steps, on a cloud where "photos" has been written."""
+    with cloud_server(tmp_path) as server, Client(server.address) as cloud:
+        model = small_model(0)
+        cloud.create_collection("photos", model=model)
+        cloud.upsert("photos", "image", [1], ONE, model=model)
+        for method, *arguments in steps:
+            if method == "create":
+                cloud.create_collection(*arguments, model=model)
+            else:
+                getattr(cloud, method)(*arguments)
+        return cloud.catalog().default
+
+
+STAGING = ("create", "staging")
+
+
+@pytest.mark.parametrize(
+    ("steps", "default"),
+    [
+        ([], "photos"),
+        ([STAGING], ""),
+        ([STAGING, ("set_alias", "beta", "staging")], ""),
+        ([STAGING, ("drop_collection", "photos")], ""),
+        ([STAGING, ("drop_collection", "staging")], "photos"),
+        ([STAGING, ("set_alias", "live", "photos")], "live"),
+        ([STAGING, ("set_alias", "live", "photos"), ("set_alias", "beta", "staging")], ""),
+        ([STAGING, ("set_alias", "default", "staging")], "default"),
+        ([("drop_collection", "photos"), STAGING], "staging"),
+    ],
+)
+def test_callers_who_name_no_collection_never_reach_another_unasked(tmp_path, steps, default):
+    assert default_after(tmp_path, *steps) == default

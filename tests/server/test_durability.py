@@ -1,25 +1,23 @@
-"""Crashes, full disks, damaged files, compaction and backups."""
+"""Crashes, damaged files and compaction."""
 
-import gzip
 import resource
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from history import N_IDS, History, crash_repeatedly
-from ndcmh import Client, Payload, errors, key_ids
-from ndcmh_server.store import backups
-from ndcmh_server.store.store import Request, Store
+from crashes import crash_repeatedly
+from ndcmh import Client, Payload, errors
+from ndcmh_server.store.store import Store
+from ndcmh_server.store.writes import Request
 from references import random_codes
 from services import cloud_server, eventually, free_address, process
 
 
 def folder_bytes(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in folder.iterdir() if path.name != "reserve")
 
 
 def contents(folder):
@@ -29,60 +27,11 @@ def contents(folder):
         return held, cloud.list_collections()
 
 
-def test_nothing_acknowledged_is_lost_and_no_batch_half_seen_across_kills(tmp_path):
-    counts = crash_repeatedly(tmp_path, kills=4)
+def test_across_kills_nothing_is_lost_revived_or_wrongly_encoded(tmp_path):
+    counts = crash_repeatedly(tmp_path, kills=25)
 
-    assert min(counts["write"], counts["search"]) > 25
-    assert counts["failed write"] and counts["compactions"]
-
-
-def test_a_compaction_that_stops_at_any_step_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("ndcmh_server.reading.PAGE_BYTES", 1000)
-    monkeypatch.setattr("ndcmh_server.upkeep.PERIOD_S", 0.01)
-    monkeypatch.setattr("ndcmh_server.upkeep.LEAST_WASTE_BYTES", 0)
-    monkeypatch.setattr("ndcmh_server.upkeep.TRIM_BYTES", 1)
-    replace_chunks, seen = Store.replace_chunks, []
-
-    def replace_and_copy(store, *arguments):
-        replace_chunks(store, *arguments)
-        seen.append(arguments[2])
-        if len(seen) % 23 == 0:
-            with backups.take_backup(store) as copy:
-                (tmp_path / f"step-{len(seen)}").write_bytes(copy.read())
-
-    monkeypatch.setattr(Store, "replace_chunks", replace_and_copy)
-    with cloud_server(tmp_path / "live") as server, History(server.address, searchers=1) as history:
-        eventually(lambda: len(seen) >= 140)
-    monkeypatch.undo()
-
-    for backup in tmp_path.glob("step-*"):
-        assert_restores_to_a_state_of(history, backup, tmp_path / f"restored-{backup.name}")
-
-
-def assert_restores_to_a_state_of(history, backup, folder):
-    state = history.states[backups.restore(backup, folder) - 1]  # the first write is the creation
-    query = np.zeros((1, 4), np.uint8)
-    with cloud_server(folder) as server, Client(server.address) as cloud:
-        hits = cloud.search("history", "m", query, N_IDS)[0]
-        assert list(zip(hits.ids, hits.distances, strict=True)) == history.answer(
-            state, query, N_IDS
-        )
-        return cloud.delete("history", "m", []).epoch
-
-
-def test_a_backup_taken_under_writes_restores_to_one_state_in_a_new_epoch(tmp_path):
-    with cloud_server(tmp_path / "live") as server, Client(server.address) as cloud:
-        with History(server.address) as history:
-            history.advance(20)
-            before = history.acknowledged
-            cloud.backup(tmp_path / "backup")
-            history.advance()
-        epoch = cloud.delete("history", "m", []).epoch
-
-    assert assert_restores_to_a_state_of(history, tmp_path / "backup", tmp_path / "new") != epoch
-    assert backups.restore(tmp_path / "backup", tmp_path / "again") > before
-    with pytest.raises(errors.FailedPreconditionError, match="already holds a store"):
-        backups.restore(tmp_path / "backup", tmp_path / "live")
+    assert min(counts["write"], counts["search"], counts["export"]) > 25
+    assert counts["failed write"] and counts["compactions"] and counts["rollout"]
 
 
 def test_a_full_disk_fails_the_write_while_searches_go_on(tmp_path):
@@ -129,6 +78,7 @@ def test_a_damaged_file_is_refused_or_still_right(stored, tmp_path):
     for number, version in enumerate(versions):
         (copy := tmp_path / str(number)).mkdir()
         (copy / "store.sqlite").write_bytes(version)
+        shutil.copy(folder / "acknowledged", copy)
         try:
             assert contents(copy) == right
         except errors.DataLossError as error:
@@ -155,14 +105,6 @@ def test_lost_rows_and_newer_formats_are_refused(stored, tmp_path, statement, er
         connection.executescript(statement)
 
     with pytest.raises(error, match=message):
-        Store(tmp_path)
-
-
-def test_a_second_server_cannot_use_the_folder(tmp_path):
-    with (
-        cloud_server(tmp_path),
-        pytest.raises(errors.FailedPreconditionError, match="another server"),
-    ):
         Store(tmp_path)
 
 
@@ -196,7 +138,7 @@ def test_reads_beside_writes_do_not_keep_the_write_ahead_log_growing(tmp_path, m
 
 
 def test_old_request_ids_are_forgotten(tmp_path, monkeypatch):
-    monkeypatch.setattr("ndcmh_server.store.store.REMEMBERED_REQUESTS", 10)
+    monkeypatch.setattr("ndcmh_server.store.cleanup.REMEMBERED_REQUESTS", 10)
     with cloud_server(tmp_path) as server, Client(server.address) as cloud:
         cloud.create_collection("c", 8)
         for number in range(300):
@@ -204,22 +146,6 @@ def test_old_request_ids_are_forgotten(tmp_path, monkeypatch):
 
     with closing(Store(tmp_path)) as store:
         store.tidy()
-        assert store.receipt_of(Request("0", 0)) is None
+        assert store.outcome_of(Request("0", 0)) is None
         with pytest.raises(errors.AlreadyExistsError):
-            store.receipt_of(Request("299", 0))
-
-
-def test_a_folder_of_format_1_opens_whole(tmp_path):
-    stored = Path(__file__).with_name("store-format-1.sqlite.gz").read_bytes()
-    (tmp_path / "store.sqlite").write_bytes(gzip.decompress(stored))
-
-    (page,), (collection,) = contents(tmp_path)
-
-    assert page == (
-        [0, *key_ids(["key"]).tolist(), 2**64 - 1],
-        [[1, 16], [4, 64], [3, 48]],
-        ["", "key", ""],
-        [["a"], [], ["a", "b"]],
-        [Payload(), Payload(b"data", "s3://x", {"n": 1}), Payload()],
-    )
-    assert (collection.n_bits, collection.aliases) == (12, ("live",))
+            store.outcome_of(Request("299", 0))

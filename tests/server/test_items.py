@@ -183,3 +183,14 @@ def test_waiting_callers_share_passes_and_get_their_own_hits(server, cloud, name
     assert run(ask_together()) == list(range(300))
     passes, jobs = gauges() - before
     assert passes < jobs == 300
+
+
+def test_an_empty_allow_list_matches_nothing_here_or_on_the_wire(cloud, name):
+    codes, index = np.zeros((2, 2), np.uint8), HammingIndex(16)
+    index.upsert([1, 2], codes, tags=[["a"], []])
+    cloud.upsert(name, "m", [1, 2], codes, tags=[["a"], []])
+
+    for where, n_found in ((TagFilter(any_of=[]), 0), (TagFilter("a", []), 0), (TagFilter(), 2)):
+        assert len(index.search(codes[:1], where=where)[0]) == n_found
+        assert len(cloud.search(name, "m", codes[:1], where=where)[0]) == n_found
+        assert cloud.count(name, "m", where) == n_found

@@ -69,6 +69,12 @@ class Reader:
         if run:
             yield Items.concatenate(run)
 
+    def change_from(self, shelf: str, table: int, first: int) -> tuple[int, Change] | None:
+        """Return the first chunk, or row of the log, whose id is at least `first`, and that id."""
+        with explained():
+            row = Shelf(self._connection, shelf, table).first_from(first)
+        return None if row is None else (row[0], blobs.decode_change(row[1]))
+
     def rows(self, shelf: str, owner: int, ids: Ids) -> dict[int, bytes]:
         """Return the row of each of `ids` that has one."""
         try:

@@ -107,6 +107,11 @@ class Shelf:
             (data for _, data in self._checked(self._run(query, last - _SIGN).fetchall())), None
         )
 
+    def first_from(self, first: int) -> tuple[int, bytes] | None:
+        """Return the least id that is at least `first`, and its data."""
+        query = "SELECT id, checksum, data FROM {} WHERE owner = ? AND id >= ? ORDER BY id LIMIT 1"
+        return next(self._checked(self._run(query, first - _SIGN).fetchall()), None)
+
     def extent(self) -> tuple[int, int]:
         """Return the number of rows, and the bytes in them."""
         query = "SELECT count(*), coalesce(sum(length(data)), 0) FROM {} WHERE owner = ?"

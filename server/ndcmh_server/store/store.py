@@ -193,6 +193,17 @@ class Store:
 
         self._housekeeping(replace, items.ids.nbytes + items.codes.nbytes)
 
+    def shrink_row(self, shelf: str, table: int, number: int, live: Items) -> None:
+        """Replace a chunk or a logged upsert by those of its items that are `live`."""
+
+        def shrink() -> None:
+            with database.transaction(self._connection) as connection:
+                rows = Shelf(connection, shelf, table)
+                if rows.remove_range(number, number) and len(live):
+                    rows.put([(number, blobs.encode_change(live))])
+
+        self._housekeeping(shrink)
+
     def trim_log(self, table: int, sequence: int, most: int) -> bool:
         """Drop the oldest `most` log rows up to `sequence`. Return whether there may be more."""
 
