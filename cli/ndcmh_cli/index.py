@@ -1,4 +1,4 @@
-"""ndcmh index and rollout: encoding whole sets of items at the fog."""
+"""ndcmh index: encoding whole sets of items at the fog."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal

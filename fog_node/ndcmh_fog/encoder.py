@@ -5,8 +5,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from PIL import Image
+
 from ndcmh import limits
-from ndcmh.errors import InvalidInputError
+from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.hashing.model import HashModel
 from ndcmh.query import Queries
 from ndcmh.rpc.batching import Batcher
@@ -14,13 +16,15 @@ from ndcmh.rpc.calls import Call
 from ndcmh.rpc.status import error_message
 from ndcmh.threads import thread_count
 from ndcmh.v1.fog_pb2 import RawItem
+from ndcmh.v1.types_pb2 import Error
 from ndcmh_fog import encoding
-from ndcmh_fog.encoding import Errors, Raw
+from ndcmh_fog.encoding import Errors, ItemReader, Raw
 
 SLICE_BYTES = 64 * limits.MIB  # about the most that a request's readings take at once
 ITEM_BYTES = 2000  # the objects around an item's code, or its error
 QUERY_BYTES_PER_BIT = 5  # its weights: made, gathered, packed and serialised
 HEADER_BYTES = 16 * limits.MIB  # enough to read any header, or the whole of a small item
+PILLOW_BLOCK_BYTES = 64 * limits.MIB  # malloc would keep smaller ones, once for each thread
 INLINE_ITEMS = 4  # so few are encoded sooner than they are handed to a thread
 INLINE_LENGTH = 20_000  # features or distinct words
 
@@ -36,6 +40,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.readers = Batcher(_read_slow_item, thread_count())
+        Image.core.set_block_size(PILLOW_BLOCK_BYTES)  # type: ignore[attr-defined]
 
     async def read(
         self, model: HashModel, modality: str, messages: Mapping[int, RawItem], call: Call
@@ -46,11 +51,11 @@ class Encoder:
         already, and their readings are codes.
         """
         call.hold(len(messages) * (ITEM_BYTES + QUERY_BYTES_PER_BIT * model.code_bits))
-        readings, errors = dict[int, Raw](), Errors()
-        for items, n_bytes, is_last in _slices(model, modality, messages, errors):
+        reader, readings, errors = ItemReader(model, modality), dict[int, Raw](), Errors()
+        for items, n_bytes, is_last in _slices(reader, messages, errors):
             held_before = call.held_bytes
             call.hold(n_bytes)
-            part = await self._read_slice(model, modality, items, errors, call)
+            part = await self._read_slice(reader, items, errors, call)
             if not is_last:
                 rows, queries = await encode_rows(model, modality, part, errors, call)
                 part = {row: Raw("code", queries[n : n + 1]) for n, row in enumerate(rows)}
@@ -59,41 +64,36 @@ class Encoder:
         return readings, errors
 
     async def _read_slice(
-        self,
-        model: HashModel,
-        modality: str,
-        waiting: deque[tuple[int, Raw]],
-        errors: Errors,
-        call: Call,
+        self, reader: ItemReader, waiting: deque[tuple[int, Raw]], errors: Errors, call: Call
     ) -> dict[int, Raw]:
         readings = {}
 
         async def read_waiting() -> None:
             while waiting:
                 row, item = waiting.popleft()
-                try:
-                    if encoding.is_slow_to_read(model, modality, item):
-                        job = item, call
-                        readings[row] = await self.readers.submit((model, modality), job, 1)
-                    else:
-                        readings[row] = encoding.read_item(model, modality, item)
-                except InvalidInputError as error:
-                    errors[row] = error_message(error)
-                if len(waiting) % 64 == 63:
+                if reader.is_slow(item):
+                    outcome = await self.readers.submit(reader, (item, call), 1)
+                else:
+                    outcome = reader.read(item)
+                if isinstance(outcome, Raw):
+                    readings[row] = outcome
+                else:
+                    errors[row] = outcome
+                if row % 64 == 63:
                     await asyncio.sleep(0)
 
+        if len(waiting) < 2 or not reader.is_slow(waiting[0][1]):
+            await read_waiting()
+            return readings
         try:
-            if len(waiting) > 1 and encoding.is_slow_to_read(model, modality, waiting[0][1]):
-                await asyncio.gather(*(read_waiting() for _ in range(thread_count())))
-            else:
-                await read_waiting()
+            await asyncio.gather(*(read_waiting() for _ in range(thread_count())))
         finally:
-            waiting.clear()  # if one reader failed, the others stop
+            waiting.clear()  # if one of them failed, the others stop
         return dict(sorted(readings.items()))
 
 
 def _slices(
-    model: HashModel, modality: str, messages: Mapping[int, RawItem], errors: Errors
+    reader: ItemReader, messages: Mapping[int, RawItem], errors: Errors
 ) -> Iterator[_Slice]:
     """Copy the items out of their messages, a slice at a time. Those of no use go to `errors`."""
     items, n_bytes = deque[tuple[int, Raw]](), 0
@@ -103,7 +103,7 @@ def _slices(
             items, n_bytes = deque(), 0
         item = encoding.raw_of(message)
         try:
-            n_bytes += encoding.kept_bytes(model, modality, item)
+            n_bytes += reader.kept_bytes(item)
         except InvalidInputError as error:
             errors[row] = error_message(error)
         else:
@@ -111,20 +111,25 @@ def _slices(
     yield _Slice(items, n_bytes, is_last=True)
 
 
-async def _read_slow_item(key: tuple[HashModel, str], jobs: list[tuple[Raw, Call]]) -> list[Raw]:
+async def _read_slow_item(reader: ItemReader, jobs: list[tuple[Raw, Call]]) -> list[Raw | Error]:
     """Read one item in a thread, once the memory that decoding it takes is free."""
-    (model, modality), ((item, call),) = key, jobs
-    extractor = encoding.extractor_for(model, modality, item)
+    ((item, call),) = jobs
 
-    def read_if_small() -> Raw | int:
-        """Return the reading, or else the memory that it needs beyond what `call` holds."""
-        needed = extractor.memory_needed(item.content) - extractor.reading_bytes(item.content)
-        return needed if needed > HEADER_BYTES else encoding.read_item(model, modality, item)
+    def read_if_small() -> Raw | Error | int:
+        """Return the outcome, or else the memory that it takes to get it."""
+        try:
+            needed = reader.working_bytes(item)
+        except InvalidInputError as error:
+            return error_message(error)
+        return needed if needed > HEADER_BYTES else reader.read(item)
 
-    outcome = await call.in_thread(HEADER_BYTES, read_if_small)
-    if isinstance(outcome, Raw):
-        return [outcome]
-    return [await call.in_thread(outcome, lambda: encoding.read_item(model, modality, item))]
+    try:
+        outcome = await call.in_thread(HEADER_BYTES, read_if_small)
+        if isinstance(outcome, int):
+            return [await call.in_thread(outcome, lambda: reader.read(item))]
+    except LimitExceededError as error:
+        return [error_message(error)]
+    return [outcome]
 
 
 async def encode(

@@ -1,6 +1,7 @@
 """From what edge devices send to codes: each item read alone, and all encoded together."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -83,32 +84,86 @@ def check_code_model(model: HashModel, named: str, messages: Iterable[RawItem]) 
         )
 
 
-def extractor_for(model: HashModel, modality: str, item: Raw) -> Extractor:
-    """Return what reads a text or a file, or raise InvalidInputError."""
-    # A text must never reach an extractor that would take it for the path of a local file.
-    extractor = model.function(modality).extractor
-    if extractor is None or (extractor.medium == "text") != (item.kind == "text"):
-        takes = model.modalities[modality]
-        raise InvalidInputError(f"the modality {modality!r} takes {takes} items, not a {item.kind}")
-    limits.PAYLOAD_BYTES.check(len(item.content))
-    return extractor
+class ItemReader:
+    """Reads items for one modality of a model, which may be "" if they are all codes."""
 
+    def __init__(self, model: HashModel, modality: str) -> None:
+        self._model, self._modality = model, modality
+        function = model.functions.get(modality)
+        self._extractor = function.extractor if function else None
+        self._kind = "text" if self._extractor and self._extractor.medium == "text" else "file"
+        self._margin_bytes = MARGIN_BYTES_PER_BIT * model.code_bits
+        self._bytes_by_length: dict[int, int] = {}  # of ASCII texts, where nothing else matters
 
-def is_slow_to_read(model: HashModel, modality: str, item: Raw) -> bool:
-    """Return whether reading `item` would hold up an event loop."""
-    if item.kind != "text":
-        return item.kind == "file"
-    is_long = len(item.content) > INLINE_CHARACTERS
-    return is_long or extractor_for(model, modality, item).runs_network
+    def kept_bytes(self, item: Raw) -> int:
+        """Return the memory of `item`, its reading, its features and its margins."""
+        kind, content = item
+        if kind not in ("text", "file"):
+            return 3 * len(content) + self._margin_bytes
+        is_ascii = kind == "text" and content.isascii()
+        if is_ascii and len(content) in self._bytes_by_length:
+            return self._bytes_by_length[len(content)]
+        limits.PAYLOAD_BYTES.check(len(content))
+        reading_bytes = self._extractor_for(kind).reading_bytes(content)
+        n_bytes = sys.getsizeof(content) + reading_bytes + self._margin_bytes
+        if is_ascii:
+            self._bytes_by_length[len(content)] = n_bytes
+        return n_bytes
 
+    def working_bytes(self, item: Raw) -> int:
+        """Return what reading a text or a file takes for a while, beyond its `kept_bytes`."""
+        extractor = self._extractor_for(item.kind)
+        return extractor.memory_needed(item.content) - extractor.reading_bytes(item.content)
 
-def kept_bytes(model: HashModel, modality: str, item: Raw) -> int:
-    """Return the memory of `item`, its reading, its features and its margins."""
-    if item.kind in ("text", "file"):
-        features = extractor_for(model, modality, item).reading_bytes(item.content)
-    else:
-        features = 2 * len(item.content)
-    return sys.getsizeof(item.content) + features + MARGIN_BYTES_PER_BIT * model.code_bits
+    def is_slow(self, item: Raw) -> bool:
+        """Return whether reading `item` would hold up an event loop."""
+        if item.kind != "text":
+            return item.kind == "file"
+        return len(item.content) > INLINE_CHARACTERS or self._extractor_for("text").runs_network
+
+    def read(self, item: Raw) -> Raw | Error:
+        """Return `item` ready for `encode`, or what is wrong with it."""
+        kind, content = item
+        try:
+            if kind == "code":
+                return Raw("code", self._read_code(content))
+            if kind == "vector":
+                return Raw("vector", self._read_vector(content))
+            if not kind:
+                raise InvalidInputError("the item is empty")
+            extractor = self._extractor_for(kind)
+            reading = extractor.read(content)
+            extractor.check(reading)
+        except InvalidInputError as error:
+            return error_message(error)
+        return Raw("reading", reading)
+
+    def _extractor_for(self, kind: str) -> Extractor:
+        # A text must never reach an extractor that would take it for the path of a local file.
+        if self._extractor is None or kind != self._kind:
+            self._model.function(self._modality)  # which refuses one that this node lacks
+            takes = self._model.modalities[self._modality]
+            raise InvalidInputError(
+                f"the modality {self._modality!r} takes {takes} items, not a {kind}"
+            )
+        return self._extractor
+
+    def _read_code(self, content: bytes) -> Queries:
+        width = code_bytes(self._model.code_bits)
+        if len(content) < width:
+            raise InvalidInputError(f"the code has {len(content)} bytes, not {width}")
+        code = wire.read_codes(content[:width], 0, self._model.code_bits)
+        return wire.read_queries(code, content[width:])
+
+    def _read_vector(self, content: bytes) -> Any:
+        n_features = self._model.function(self._modality).n_features
+        vector = wire.read_array(content, "<f4", "the vector")
+        if len(vector) != n_features or not np.isfinite(vector).all():
+            raise InvalidInputError(
+                f"a {self._modality!r} vector must be {n_features} finite numbers; "
+                f"this one has {len(vector)}, {np.isfinite(vector).sum()} of them finite"
+            )
+        return vector
 
 
 def encoding_bytes(model: HashModel, n_items: int) -> int:
@@ -116,31 +171,6 @@ def encoding_bytes(model: HashModel, n_items: int) -> int:
     functions = model.functions.values()
     columns = max(each.n_features + len(each.machine.coefficients) for each in functions)
     return BYTES_PER_CELL * min(BLOCK_CELLS, n_items * columns)
-
-
-def read_item(model: HashModel, modality: str, item: Raw) -> Raw:
-    """Return `item` ready for `encode`, or raise InvalidInputError."""
-    if not item.kind:
-        raise InvalidInputError("the item is empty")
-    if item.kind == "code":
-        width = code_bytes(model.code_bits)
-        if len(item.content) < width:
-            raise InvalidInputError(f"the code has {len(item.content)} bytes, not {width}")
-        code = wire.read_codes(item.content[:width], 0, model.code_bits)
-        return Raw("code", wire.read_queries(code, item.content[width:]))
-    if item.kind == "vector":
-        function = model.function(modality)
-        vector = wire.read_array(item.content, "<f4", "the vector")
-        if len(vector) != function.n_features or not np.isfinite(vector).all():
-            raise InvalidInputError(
-                f"a {modality!r} vector must be {function.n_features} finite numbers; "
-                f"this one has {len(vector)}, {np.isfinite(vector).sum()} of them finite"
-            )
-        return Raw("vector", vector)
-    extractor = extractor_for(model, modality, item)
-    reading = extractor.read(item.content)
-    extractor.check(reading)
-    return Raw("reading", reading)
 
 
 def encode(model: HashModel, modality: str, items: Sequence[Raw]) -> tuple[Queries, Errors]:
@@ -151,31 +181,28 @@ def encode(model: HashModel, modality: str, items: Sequence[Raw]) -> tuple[Queri
     width, errors = code_bytes(model.code_bits), Errors()
     codes = np.empty((len(items), width), np.uint8)
     weights = np.ones((len(items), 8 * width), np.uint8)
-
-    def fill(rows: list[int]) -> None:
-        """Encode rows of one kind. If the model refuses some, find them by halving."""
+    rows_by_kind = defaultdict[str, list[int]](list)
+    for row, item in enumerate(items):
+        rows_by_kind[item.kind].append(row)
+    for row in rows_by_kind.pop("code", ()):
+        query = items[row].content
+        codes[row], weights[row] = query.codes, 1 if query.weights is None else query.weights
+    groups = list(rows_by_kind.values())
+    while groups:
+        rows = groups.pop()
         try:
             made = _encode_alike(model, modality, [items[row] for row in rows])
         except InvalidInputError as error:
-            if len(rows) == 1:
+            if half := len(rows) // 2:  # halve the group until the bad items stand alone
+                groups += [rows[:half], rows[half:]]
+            else:
                 errors[rows[0]] = error_message(error)
-                return
         else:
             codes[rows], weights[rows] = made.codes, np.asarray(made.weights)
-            return
-        fill(rows[: len(rows) // 2])
-        fill(rows[len(rows) // 2 :])
-
-    for kind in ("vector", "reading"):
-        if rows := [row for row, item in enumerate(items) if item.kind == kind]:
-            fill(rows)
-    for row, (kind, query) in enumerate(items):
-        if kind == "code":
-            codes[row] = query.codes
-            if query.weights is not None:
-                weights[row] = query.weights
     queries = Queries(codes, weights)
-    return (queries[np.delete(np.arange(len(items)), list(errors))] if errors else queries), errors
+    if errors:
+        queries = queries[np.delete(np.arange(len(items)), list(errors))]
+    return queries, errors
 
 
 def _encode_alike(model: HashModel, modality: str, items: Sequence[Raw]) -> Queries:

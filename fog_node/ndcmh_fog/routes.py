@@ -43,8 +43,8 @@ class Route:
     serial: int = field(default_factory=count().__next__)  # names it without keeping it alive
 
     def check_modality(self, modality: str) -> None:
-        """Raise InvalidInputError unless the collection or the model has this modality."""
-        if modality not in self.binding.targets:
+        """Raise InvalidInputError for a modality that neither the collection nor the model has."""
+        if modality and modality not in self.binding.targets:
             self.model.function(modality)
 
 

@@ -69,8 +69,7 @@ class Searcher:
         model, messages, held_before = route.model, request.items[:], call.held_bytes
         encoding.check_code_model(model, request.model, messages)
         modality = encoding.choose_modality(model, request.modality, messages)
-        if modality:
-            route.check_modality(modality)
+        route.check_modality(modality)
         readings, errors = await self._encoder.read(
             model, modality, dict(enumerate(messages)), call
         )

@@ -1,6 +1,7 @@
 """AsyncEdgeClient: what an edge device asks of a fog node. It needs no model and no Ray."""
 
 import io
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -130,32 +131,27 @@ def _vector_bytes(item: Any) -> bytes:
         return vector.astype("<f4").tobytes()
 
 
-def _names(ids: Names) -> list[str | int | InvalidInputError]:
-    """Return each item's key or id, or what is wrong with it."""
-    try:
-        numbers, keys = ids_and_keys(ids)
-    except InvalidInputError:
-        if not isinstance(ids, list | tuple | np.ndarray):
-            raise
-        return list(map(_name, ids))
+def _names(ids: Names) -> list[Any]:
+    """Return each item's key or id. Those in a list are checked later, one by one."""
+    if isinstance(ids, np.ndarray) and ids.ndim == 1:
+        return list(ids.tolist())
+    if isinstance(ids, list | tuple):
+        return list(ids)
+    numbers, keys = ids_and_keys(ids)
     return list(keys or numbers.tolist())
 
 
-def _name(given: Any) -> str | int | InvalidInputError:
-    try:
-        numbers, keys = ids_and_keys([given])
-    except InvalidInputError as error:
-        return error
-    return keys[0] if keys else int(numbers[0])
-
-
-def _fill(item: pb.IndexItem, name: str | int, tags: Any, payload: Payload | None) -> None:
+def _fill(item: pb.IndexItem, name: Any, tags: Any, payload: Payload | None) -> None:
     """Give `item` its name and then the rest, or raise InvalidInputError."""
-    if isinstance(name, str):
-        limits.KEY_BYTES.check(len(name.encode()))
-        item.key = name
-    else:
-        item.id = name
+    try:
+        if isinstance(name, str):
+            item.key = name
+        else:
+            item.id = operator.index(name)
+    except (TypeError, ValueError):
+        raise InvalidInputError(
+            f"a key is valid Unicode, and ids are whole numbers from 0 to 2**64 - 1; not {name!r}"
+        ) from None
     try:
         item.tags.extend(as_tags(tags))
     except UnicodeError:
@@ -282,8 +278,6 @@ class AsyncEdgeClient(BaseClient):
         for row, name in enumerate(names):
             item = request.items.add(modality=modalities[row])
             try:
-                if isinstance(name, InvalidInputError):
-                    raise name
                 _fill(item, name, all_tags[row], payloads[row] if payloads else None)
                 item.raw.CopyFrom(messages[row])
             except InvalidInputError as error:

@@ -91,10 +91,15 @@ class Batcher(Generic[K, A, R]):
                 await self._answer(key, batch[: len(batch) // 2])
                 await self._answer(key, batch[len(batch) // 2 :])
                 return
-            for job in batch:
-                if not job.answer.done():
-                    job.answer.set_exception(error)
+            _fail(batch, error)
         else:
             for job, result in zip(batch, results, strict=True):
                 if not job.answer.done():
                     job.answer.set_result(result)
+
+
+def _fail(batch: list[_Job[A, R]], error: Exception) -> None:
+    """Fail the jobs, and empty the list: it is in the error's traceback, and would form a cycle."""
+    while batch:
+        if not (answer := batch.pop().answer).done():
+            answer.set_exception(error)

@@ -191,6 +191,12 @@ class Endpoint:
     async def _read(self, context: Any, call: Call) -> Any:
         """Return the stream's next request, the error that it alone has, or None at the end."""
         joiner = fragments.Joiner(self.request_kind)
+        try:
+            return await self._join(context, call, joiner)
+        finally:
+            joiner.clear()
+
+    async def _join(self, context: Any, call: Call, joiner: fragments.Joiner) -> Any:
         data, due = await context.read(), math.inf  # between requests, a stream may be idle
         while data is not grpc.aio.EOF:
             try:
@@ -199,7 +205,7 @@ class Endpoint:
             except NdcmhError as error:
                 if joiner.is_midway:
                     raise
-                return error
+                return error.with_traceback(None)  # which would keep the request in memory
             if request is not None:
                 return request
             due = min(due, asyncio.get_running_loop().time() + STALL_S) + self._time_for(len(data))
@@ -281,6 +287,7 @@ class Endpoint:
                     turns.append(
                         (group.create_task(self._turn(context, request, call, before)), call)
                     )
+                    del request  # or an idle stream would keep its last one in memory
                     call = Call(self.load, token)
                     if len(turns) > 1:
                         await asyncio.sleep(0)  # let it say how much it will hold

@@ -1,5 +1,6 @@
 """Splitting messages that are too large for gRPC's usual limit, and joining them again."""
 
+import io
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,24 +38,30 @@ class Joiner:
 
     def __init__(self, kind: Any) -> None:
         self._kind = kind
-        self._parts: list[bytes] = []
-        self._size = 0
+        self._joined = io.BytesIO()  # grows in place, where a list of parts would be copied
+        self._n_fragments = 0
 
     @property
     def is_midway(self) -> bool:
-        return bool(self._parts)
+        return self._n_fragments > 0
 
     def add(self, data: bytes) -> Any:
         """Return the message that `data` is or completes, or else None."""
         message = parse(self._kind, data)
         if not message.HasField("fragment"):
-            if self._parts:
+            if self.is_midway:
                 raise InvalidInputError("a whole message came before the last fragment of another")
             return message
-        self._parts.append(message.fragment.data)
-        self._size += len(self._parts[-1]) + 64  # so that empty fragments reach the limit too
-        limits.MESSAGE_BYTES.check(self._size - limits.MIB)
+        self._joined.write(message.fragment.data)
+        self._n_fragments += 1
+        size = self._joined.tell() + 64 * self._n_fragments  # empty fragments reach the limit too
+        limits.MESSAGE_BYTES.check(size - limits.MIB)
         if not message.fragment.last:
             return None
-        whole, self._parts, self._size = b"".join(self._parts), [], 0
+        whole = self._joined.getvalue()
+        self.clear()
         return parse(self._kind, whole)
+
+    def clear(self) -> None:
+        """Free the fragments so far, which an error's traceback would otherwise keep."""
+        self._joined, self._n_fragments = io.BytesIO(), 0

@@ -197,7 +197,10 @@ def test_mistakes_are_named(tmp_path):
             (("index", tmp_path / "absent.csv"), "does not exist"),
             (("collections", "create", "c"), "--bits"),
             (("models", "publish", model), "not an ndcmh model"),
-            (("restore", model, "--data-dir", tmp_path / "new"), "not a file that `ndcmh backup` wrote"),
+            (
+                ("restore", model, "--data-dir", tmp_path / "new"),
+                "not a file that `ndcmh backup` wrote",
+            ),
         ):
             with pytest.raises(NdcmhError, match=cause):
                 ndcmh(*arguments)
