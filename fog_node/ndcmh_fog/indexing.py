@@ -236,10 +236,8 @@ def _fill(message: cloud_pb2.Items, checked: Checked, rows: list[int], codes: By
     keys = [checked.keys[row] for row in rows]
     message.CopyFrom(wire.items_message(Records(items, keys, sources=checked.sources[rows])))
     # Payloads go from message to message, since as Records they would be one more copy.
-    payloads, store_items = (
-        [checked.items[row].payload for row in rows],
-        checked.request.store_items,
-    )
+    payloads = [checked.items[row].payload for row in rows]
+    store_items = checked.request.store_items
     if store_items or any(payload.ListFields() for payload in payloads):
         message.payloads.extend(payloads)
     if store_items:

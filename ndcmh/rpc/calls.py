@@ -49,6 +49,11 @@ class Load:
         self.is_draining = False
         self._borrowers, self._repaid = asyncio.Lock(), asyncio.Event()
 
+    @property
+    def callers_bytes(self) -> int:
+        """The memory that a slow caller can keep from others. Loans return by themselves."""
+        return self.held_bytes - self.lent_bytes
+
     def take(self, n_bytes: int) -> None:
         """Count memory against the budget, or refuse."""
         if self.held_bytes + n_bytes > MOST_HELD_BYTES:
@@ -216,7 +221,7 @@ class Endpoint:
 
     def _time_for(self, n_bytes: int) -> float:
         """Return the seconds that a fragment earns its upload, in which the next one must come."""
-        is_busy = 8 * self.load.held_bytes > MOST_HELD_BYTES
+        is_busy = 8 * self.load.callers_bytes > MOST_HELD_BYTES
         rate = SLOWEST_BUSY_BYTES_PER_S if is_busy else SLOWEST_BYTES_PER_S
         return min(n_bytes, fragments.WIRE_BYTES) / rate
 
@@ -227,7 +232,7 @@ class Endpoint:
 
         def check() -> None:
             nonlocal timer
-            if 2 * self.load.held_bytes > MOST_HELD_BYTES:
+            if 2 * self.load.callers_bytes > MOST_HELD_BYTES:
                 patience.reschedule(loop.time())
             else:
                 timer = loop.call_later(UNREAD_S, check)
