@@ -17,8 +17,10 @@ from ndcmh_sim.workload import query_bytes
 COLLECTION = "items"
 HIT_BYTES = 10  # an id and a distance
 ID_BYTES = 8
+SOURCE_BYTES = 8
 
 _CODE_SPACE = "0" * 12
+_VERSION = f"{_CODE_SPACE}-{'0' * 12}"
 _RECEIPT = types_pb2.Receipt(sequence=100, epoch="0" * 8, changed=1)
 _LONGER_LENGTHS = 128 ** np.arange(1, 5)  # a varint holds seven bits a byte
 
@@ -66,7 +68,8 @@ class Messages:
             codes=bytes(n * width),
             code_bytes=width,
             weights=bytes(n * (query_bytes(self.code_bits, plain=self.plain) - width)),
-            model=_CODE_SPACE,
+            model=_VERSION,
+            current_model=True,
             options=self._options(),
         )
         return request.ByteSize()
@@ -101,10 +104,13 @@ class Messages:
         request = cloud_pb2.UpsertRequest(
             collection=COLLECTION,
             modality=self.modality,
-            model=_CODE_SPACE,
+            model=_VERSION,
+            current_model=True,
+            origin=cloud_pb2.Origin(digest=1),
             request_id=new_request_id(),
         )
         items = cloud_pb2.Items(ids=bytes(ID_BYTES), codes=bytes(width), code_bytes=width)
+        items.sources = bytes(SOURCE_BYTES)
         payloads = _payload(payload_bytes) if self.with_payloads else 0
         return request.ByteSize() + _field(items.ByteSize() + payloads)
 

@@ -100,8 +100,8 @@ def test_every_message_has_exactly_the_size_of_the_real_one(
 ):
     seen, call = [], Transport.call
 
-    async def recorded(self, name, request):
-        reply = await call(self, name, request)
+    async def recorded(self, name, request, *more):
+        reply = await call(self, name, request, *more)
         if name in ("Index", "Upsert") or (name == "SearchStream" and request.options.k == 10):
             seen.append((request.ByteSize(), reply.ByteSize()))
         return reply
