@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from ndcmh.errors import FailedPreconditionError, UnavailableError
+from ndcmh.files import user_cache
 from ndcmh.rpc.security import split_address
 
 NAMESPACE = "ndcmh"
@@ -59,7 +60,7 @@ def quiet_settings() -> Iterator[None]:
         Path(home, ".ray").mkdir(0o700)
         Path(home, ".ray", "auth_token").touch(0o600)
         Path(home, ".ray", "auth_token").write_text(_TOKEN)
-        cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+        cache = str(user_cache() or home)
         user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
         with _environment({**_QUIET, **user, "HOME": home, "RAY_TMPDIR": home}), _reaping(home):
             from ray._private import ray_constants

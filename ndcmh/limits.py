@@ -22,6 +22,8 @@ class Limit(NamedTuple):
 # The heaviest weighted distance of the widest code, 15 * 4096, fits in 16 bits.
 CODE_BITS = Limit("bits in a code", 4096)
 IMAGE_PIXELS = Limit("pixels in an image", 64_000_000)
+IMAGE_SIDE = Limit("pixels along a side of an image", 1_000_000)
+AUDIO_SECONDS = Limit("seconds in a sound", 8000)  # the limit on samples, at 8 kHz
 AUDIO_SAMPLES = Limit("samples in a sound, all channels together", 64_000_000)
 TEXT_CHARACTERS = Limit("characters in a text", 1_000_000)
 
@@ -34,6 +36,7 @@ DETAILED_HITS = Limit("hits with keys or payloads in a reply", 2_000_000)
 BATCH_ITEMS = Limit("items in a batch", 1_000_000)
 BATCH_TAGS = Limit("distinct tags in a batch", 200_000)
 RAW_ITEMS = Limit("raw items in a request to the fog", 10_000)
+DECODING_BYTES = Limit("bytes of memory to decode an image", 768 * MIB)
 GET_ITEMS = Limit("ids in one Get call", 100_000)
 MESSAGE_BYTES = Limit("bytes in a request or reply, all parts together", 256 * MIB)
 PAYLOAD_BYTES = Limit("bytes in a payload", 32 * MIB)

@@ -153,7 +153,7 @@ class ItemReader:
         if len(content) < width:
             raise InvalidInputError(f"the code has {len(content)} bytes, not {width}")
         code = wire.read_codes(content[:width], 0, self._model.code_bits)
-        return wire.read_queries(code, content[width:])
+        return Queries(code, wire.unpack_weights(wire.read_weights(code, content[width:])))
 
     def _read_vector(self, content: bytes) -> Any:
         n_features = self._model.function(self._modality).n_features

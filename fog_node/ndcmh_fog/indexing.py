@@ -1,6 +1,5 @@
 """From a device's Index request to one atomic write at the cloud. A bad item fails alone."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import chain
@@ -61,13 +60,15 @@ async def check(request: pb.IndexRequest, call: Call) -> Checked:
     tags = [item.tags for item in items]
     call.hold(TAG_BYTES * sum(map(len, tags)))
     if request_bytes <= INLINE_BYTES:
-        return _checked(request, items, tags)
-    n_bytes = max(request_bytes // 2, min(CHECKING_BYTES, 20 * request_bytes))
-    return await call.in_thread(n_bytes, lambda: _checked(request, items, tags))
+        return _checked(request, items, tags, call)
+    n_bytes = min(CHECKING_BYTES, 20 * request_bytes)
+    return await call.in_thread(n_bytes, lambda: _checked(request, items, tags, call))
 
 
-def _checked(request: pb.IndexRequest, items: list[pb.IndexItem], tag_fields: list[Any]) -> Checked:
-    digest, stored_bytes = _digest_and_size(request)
+def _checked(
+    request: pb.IndexRequest, items: list[pb.IndexItem], tag_fields: list[Any], call: Call
+) -> Checked:
+    digest, stored_bytes = call.fingerprint, call.request_bytes
     raws, keys = [item.raw for item in items], [item.key for item in items]
     tags = [field[:] for field in tag_fields]
     errors = _tag_errors(tags)
@@ -89,11 +90,6 @@ def _checked(request: pb.IndexRequest, items: list[pb.IndexItem], tag_fields: li
     digests = np.array(item_sources, np.uint64)
     writing_bytes = (COPIES - 2) * stored_bytes + ITEM_COPIES * largest_bytes
     return Checked(request, digest, writing_bytes, items, raws, keys, tags, ids, digests, errors)
-
-
-def _digest_and_size(request: pb.IndexRequest) -> tuple[int, int]:
-    data = request.SerializeToString()
-    return int.from_bytes(hashlib.sha256(data).digest()[:8], "little"), len(data)
 
 
 def _content(raw: pb.RawItem) -> tuple[str, bytes]:

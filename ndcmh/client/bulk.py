@@ -1,7 +1,6 @@
 """Indexing many items through a fleet of fog nodes, with a journal to resume from."""
 
 import hashlib
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -14,6 +13,7 @@ from ndcmh import progress
 from ndcmh.client.blocking import EdgeClient
 from ndcmh.client.edge import Indexed
 from ndcmh.errors import ResourceExhaustedError
+from ndcmh.files import user_cache
 from ndcmh.items import Payload
 from ndcmh.limits import MIB
 from ndcmh.rpc.security import Credentials
@@ -87,19 +87,24 @@ class Journal:
     """The batches that were acknowledged, by a digest of their contents; kept until all are."""
 
     def __init__(self, *identity: object) -> None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        name = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-        self._path = cache / "ndcmh" / "indexing" / name
-        self.done = set(self._path.read_text().split()) if self._path.exists() else set()
+        name, cache = hashlib.sha256(repr(identity).encode()).hexdigest()[:24], user_cache()
+        self._path = cache and cache / "ndcmh" / "indexing" / name
+        self.done = set[str]()
+        if self._path:
+            with suppress(OSError):
+                self.done = set(self._path.read_text().split())
 
     def add(self, digest: str) -> None:
-        with suppress(OSError):  # without it, an interrupted run only starts again
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a") as file:
-                print(digest, file=file)
+        if self._path:
+            with suppress(OSError):  # without it, an interrupted run only starts again
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with self._path.open("a") as file:
+                    print(digest, file=file)
 
     def finish(self) -> None:
-        self._path.unlink(missing_ok=True)
+        if self._path:
+            with suppress(OSError):
+                self._path.unlink()
 
 
 def _stamp(item: Any) -> tuple[int, bytes]:

@@ -357,7 +357,7 @@ class AsyncClient(BaseClient):
 def _upsert_request(
     collection: str, modality: str, records: Records, model: Any
 ) -> pb.UpsertRequest:
-    items, version = wire.items_message(records), version_of(model)
+    items, version = wire.items_fields(records), version_of(model)
     return pb.UpsertRequest(collection=collection, modality=modality, items=items, model=version)
 
 

@@ -26,8 +26,6 @@ FRAME_S, HOP_S = 0.025, 0.010
 LOWEST_HZ, HIGHEST_HZ = 60, 4000  # what every recording has, so that the sample rate cannot matter
 N_FEATURES = 3 * BANDS + STRETCHES * CEPSTRA
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
-# Frames are counted in seconds, not samples. This is the limit on samples at the telephone's rate.
-AUDIO_SECONDS = limits.Limit("seconds in a sound", 8000)
 DECODER_BYTES_PER_CHANNEL = 256 * 1024
 SPECTRUM_BYTES_PER_SAMPLE = 32  # of a frame: windowed, padded, transformed and squared
 
@@ -48,7 +46,7 @@ def _sound_file(item: Any) -> Iterator[tuple[Any, int]]:
                     f"the sound has {file.samplerate:,} samples a second; "
                     f"resample it to between {LOWEST_RATE:,} and {HIGHEST_RATE:,}"
                 )
-            AUDIO_SECONDS.check(math.ceil(file.frames / file.samplerate))
+            limits.AUDIO_SECONDS.check(math.ceil(file.frames / file.samplerate))
             yield file, len(data)
     except (soundfile.LibsndfileError, OSError) as error:
         reason = error.strerror if isinstance(error, OSError) else error.error_string

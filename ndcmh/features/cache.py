@@ -10,16 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from ndcmh.arrays import Floats
+from ndcmh.files import user_cache
 
 
 def cache_folder() -> Path | None:
     """Return NDCMH_CACHE, which may be empty for no cache, or else a folder in the user's cache."""
     if (chosen := os.environ.get("NDCMH_CACHE")) is not None:
         return Path(chosen) if chosen else None
-    try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ndcmh"
-    except RuntimeError:  # the user has no home, as is common in a container
-        return None
+    cache = user_cache()
+    return cache and cache / "ndcmh"
 
 
 class FeatureCache:

@@ -22,8 +22,6 @@ from ndcmh.media import Medium
 
 # Pillow knows more formats, but hands some of them to other programs.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
-IMAGE_SIDE = limits.Limit("pixels along a side of an image", 1_000_000)
-DECODING_BYTES = limits.Limit("bytes of memory to decode an image", 768 * limits.MIB)
 
 # Pillow's pointer to each row, a decoder's row buffers, and the weights of a resizing filter.
 BYTES_PER_ROW_OR_COLUMN = 64
@@ -76,7 +74,7 @@ def decoding_bytes(item: Any, side: int) -> int:
             needed += 5 * pixels  # those bytes, and one band of them
         needed += rgb.STRIP_BYTES_PER_PIXEL * min(pixels, rgb.STRIP_PIXELS)
         needed += BYTES_PER_ROW_OR_COLUMN * (image.width + image.height)
-    DECODING_BYTES.check(needed)
+    limits.DECODING_BYTES.check(needed)
     return int(needed)
 
 
@@ -92,7 +90,7 @@ def _opened(item: Any) -> Iterator[Image.Image]:
         source = io.BytesIO(item) if isinstance(item, bytes) else item
         with Image.open(source, formats=FORMATS) as file:
             limits.IMAGE_PIXELS.check(file.width * file.height)
-            IMAGE_SIDE.check(max(file.size))
+            limits.IMAGE_SIDE.check(max(file.size))
             yield file
     except (LimitExceededError, MemoryError):
         raise

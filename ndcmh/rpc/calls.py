@@ -4,9 +4,11 @@ import asyncio
 import logging
 import math
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing, nullcontext
+from functools import partial
 from inspect import isasyncgenfunction
 from typing import Any, Self, TypeVar
 
@@ -92,12 +94,16 @@ class Load:
 
 
 class Call:
-    """One request in progress: who sent it, and the memory held for it."""
+    """One request in progress: who sent it, and the memory held for it.
 
-    __slots__ = ("held_bytes", "load", "token")
+    A write has a `fingerprint`, by which a repeat of it is recognised.
+    """
+
+    __slots__ = ("fingerprint", "held_bytes", "load", "request_bytes", "token")
 
     def __init__(self, load: Load, token: str | None) -> None:
         self.load, self.token, self.held_bytes = load, token, 0
+        self.fingerprint = self.request_bytes = 0
 
     def hold(self, n_bytes: int) -> None:
         """Count memory against the server's budget until the reply is sent, or refuse."""
@@ -195,11 +201,16 @@ class Endpoint:
 
     async def _read(self, context: Any, call: Call) -> Any:
         """Return the stream's next request, the error that it alone has, or None at the end."""
-        joiner = fragments.Joiner(self.request_kind)
+        joiner = fragments.Joiner(self.request_kind, partial(self._note, call))
         try:
             return await self._join(context, call, joiner)
         finally:
             joiner.clear()
+
+    def _note(self, call: Call, request: bytes) -> None:
+        call.request_bytes = len(request)
+        if self.writes:
+            call.fingerprint = zlib.crc32(request, zlib.crc32(self.method.input_type.name.encode()))
 
     async def _join(self, context: Any, call: Call, joiner: fragments.Joiner) -> Any:
         data, due = await context.read(), math.inf  # between requests, a stream may be idle
@@ -259,6 +270,7 @@ class Endpoint:
                     raise InvalidInputError(f"{self.method.name} takes exactly one request a call")
             else:
                 call.hold(2 * len(incoming))
+                self._note(call, incoming)
                 request = fragments.parse(self.request_kind, incoming)
             data = await self._reply(request, call)
         if len(data) > fragments.WIRE_BYTES:
@@ -271,6 +283,7 @@ class Endpoint:
     async def _download(self, incoming: bytes, context: Any, token: str | None) -> None:
         request = fragments.parse(self.request_kind, incoming)
         with Call(self.load, token) as call:
+            self._note(call, incoming)
             if not isasyncgenfunction(self.answer):
                 return await self._write(context, await self._reply(request, call))
             # A watch never ends by itself, so draining does not wait for it.

@@ -1,7 +1,7 @@
 """Splitting messages that are too large for gRPC's usual limit, and joining them again."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -34,10 +34,13 @@ def parse(kind: Any, data: bytes) -> Any:
 
 
 class Joiner:
-    """Takes a stream's messages one by one, and gives back each whole one."""
+    """Takes a stream's messages one by one, and gives back each whole one.
 
-    def __init__(self, kind: Any) -> None:
-        self._kind = kind
+    `on_whole` is shown the bytes of each whole one.
+    """
+
+    def __init__(self, kind: Any, on_whole: Callable[[bytes], None] = lambda _: None) -> None:
+        self._kind, self._on_whole = kind, on_whole
         self._joined = io.BytesIO()  # grows in place, where a list of parts would be copied
         self._n_fragments = 0
 
@@ -51,6 +54,7 @@ class Joiner:
         if not message.HasField("fragment"):
             if self.is_midway:
                 raise InvalidInputError("a whole message came before the last fragment of another")
+            self._on_whole(data)
             return message
         self._joined.write(message.fragment.data)
         self._n_fragments += 1
@@ -60,6 +64,7 @@ class Joiner:
             return None
         whole = self._joined.getvalue()
         self.clear()
+        self._on_whole(whole)
         return parse(self._kind, whole)
 
     def clear(self) -> None:

@@ -13,13 +13,11 @@ from ndcmh.arrays import Bytes, Ids
 from ndcmh.codes import as_codes, code_bytes, key_ids
 from ndcmh.errors import InvalidInputError
 from ndcmh.items import NO_PAYLOAD, Items, JsonText, Payload, check_rows
-from ndcmh.query import Queries, Scope, TagFilter
+from ndcmh.query import Scope, TagFilter
 from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.results import Results
 from ndcmh.tagging import NO_TAGS, Tagging
 from ndcmh.v1 import cloud_pb2, types_pb2
-
-HIT_BYTES = 30  # the memory that a hit takes: as arrays, as a message, and serialised
 
 _NO_PAYLOAD = types_pb2.Payload()
 _NO_ITEMS_TAG = ""  # an empty tag cannot be stored
@@ -69,18 +67,23 @@ def pack_weights(weights: Bytes | None) -> bytes:
     return b"" if weights is None else (weights[:, ::2] << 4 | weights[:, 1::2]).tobytes()
 
 
-def read_queries(codes: Bytes, weights: bytes) -> Queries:
-    """Return checked `codes` with their packed weights, if they have any."""
+def read_weights(codes: Bytes, weights: bytes) -> Bytes | None:
+    """Return the weights of checked `codes`, if they have any: a row for each, still packed."""
     if not weights:
-        return Queries(codes)
+        return None
     if len(weights) != 4 * codes.size:
         raise InvalidInputError(
             f"weights have {len(weights)} bytes, but these codes need {4 * codes.size}: "
             "half a byte for each bit, padding included"
         )
-    pairs = np.frombuffer(weights, np.uint8).astype("<u2")
-    unpacked = (pairs >> 4 | (pairs & 15) << 8).view(np.uint8)
-    return Queries(codes, unpacked.reshape(len(codes), -1))
+    return np.frombuffer(weights, np.uint8).reshape(len(codes), -1)
+
+
+def unpack_weights(packed: Bytes | None) -> Bytes | None:
+    if packed is None:
+        return None
+    pairs = packed.astype("<u2")
+    return np.asarray(pairs >> 4 | (pairs & 15) << 8).view(np.uint8)
 
 
 def filter_message(where: TagFilter | None) -> types_pb2.TagFilter | None:
@@ -156,7 +159,9 @@ def check_payload(message: types_pb2.Payload) -> Payload:
     if not isinstance(metadata, dict):
         raise InvalidInputError(f"metadata must be a JSON object, not {text[:80]!r}")
     limits.METADATA_BYTES.check(len(uri) + len(respelled))
-    return Payload(data, uri, JsonText(text.encode()) if metadata else {})
+    if not metadata:
+        return Payload(data, uri) if data or uri else NO_PAYLOAD
+    return Payload(data, uri, JsonText(text.encode()))
 
 
 def read_payload(message: types_pb2.Payload) -> Payload:
@@ -176,15 +181,16 @@ def _depth(value: Any) -> int:
     return depth
 
 
-def hits_message(results: Results) -> types_pb2.Hits:
-    return types_pb2.Hits(
-        counts=results.counts.astype("<u4").tobytes(),
-        ids=results.ids.tobytes(),
-        distances=results.distances.tobytes(),
-        keys=results.keys,
-        payloads=None if results.payloads is None else map(payload_message, results.payloads),
-        missing_shards=results.missing_shards,
-    )
+def hits_fields(results: Results) -> dict[str, Any]:
+    """Return the fields of Hits. A reply is built from them in place, which spares a copy."""
+    return {
+        "counts": results.counts.astype("<u4").tobytes(),
+        "ids": results.ids.tobytes(),
+        "distances": results.distances.tobytes(),
+        "keys": results.keys,
+        "payloads": None if results.payloads is None else map(payload_message, results.payloads),
+        "missing_shards": results.missing_shards,
+    }
 
 
 def read_hits(message: types_pb2.Hits, options: SearchOptions) -> Results:
@@ -198,21 +204,26 @@ def read_hits(message: types_pb2.Hits, options: SearchOptions) -> Results:
     )
 
 
-def items_message(records: Records) -> cloud_pb2.Items:
+def items_fields(records: Records) -> dict[str, Any]:
+    """Return the fields of Items, as `hits_fields` does those of Hits."""
     items, keys = records.items, records.keys
     names, offsets, rows = items.tagging.postings()
-    return cloud_pb2.Items(
-        ids=items.ids.tobytes(),
-        codes=items.codes.tobytes(),
-        code_bytes=items.codes.shape[1],
-        keys=keys if keys and any(keys) else None,
-        payloads=None if records.payloads is None else map(payload_message, records.payloads),
-        sources=None if records.sources is None else records.sources.tobytes(),
-        tags=[
+    return {
+        "ids": items.ids.tobytes(),
+        "codes": items.codes.tobytes(),
+        "code_bytes": items.codes.shape[1],
+        "keys": keys if keys and any(keys) else None,
+        "payloads": None if records.payloads is None else map(payload_message, records.payloads),
+        "sources": None if records.sources is None else records.sources.tobytes(),
+        "tags": [
             cloud_pb2.TaggedRows(tag=name, rows=rows[start:stop].tobytes())
             for name, (start, stop) in zip(names, pairwise(offsets.tolist()), strict=True)
         ],
-    )
+    }
+
+
+def items_message(records: Records) -> cloud_pb2.Items:
+    return cloud_pb2.Items(**items_fields(records))
 
 
 def read_items(

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import zlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from ndcmh.rpc import wire
 from ndcmh.rpc.calls import Call
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
-from ndcmh_server import history
+from ndcmh_server import history, memory
 from ndcmh_server.catalog import Catalog
 from ndcmh_server.cloud import Cloud, Plan
 from ndcmh_server.leases import Leases
@@ -27,10 +26,7 @@ from ndcmh_server.store.writes import Request, Write
 
 log = logging.getLogger(__name__)
 
-
-def fingerprint(request: Any) -> int:
-    """Return the digest by which a repeat of `request` is recognised."""
-    return zlib.crc32(request.SerializeToString(), zlib.crc32(type(request).__name__.encode()))
+MODEL_COPIES = 2  # made while a model's file is checked
 
 
 class CatalogService:
@@ -47,18 +43,20 @@ class CatalogService:
             message.skipped.extend(skipped)
         return message
 
-    async def _write_logged(self, request: Any, plan: Plan, what: str, *names: str) -> Receipt:
-        receipt = await self._write(Request(request.request_id, fingerprint(request)), plan)
+    async def _write_logged(
+        self, request: Any, call: Call, plan: Plan, what: str, *names: str
+    ) -> Receipt:
+        receipt = await self._write(Request(request.request_id, call.fingerprint), plan)
         log.info(what, *names)
         return receipt
 
     async def _change_catalog(
-        self, request: Any, change: Callable[[State], Catalog], what: str, *names: str
+        self, request: Any, call: Call, change: Callable[[State], Catalog], what: str, *names: str
     ) -> Receipt:
         async def plan(state: State) -> Write:
             return Write(change(state))
 
-        return await self._write_logged(request, plan, what, *names)
+        return await self._write_logged(request, call, plan, what, *names)
 
     async def describe_collection(
         self, request: pb.DescribeCollectionRequest, call: Call
@@ -80,7 +78,7 @@ class CatalogService:
             )
 
         return await self._change_catalog(
-            request, change, "created the collection %r", request.name
+            request, call, change, "created the collection %r", request.name
         )
 
     async def update_collection(self, request: pb.UpdateCollectionRequest, call: Call) -> Receipt:
@@ -101,7 +99,7 @@ class CatalogService:
             return catalog
 
         return await self._change_catalog(
-            request, change, "updated the collection %r", request.collection
+            request, call, change, "updated the collection %r", request.collection
         )
 
     async def drop_collection(self, request: pb.DropRequest, call: Call) -> Receipt:
@@ -109,7 +107,7 @@ class CatalogService:
             return state.catalog.without_collection(request.name)
 
         return await self._change_catalog(
-            request, change, "dropped the collection %r", request.name
+            request, call, change, "dropped the collection %r", request.name
         )
 
     async def set_alias(self, request: pb.SetAliasRequest, call: Call) -> Receipt:
@@ -118,11 +116,13 @@ class CatalogService:
         async def plan(state: State) -> Write:
             return Write(await history.set_alias(state, shards, alias, to, force=request.force))
 
-        return await self._write_logged(request, plan, "pointed the alias %r at %r", alias, to)
+        return await self._write_logged(
+            request, call, plan, "pointed the alias %r at %r", alias, to
+        )
 
     async def publish_model(self, request: pb.PublishModelRequest, call: Call) -> Receipt:
         data, name = request.file, request.collection
-        info = await asyncio.to_thread(_model_info, data)
+        info = await call.in_thread(MODEL_COPIES * len(data), lambda: _model_info(data))
 
         async def plan(state: State) -> Write:
             catalog = state.catalog.with_model(info)
@@ -133,13 +133,13 @@ class CatalogService:
             return Write(catalog, model_file=(info.version, data), size_bytes=len(data))
 
         return await self._write_logged(
-            request, plan, "published the model %r for %r", info.version, name
+            request, call, plan, "published the model %r for %r", info.version, name
         )
 
     async def fetch_model(self, request: pb.FetchModelRequest, call: Call) -> pb.FileReply:
         with self._cloud.shared_reader() as reader, naming_damage(self._cloud.state):
             model = self._cloud.state.catalog.model_for(request.name)
-            call.hold(3 * model.info.size_bytes)
+            call.hold(int(memory.REPLY_COPIES * model.info.size_bytes))
             data = await reader.call(Reader.model_file, model.number)
         if parts := request.modalities[:]:
             data = await asyncio.to_thread(
@@ -151,18 +151,20 @@ class CatalogService:
         def change(state: State) -> Catalog:
             return state.catalog.without_model(request.name)
 
-        return await self._change_catalog(request, change, "dropped the model %r", request.name)
+        return await self._change_catalog(
+            request, call, change, "dropped the model %r", request.name
+        )
 
     async def begin_rollout(self, request: pb.BeginRolloutRequest, call: Call) -> Receipt:
         data, name = request.file, request.collection
-        info = await asyncio.to_thread(_model_info, data)
+        info = await call.in_thread(MODEL_COPIES * len(data), lambda: _model_info(data))
 
         async def plan(state: State) -> Write:
             catalog = history.begin_rollout(state, name, info, request.rollout)
             return Write(catalog, model_file=(info.version, data), size_bytes=len(data))
 
         return await self._write_logged(
-            request, plan, "began the rollout %r of %r", request.rollout, name
+            request, call, plan, "began the rollout %r of %r", request.rollout, name
         )
 
     async def renew_rollout(
@@ -177,7 +179,7 @@ class CatalogService:
         async def plan(state: State) -> Write:
             return Write(await history.finish_rollout(state, shards, rollout, request.left_out))
 
-        return await self._write_logged(request, plan, "finished the rollout %r", rollout)
+        return await self._write_logged(request, call, plan, "finished the rollout %r", rollout)
 
     async def roll_back(self, request: pb.RollBackRequest, call: Call) -> Receipt:
         alias, to, shards = request.alias, request.collection, self._cloud.shards
@@ -185,7 +187,7 @@ class CatalogService:
         async def plan(state: State) -> Write:
             return Write(await history.roll_back(state, shards, alias, to))
 
-        return await self._write_logged(request, plan, "rolled %r back to %r", alias, to)
+        return await self._write_logged(request, call, plan, "rolled %r back to %r", alias, to)
 
 
 def _model_info(data: bytes) -> ModelInfo:

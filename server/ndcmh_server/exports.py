@@ -11,7 +11,7 @@ from ndcmh.items import Items
 from ndcmh.records import Records
 from ndcmh.rpc.calls import Call
 from ndcmh.rpc.fragments import FRAGMENT_BYTES
-from ndcmh_server import reading
+from ndcmh_server import memory, reading
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.rows import in_thread
 from ndcmh_server.slow_reads import SlowRead
@@ -102,7 +102,7 @@ async def _live_rows(
 
     for table in state.catalog.tables:
         async for items, n_bytes in _parts(cloud, read, table, DETAILS):
-            call.hold(3 * n_bytes)
+            call.hold(memory.details_bytes(DETAILS, len(items), n_bytes))
             yield "chunks", table, {int(items.ids[0]): await in_thread(blobs.encode_change, items)}
             for shelf in DETAILS:
                 yield shelf, table, await read.get(shelf, table, items.ids, False)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ndcmh import limits
-from ndcmh.arrays import Ids, Ints
+from ndcmh.arrays import Bytes, Ids, Ints
 from ndcmh.errors import DataLossError
 from ndcmh.items import NO_PAYLOAD, Items, Payload
 from ndcmh.query import Queries, Scope
@@ -17,9 +17,12 @@ from ndcmh.records import SearchOptions
 from ndcmh.results import Results
 from ndcmh.rpc.batching import Batcher
 from ndcmh.rpc.calls import Call
-from ndcmh.rpc.wire import HIT_BYTES
+from ndcmh.rpc.wire import unpack_weights
+from ndcmh.search import engine
 from ndcmh.search.table import Page
 from ndcmh.sources import UNKNOWN
+from ndcmh.threads import thread_count
+from ndcmh_server import memory
 from ndcmh_server.rows import Rows
 from ndcmh_server.shards import INLINE_IDS, Shards
 from ndcmh_server.state import State
@@ -60,31 +63,41 @@ class Searcher:
         return found.split(map(len, parts))
 
     async def search(
-        self, state: State, table: int, queries: Queries, options: SearchOptions, call: Call
+        self,
+        state: State,
+        table: int,
+        codes: Bytes,
+        packed_weights: Bytes | None,
+        options: SearchOptions,
+        call: Call,
     ) -> Results:
         """Return the hits of checked queries, without their keys and payloads."""
         self.batcher.admit()
+        (n_queries, width), is_weighted = codes.shape, packed_weights is not None
         n_items, scope = state.count(table), options.scope
-        limits.QUERIES.check(len(queries))
+        limits.QUERIES.check(n_queries)
         if scope.k is None:
             scope = scope._replace(k=limits.RADIUS_HITS.most + 1)
         most_hits = max(1, min(scope.k or 0, n_items))
         if scope.radius is None:
-            limits.HITS.check(len(queries) * most_hits)
-            call.hold(len(queries) * most_hits * HIT_BYTES)
-        size = max(PASS_QUERIES[0], PASS_WORK // max(1, n_items * queries.codes.shape[1]))
+            limits.HITS.check(n_queries * most_hits)
+            call.hold(n_queries * most_hits * memory.HIT_BYTES)
+        size = max(PASS_QUERIES[0], PASS_WORK // max(1, n_items * width))
         size = min(size, PASS_QUERIES[1], PASS_HITS // most_hits)
-        key = _Pass(
-            state.sequence, table, scope, queries.weights is not None, options.allow_partial
-        )
+        if n_queries > size:  # a search of one pass waits with no buffers, and shares them
+            call.hold(engine.memory_needed(size, width, is_weighted, most_hits, 0, thread_count()))
+        call.hold(min(size, n_queries) * width * 8 * is_weighted)
+        key = _Pass(state.sequence, table, scope, is_weighted, options.allow_partial)
         parts, n_hits = [], 0
-        for start in range(0, len(queries), size):
-            part = queries if len(queries) <= size else queries[start : start + size]
+        for start in range(0, n_queries, size):
+            rows = slice(start, start + size)
+            weights = None if packed_weights is None else unpack_weights(packed_weights[rows])
+            part = Queries(codes[rows], weights)
             parts.append(found := await self.batcher.submit(key, part, len(part) / size))
             if scope.radius is not None:
                 limits.RADIUS_HITS.check(int(found.counts.max()))
                 limits.HITS.check(n_hits := n_hits + len(found.ids))
-                call.hold(len(found.ids) * HIT_BYTES)
+                call.hold(len(found.ids) * memory.HIT_BYTES)
         return Results.concatenate(parts) if parts else Results.empty(0)
 
 
@@ -135,7 +148,7 @@ async def details_of_size(
 ) -> Details:
     """Return what `ids` have on `shelves`, which is known to be about `n_bytes`."""
     limits.MESSAGE_BYTES.check(n_bytes)
-    call.hold(3 * n_bytes + 100 * len(ids))
+    call.hold(memory.details_bytes(shelves, len(ids), n_bytes))
     is_quick = len(ids) <= INLINE_IDS and n_bytes <= INLINE_BYTES
     found = {shelf: await rows.get(shelf, table, ids, is_quick) for shelf in shelves}
     return _decoded(found, ids) if is_quick else await asyncio.to_thread(_decoded, found, ids)

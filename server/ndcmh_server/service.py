@@ -13,8 +13,8 @@ from ndcmh.rpc.calls import Call
 from ndcmh.rpc.metrics import Metrics
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
-from ndcmh_server import exports, reading
-from ndcmh_server.catalog_service import CatalogService, fingerprint
+from ndcmh_server import exports, memory, reading
+from ndcmh_server.catalog_service import CatalogService
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.leases import Leases
 from ndcmh_server.reading import naming_damage
@@ -87,11 +87,11 @@ class CloudService(CatalogService):
         codes = wire.read_codes(
             request.codes, request.code_bytes, collection.n_bits, request.n_bits
         )
-        queries = wire.read_queries(codes, request.weights)
-        results = await self._searcher.search(state, table, queries, options, call)
+        weights = wire.read_weights(codes, request.weights)
+        results = await self._searcher.search(state, table, codes, weights, options, call)
         if rows is not None:
             results = await reading.with_details(rows, table, results, options, call)
-        return pb.SearchReply(hits=wire.hits_message(results))
+        return pb.SearchReply(hits=wire.hits_fields(results))
 
     async def get(self, request: pb.GetRequest, call: Call) -> pb.ItemsReply:
         cloud, shelves = self._cloud, reading.shelves_for(True, request.with_payloads)
@@ -102,7 +102,7 @@ class CloudService(CatalogService):
             found = await cloud.shards.get(state.sequence, table, ids, collection.n_bits)
             items = Items.concatenate(found).sorted()
             details = await reading.read_details(rows, shelves, table, items.ids, call)
-        return pb.ItemsReply(items=wire.items_message(Records(items, *details)))
+        return pb.ItemsReply(items=wire.items_fields(Records(items, *details)))
 
     async def count(self, request: pb.CountRequest, call: Call) -> pb.CountReply:
         where = wire.read_filter(request.filter)
@@ -120,7 +120,7 @@ class CloudService(CatalogService):
                 async for records in exports.export(
                     self._cloud, read, table, request.with_payloads, call
                 ):
-                    yield pb.ItemsReply(items=wire.items_message(records))
+                    yield pb.ItemsReply(items=wire.items_fields(records))
 
     async def backup(self, request: pb.BackupRequest, call: Call) -> AsyncIterator[pb.FileReply]:
         async with self._slow_reads.begin(lambda state: state.catalog.tables) as read:
@@ -134,7 +134,8 @@ class CloudService(CatalogService):
         messages = {request.modality: request.items, **request.more_tables}
         limits.BATCH_TAGS.check(sum(len(items.tags) for items in messages.values()))
         limits.RAW_ITEMS.check(len(request.origin.skipped))
-        n_bytes = request.ByteSize()
+        n_bytes = call.request_bytes
+        call.hold(memory.upsert_bytes(messages.values(), n_bytes))
 
         async def plan(state: State) -> Write:
             catalog = state.catalog
@@ -156,11 +157,12 @@ class CloudService(CatalogService):
         if request.HasField("origin"):
             named = Request(request.request_id, request.origin.digest, request.origin.skipped[:])
         else:
-            named = Request(request.request_id, fingerprint(request))
+            named = Request(request.request_id, call.fingerprint)
         return await self._write(named, plan, _share(n_bytes))
 
     async def delete(self, request: pb.DeleteRequest, call: Call) -> Receipt:
         ids = await _parsed(call, wire.read_named, request, limits.BATCH_ITEMS)
+        call.hold(memory.delete_bytes(len(ids)))
 
         async def plan(state: State) -> Write:
             collection = state.catalog.resolve(request.collection)
@@ -172,7 +174,7 @@ class CloudService(CatalogService):
             )
             return Write(state.catalog, {table: ids for table in tables if table})
 
-        named = Request(request.request_id, fingerprint(request))
+        named = Request(request.request_id, call.fingerprint)
         return await self._write(named, plan, _share(ids.nbytes))
 
 
@@ -186,5 +188,5 @@ def _share(n_bytes: int) -> float:
 
 
 async def _parsed(call: Call, read: Callable[..., R], *arguments: Any) -> R:
-    is_quick = call.held_bytes <= 2 * QUICK_REQUEST_BYTES
+    is_quick = call.request_bytes <= QUICK_REQUEST_BYTES
     return read(*arguments) if is_quick else await asyncio.to_thread(read, *arguments)

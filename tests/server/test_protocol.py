@@ -294,8 +294,8 @@ def test_a_caller_that_never_reads_is_held_back(server, cloud, stub, name):
 
 def test_unread_replies_are_dropped_when_memory_is_short(server, cloud, stub, name, monkeypatch):
     monkeypatch.setattr(calls, "UNREAD_S", 0.1)
-    monkeypatch.setattr(calls, "MOST_HELD_BYTES", 150 << 20)
     cloud.upsert(name, "m", [1], ONE, payloads=[Payload(bytes(30 << 20))])
+    monkeypatch.setattr(calls, "MOST_HELD_BYTES", 150 << 20)
     request = cloud_pb2.SearchRequest(collection=name, modality="m", codes=bytes(2))
     request.options.with_payloads = True
 

@@ -15,7 +15,7 @@ from ndcmh_server.shard import Change
 _METADATA = b',"metadata":'  # no JSON string can hold this, since its quotes would be escaped
 
 
-def _framed(text: bytes, *parts: bytes) -> bytes:
+def _framed(text: bytes, *parts: bytes | memoryview) -> bytes:
     padding = b" " * (-(len(text) + 4) % 8)  # so that the arrays are aligned
     return b"".join(((len(text) + len(padding)).to_bytes(4, "little"), text, padding, *parts))
 
@@ -33,7 +33,7 @@ def encode_change(change: Change) -> bytes:
     tags = dict(zip(names, (offsets[1:] - offsets[:-1]).tolist(), strict=True))
     header = {"items": len(change), "code_bytes": change.codes.shape[1], "tags": tags}
     text = json.dumps(header, separators=(",", ":")).encode()
-    return _framed(text, change.ids.tobytes(), rows.tobytes(), change.codes.tobytes())
+    return _framed(text, *(np.ascontiguousarray(a).data for a in (change.ids, rows, change.codes)))
 
 
 def decode_change(blob: bytes) -> Change:

@@ -122,7 +122,7 @@ class Shelf:
         return not self._run("SELECT 1 FROM {} WHERE owner = ? LIMIT 1").fetchall()
 
     def remove(self, ids: Ids) -> None:
-        if not self.is_empty():
+        if len(ids) and not self.is_empty():
             self._run_on(ids.tolist(), "DELETE FROM {}")
 
     def remove_range(self, first: int = 0, last: int = LAST_ID, most: int = -1) -> int:

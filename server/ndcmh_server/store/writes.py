@@ -3,9 +3,11 @@
 import json
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from ndcmh.arrays import Ids
 from ndcmh.codes import key_ids
@@ -21,6 +23,7 @@ from ndcmh_server.store import blobs, database, facts
 from ndcmh_server.store.shelf import Shelf
 
 MODEL_PIECE = 4 * MIB
+ROWS_AT_ONCE = 20_000
 
 
 class Request(NamedTuple):
@@ -130,30 +133,43 @@ def _remove_details(connection: sqlite3.Connection, table: int, ids: Ids) -> Non
         Shelf(connection, name, table).remove(ids)
 
 
+def _slices(records: Records) -> Iterator[tuple[list[int], list[int]]]:
+    """Yield the rows and ids of items, a few at a time. They are in id order, as SQLite likes."""
+    order = np.argsort(records.ids, kind="stable")
+    for start in range(0, len(order), ROWS_AT_ONCE):
+        rows = order[start : start + ROWS_AT_ONCE]
+        yield rows.tolist(), records.ids[rows].tolist()
+
+
 def _put_keys(shelf: Shelf, records: Records) -> None:
-    if not records.keys:
+    if not (keys := records.keys):
         return
-    named = zip(records.ids.tolist(), records.keys, strict=True)
-    pairs = [(number, key.encode()) for number, key in named if key]
-    stored, new = shelf.get([number for number, _ in pairs]), dict[int, bytes]()
-    for number, key in pairs:
-        if (taken := stored.get(number) or new.setdefault(number, key)) != key:
-            raise AlreadyExistsError(
-                f"the keys {key.decode()!r} and {taken.decode()!r} have the same id; rename one"
-            )
-    shelf.put(sorted(new.items()))
+    for rows, ids in _slices(records):
+        pairs = [(n, keys[row].encode()) for row, n in zip(rows, ids, strict=True) if keys[row]]
+        stored, new = shelf.get([number for number, _ in pairs]), dict[int, bytes]()
+        for number, key in pairs:
+            if (taken := stored.get(number) or new.setdefault(number, key)) != key:
+                raise AlreadyExistsError(
+                    f"the keys {key.decode()!r} and {taken.decode()!r} have the same id; rename one"
+                )
+        shelf.put(new.items())
 
 
 def _put_payloads(shelf: Shelf, records: Records) -> None:
     """Replace the items' payloads and sources, which share a row."""
-    shelf.remove(records.ids)
     if not records.payloads and records.sources is None:
-        return
+        return shelf.remove(records.ids)
     payloads = records.payloads or [NO_PAYLOAD] * len(records)
     sources = [UNKNOWN] * len(records) if records.sources is None else records.sources.tolist()
-    last_rows = dict(zip(records.ids.tolist(), range(len(records)), strict=True))
-    shelf.put(
-        (number, blobs.encode_payload(payloads[row], sources[row]))
-        for number, row in last_rows.items()
-        if sources[row] or payloads[row].data or payloads[row].uri or payloads[row].metadata
-    )
+    for rows, ids in _slices(records):
+        last_rows = dict(zip(ids, rows, strict=True))
+        bare = {
+            n for n, row in last_rows.items() if not sources[row] and payloads[row] is NO_PAYLOAD
+        }
+        shelf.remove(np.fromiter(bare, np.uint64))
+        shelf.put(
+            (number, blobs.encode_payload(payloads[row], sources[row]))
+            for number, row in last_rows.items()
+            if number not in bare
+        )
+    return None
