@@ -92,6 +92,30 @@ def cloud_process(folder=None, *options):
             yield server
 
 
+FOG_NODE = """
+import asyncio, sys, uvloop
+from ndcmh_fog.node import FogSettings
+from ndcmh_fog.service import serving
+async def serve():
+    async with serving(FogSettings(sys.argv[1])) as server:
+        print(server.address, flush=True)
+        await asyncio.Event().wait()
+uvloop.run(serve())
+"""
+
+
+@contextmanager
+def fog_process(cloud_address):
+    """Run a fog node without Ray in a process of its own, whose `address` is set."""
+    command = [sys.executable, "-c", FOG_NODE, cloud_address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as fog:
+        try:
+            fog.address = fog.stdout.readline().strip()
+            yield fog
+        finally:
+            fog.kill()
+
+
 EMPTY_SERVER = """
 import grpc, uvloop
 async def call(request, context):

@@ -134,11 +134,11 @@ def restart():
 
 
 def disk():
-    heading("The folder of 1M codes, MB", "first", "largest during ten overwrites", "after them")
+    heading("The store of 1M codes, MB", "first", "largest during ten overwrites", "after them")
     with tempfile.TemporaryDirectory() as folder:
 
         def size():
-            return sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6
+            return sum(path.stat().st_size for path in Path(folder).glob("store.*")) / 1e6
 
         with cloud_process(folder) as server, Client(server.address) as client:
             client.create_collection("c", 32)
