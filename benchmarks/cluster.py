@@ -18,10 +18,10 @@ import uvloop
 
 from harness import cloud_process, fill, heading, race, row, uniform_codes
 from ndcmh import NDCMH, AsyncEdgeClient, Client, EdgeClient, HammingIndex, load_dataset
-from ndcmh.client.bulk import index_entries
-from ndcmh.client.rollout import roll_back, roll_out
 from ndcmh.datasets.drawn import draw_dataset
-from ndcmh.rpc.security import Credentials
+from ndcmh.protocol.security import Credentials
+from ndcmh_cli.workflows.bulk import index_entries
+from ndcmh_cli.workflows.rollout import roll_back, roll_out
 
 import faults  # isort: skip (harness puts it on the path)
 from history import History  # isort: skip

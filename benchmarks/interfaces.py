@@ -21,7 +21,7 @@ import uvloop
 
 from harness import cloud_process, empty_server, fill, heading, row, uniform_codes
 from ndcmh import NDCMH, AsyncClient, Client, EdgeClient, HammingIndex
-from ndcmh.query import Queries
+from ndcmh.core.query import Queries
 
 from services import free_address, process, run  # isort: skip (harness puts it on the path)
 

@@ -15,10 +15,10 @@ import soundfile
 from PIL import ExifTags, Image
 
 from harness import heading, memory_bytes, row
+from ndcmh.core.limits import MIB
+from ndcmh.core.media import medium_of
 from ndcmh.errors import LimitExceededError
 from ndcmh.features.views import BUILT_IN
-from ndcmh.limits import MIB
-from ndcmh.media import medium_of
 
 BUDGET_BYTES = 1024 * MIB
 LARGEST = (8000, 8000)

@@ -18,8 +18,8 @@ import trustme
 from harness import heading, row
 from learning_data import data_path
 from ndcmh import AsyncClient, AsyncEdgeClient, Credentials
-from ndcmh.rpc.security import Guard
-from ndcmh_cli.stack import run_on_stack
+from ndcmh.protocol.security import Guard
+from ndcmh_cli.workflows.stack import run_on_stack
 from ndcmh_fog import service
 from ndcmh_fog.node import FogSettings
 from ndcmh_server.serve import serving

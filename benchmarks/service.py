@@ -32,8 +32,8 @@ from harness import (
     uniform_codes,
 )
 from ndcmh import AsyncClient, Client, NdcmhError
-from ndcmh.query import Queries
-from ndcmh.rpc.wire import pack_weights
+from ndcmh.core.query import Queries
+from ndcmh.protocol.wire import pack_weights
 from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
 
 N_ITEMS, K, BATCH, CALLS = 1_000_000, 10, 256, 500

@@ -11,32 +11,32 @@ if TYPE_CHECKING:
     from ndcmh.client.blocking import EdgeClient as EdgeClient
     from ndcmh.client.cloud import AsyncClient as AsyncClient
     from ndcmh.client.edge import AsyncEdgeClient as AsyncEdgeClient
-    from ndcmh.codes import key_ids as key_ids
-    from ndcmh.codes import pack_bits as pack_bits
+    from ndcmh.core.codes import key_ids as key_ids
+    from ndcmh.core.codes import pack_bits as pack_bits
+    from ndcmh.core.items import Payload as Payload
+    from ndcmh.core.query import TagFilter as TagFilter
     from ndcmh.datasets.load import load_dataset as load_dataset
     from ndcmh.errors import NdcmhError as NdcmhError
     from ndcmh.hashing.estimator import NDCMH as NDCMH
     from ndcmh.hashing.model import HashModel as HashModel
-    from ndcmh.items import Payload as Payload
-    from ndcmh.query import TagFilter as TagFilter
-    from ndcmh.rpc.security import Credentials as Credentials
+    from ndcmh.protocol.security import Credentials as Credentials
     from ndcmh.search.index import HammingIndex as HammingIndex
 
 _HOMES = {
     "AsyncClient": "client.cloud",
     "AsyncEdgeClient": "client.edge",
     "Client": "client.blocking",
-    "Credentials": "rpc.security",
+    "Credentials": "protocol.security",
     "EdgeClient": "client.blocking",
     "HammingIndex": "search.index",
     "HashModel": "hashing.model",
     "NDCMH": "hashing.estimator",
     "NdcmhError": "errors",
-    "Payload": "items",
-    "TagFilter": "query",
-    "key_ids": "codes",
+    "Payload": "core.items",
+    "TagFilter": "core.query",
+    "key_ids": "core.codes",
     "load_dataset": "datasets.load",
-    "pack_bits": "codes",
+    "pack_bits": "core.codes",
 }
 __all__ = list(_HOMES)
 

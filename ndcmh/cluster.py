@@ -15,9 +15,9 @@ from typing import Any
 
 import psutil
 
+from ndcmh.core.files import user_cache
 from ndcmh.errors import FailedPreconditionError, UnavailableError
-from ndcmh.files import user_cache
-from ndcmh.rpc.security import split_address
+from ndcmh.protocol.security import split_address
 
 NAMESPACE = "ndcmh"
 OBJECT_STORE_BYTES = 256 << 20

@@ -10,7 +10,7 @@ class InvalidInputError(NdcmhError, ValueError):
 
 
 class LimitExceededError(InvalidInputError):
-    """The input is well formed, but past a limit in `ndcmh.limits`."""
+    """The input is well formed, but past a limit in `ndcmh.core.limits`."""
 
 
 class TrainingError(NdcmhError, ValueError):

@@ -20,7 +20,7 @@ import numpy as np
 from forking import can_mount, clouds
 from history import AWAY, History
 from ndcmh import Client, Credentials, EdgeClient, Payload, errors
-from ndcmh.client import bulk, rollout
+from ndcmh_cli.workflows import bulk, rollout
 from ndcmh_server.store import backups
 from services import cloud_server, eventually, fog_server
 from texts import sentence, text_model

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ndcmh.core.media import file_medium
 from ndcmh.errors import InvalidInputError
-from ndcmh.media import file_medium
 from ndcmh_cli import output
 from ndcmh_cli.options import Group
 
 if TYPE_CHECKING:
-    from ndcmh.items import Payload
-    from ndcmh.query import TagFilter
-    from ndcmh.results import Results
+    from ndcmh.core.items import Payload
+    from ndcmh.core.query import TagFilter
+    from ndcmh.core.results import Results
 
 PREVIEW_CHARACTERS = 90
 
@@ -29,7 +29,7 @@ class Tagged(Group):
     not_tag: Annotated[list[str] | None, Option(help="Only items with none of these.")] = None
 
     def where(self) -> "TagFilter":
-        from ndcmh.query import TagFilter
+        from ndcmh.core.query import TagFilter
 
         return TagFilter(self.tag or (), self.any_tag or None, self.not_tag or ())
 

@@ -8,13 +8,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from ndcmh.arrays import Bytes
-from ndcmh.codes import as_ids, key_ids
+from ndcmh.core.arrays import Bytes
+from ndcmh.core.codes import as_ids, key_ids
+from ndcmh.core.items import Items, Payload
+from ndcmh.core.records import Records
+from ndcmh.core.sources import UNKNOWN
 from ndcmh.errors import InvalidInputError
-from ndcmh.items import Items, Payload
-from ndcmh.records import Records
-from ndcmh.rpc import wire
-from ndcmh.sources import UNKNOWN
+from ndcmh.protocol import wire
 
 BATCH_CHARACTERS = 1 << 20
 PAYLOAD_FIELDS = frozenset({"text", "base64", "uri", "metadata"})

@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from ndcmh.errors import NdcmhError
-from ndcmh_cli import (
+from ndcmh_cli import output
+from ndcmh_cli.commands import (
     admin,
     data,
     demo,
@@ -20,7 +21,6 @@ from ndcmh_cli import (
     fog,
     index,
     items,
-    output,
     rollout,
     search,
     serve,

@@ -14,7 +14,7 @@ from ndcmh.errors import InvalidInputError
 if TYPE_CHECKING:
     from ndcmh.client.blocking import Client, EdgeClient
     from ndcmh.datasets.dataset import Dataset
-    from ndcmh.rpc.security import Credentials, Guard
+    from ndcmh.protocol.security import Credentials, Guard
 
 CLOUD_ADDRESS, FOG_ADDRESS = "127.0.0.1:50051", "127.0.0.1:50061"
 
@@ -131,7 +131,7 @@ class Access(Group):
     insecure: Insecure = False
 
     def credentials(self) -> "Credentials":
-        from ndcmh.rpc.security import Credentials
+        from ndcmh.protocol.security import Credentials
 
         return Credentials.load(
             self.token_file,
@@ -181,7 +181,7 @@ class Admission(Group):
     insecure: Insecure = False
 
     def guard(self) -> "Guard":
-        from ndcmh.rpc.security import Guard
+        from ndcmh.protocol.security import Guard
 
         return Guard.load(
             self.read_token_file,

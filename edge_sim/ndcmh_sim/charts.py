@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ndcmh.html import COLOURS
+from ndcmh.reporting.html import COLOURS
 from ndcmh_sim.figures import HOPS, Row
 from ndcmh_sim.outcome import Outcome
 from ndcmh_sim.units import show

@@ -9,9 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Ids, Ints, Matrix
 from ndcmh.client.edge import raw_message
-from ndcmh.codes import key_ids
+from ndcmh.core.arrays import Bytes, Ids, Ints, Matrix
+from ndcmh.core.codes import key_ids
+from ndcmh.core.items import Payload
+from ndcmh.core.matrices import dense
+from ndcmh.core.query import Queries
+from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.datasets.drawn import draw_dataset
 from ndcmh.datasets.load import load_dataset
@@ -20,11 +24,7 @@ from ndcmh.evaluation.metrics import Scores, rank_codes, score
 from ndcmh.features.image import open_image
 from ndcmh.hashing.estimator import NDCMH
 from ndcmh.hashing.model import HashModel
-from ndcmh.items import Payload
-from ndcmh.matrices import dense
-from ndcmh.query import Queries
 from ndcmh.search.index import HammingIndex
-from ndcmh.threads import thread_count, thread_map
 from ndcmh_sim.scenario import GENERATED, Form, Model, Scenario
 from ndcmh_sim.traces import numbered
 from ndcmh_sim.workload import Stock, next_modality

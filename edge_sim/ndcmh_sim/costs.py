@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.codes import code_bytes
+from ndcmh.core.codes import code_bytes
 from ndcmh.errors import InvalidInputError
 from ndcmh_sim.messages import HIT_BYTES, ID_BYTES, Messages
 from ndcmh_sim.scenario import Modality, Scenario, Strategy

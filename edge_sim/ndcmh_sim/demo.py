@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh import progress
-from ndcmh.arrays import Distances
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.client.edge import AsyncEdgeClient
-from ndcmh.codes import MAX_WEIGHT
+from ndcmh.core import progress
+from ndcmh.core.arrays import Distances
+from ndcmh.core.codes import MAX_WEIGHT
 from ndcmh.errors import FailedPreconditionError
 from ndcmh.evaluation.metrics import Ranking, score
 from ndcmh_sim.corpus import Corpus

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh import html
 from ndcmh.datasets.dataset import Dataset
+from ndcmh.reporting import html
 from ndcmh_sim.corpus import Corpus, recompress
 from ndcmh_sim.demo import FOG, NETWORK, RAW, Demonstration, both_ways, has_saving
 from ndcmh_sim.figures import HOPS, Row

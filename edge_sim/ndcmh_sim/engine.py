@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 
-from ndcmh.jit import bare_helper, kernel
+from ndcmh.core.jit import bare_helper, kernel
 from ndcmh_sim import framing, links, upkeep
 from ndcmh_sim.events import occupy_first_worker, schedule, take_earliest
 from ndcmh_sim.state import (

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ndcmh.jit import bare_helper
+from ndcmh.core.jit import bare_helper
 from ndcmh_sim.state import World
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.jit import bare_helper
+from ndcmh.core.jit import bare_helper
 from ndcmh_sim import framing
 from ndcmh_sim.state import ANSWERED, GRPC, LINK_QUEUE, LOSS, OUTAGE, World
 from ndcmh_sim.traces import OPPORTUNITY_BYTES

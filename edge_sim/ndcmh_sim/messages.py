@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Ints
 from ndcmh.client.cloud import new_request_id
-from ndcmh.codes import code_bytes
-from ndcmh.query import Scope
-from ndcmh.records import SearchOptions
-from ndcmh.rpc import wire
+from ndcmh.core.arrays import Ints
+from ndcmh.core.codes import code_bytes
+from ndcmh.core.query import Scope
+from ndcmh.core.records import SearchOptions
+from ndcmh.protocol import wire
 from ndcmh.v1 import cloud_pb2, fog_pb2, types_pb2
 from ndcmh_sim.workload import query_bytes
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Ints
-from ndcmh.limits import Limit
+from ndcmh.core.arrays import Ints
+from ndcmh.core.limits import Limit
 from ndcmh_sim import framing, state
 from ndcmh_sim.scenario import Link, Scenario, Strategy
 from ndcmh_sim.state import NONE, World

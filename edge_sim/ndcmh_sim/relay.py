@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import cycle
 
-from ndcmh.rpc.security import split_address
+from ndcmh.protocol.security import split_address
 from ndcmh_sim.framing import DELAYED_ACK_S, SEGMENT_BYTES, TCP_IP_BYTES, acknowledgements
 
 READ_BYTES = 256 * SEGMENT_BYTES

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ndcmh.client.cloud import AsyncClient
+from ndcmh.core.limits import Limit
 from ndcmh.errors import InvalidInputError
-from ndcmh.limits import Limit
 from ndcmh_sim.corpus import Corpus
 from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.figures import Row

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from ndcmh import html
-from ndcmh.files import replacing
-from ndcmh.spreadsheet import write_csv
+from ndcmh.core.files import replacing
+from ndcmh.reporting import html
+from ndcmh.reporting.spreadsheet import write_csv
 from ndcmh_sim import charts, summary
 from ndcmh_sim.outcome import Outcome
 from ndcmh_sim.scenario import Scenario

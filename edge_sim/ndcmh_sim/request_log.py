@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndcmh.errors import InvalidInputError
-from ndcmh.spreadsheet import write_csv
+from ndcmh.reporting.spreadsheet import write_csv
 from ndcmh_sim.figures import queueing_s
 from ndcmh_sim.state import FATES
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ndcmh.arrays import Flags, Floats
+from ndcmh.core.arrays import Flags, Floats
 from ndcmh_sim.figures import DIRECTIONS, HOPS, Row
 from ndcmh_sim.state import World
 

@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from ndcmh import limits
 from ndcmh.client.channels import OPTIONS
-from ndcmh.rpc.batching import LONGEST_WAIT_S
+from ndcmh.core import limits
+from ndcmh.runtime.batching import LONGEST_WAIT_S
 from ndcmh_sim import presets
 from ndcmh_sim.units import Frequency, JoulesPerByte, Rate, Seconds, Share, Size, Watts
 

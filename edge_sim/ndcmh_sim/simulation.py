@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ndcmh import progress
-from ndcmh.threads import thread_count, thread_map
+from ndcmh.core import progress
+from ndcmh.core.threads import thread_count, thread_map
 from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.figures import Row, averaged
 from ndcmh_sim.outcome import Outcome

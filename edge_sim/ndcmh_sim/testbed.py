@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ndcmh import progress
-from ndcmh.arrays import Floats
 from ndcmh.client.edge import AsyncEdgeClient
+from ndcmh.core import progress
+from ndcmh.core.arrays import Floats
+from ndcmh.core.query import Queries
 from ndcmh.errors import NdcmhError
-from ndcmh.query import Queries
-from ndcmh.rpc.security import Credentials
+from ndcmh.protocol.security import Credentials
 from ndcmh_sim.corpus import Corpus
 from ndcmh_sim.figures import HOPS
 from ndcmh_sim.messages import COLLECTION
@@ -27,7 +27,7 @@ SETTLE_S = 0.8  # for the pings that follow the warm-up
 
 
 class Deployment(Protocol):
-    """A running cloud, and a way to start fog nodes. `ndcmh_cli.stack` has one."""
+    """A running cloud, and a way to start fog nodes. `ndcmh_cli.workflows.stack` has one."""
 
     @property
     def cloud(self) -> str: ...

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from dateutil import parser
 
-from ndcmh.arrays import Floats
+from ndcmh.core.arrays import Floats
+from ndcmh.datasets.tables import Table
 from ndcmh.errors import InvalidInputError
-from ndcmh.tables import Table
 from ndcmh_sim.scenario import Trace
 from ndcmh_sim.units import SECONDS
 

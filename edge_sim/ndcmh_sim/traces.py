@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Floats, Ints
+from ndcmh.core.arrays import Floats, Ints
+from ndcmh.datasets.tables import Table, plain_name, read_table, read_text
 from ndcmh.errors import InvalidInputError
-from ndcmh.tables import Table, plain_name, read_table, read_text
 from ndcmh_sim.scenario import Scenario, Trace
 from ndcmh_sim.times import UNIT_WORDS, read_times
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ndcmh.arrays import Flags, Floats, Ints
+from ndcmh.core.arrays import Flags, Floats, Ints
+from ndcmh.core.limits import Limit
 from ndcmh.errors import InvalidInputError
-from ndcmh.limits import Limit
 from ndcmh_sim.scenario import Bursty, Daily, Group, Poisson, Scenario, Trace
 from ndcmh_sim.traces import Recording, Traces
 

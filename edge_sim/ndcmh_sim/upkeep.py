@@ -5,7 +5,7 @@ They are counted, but take no turn on a channel. For small messages they are up 
 
 from typing import Any
 
-from ndcmh.jit import bare_helper
+from ndcmh.core.jit import bare_helper
 from ndcmh_sim import framing
 from ndcmh_sim.state import GRPC, World
 

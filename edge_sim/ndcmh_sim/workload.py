@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
-from ndcmh.arrays import Ints
-from ndcmh.codes import code_bytes
+from ndcmh.core.arrays import Ints
+from ndcmh.core.codes import code_bytes
 from ndcmh_sim.scenario import Form, Modality, Scenario
 
 

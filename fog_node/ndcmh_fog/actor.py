@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import ray
 
-from ndcmh.rpc.security import split_address
-from ndcmh.rpc.serving import Listener, tune_process
+from ndcmh.protocol.security import split_address
+from ndcmh.runtime.serving import Listener, tune_process
 from ndcmh_fog.node import FogSettings
 from ndcmh_fog.service import serving
 

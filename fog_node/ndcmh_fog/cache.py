@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ndcmh.limits import MIB
+from ndcmh.core.limits import MIB
 
 MOST_BYTES = 64 * MIB
 ENTRY_BYTES = 1000

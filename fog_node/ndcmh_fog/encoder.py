@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from ndcmh import limits
+from ndcmh.core import limits
+from ndcmh.core.query import Queries
+from ndcmh.core.threads import thread_count
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.hashing.model import HashModel
-from ndcmh.query import Queries
-from ndcmh.rpc.batching import Batcher
-from ndcmh.rpc.calls import Call
-from ndcmh.rpc.status import error_message
-from ndcmh.threads import thread_count
+from ndcmh.protocol.status import error_message
+from ndcmh.runtime.batching import Batcher
+from ndcmh.runtime.calls import Call
 from ndcmh.v1.fog_pb2 import RawItem
 from ndcmh.v1.types_pb2 import Error
 from ndcmh_fog import encoding

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh import limits
-from ndcmh.codes import code_bytes
+from ndcmh.core import limits
+from ndcmh.core.codes import code_bytes
+from ndcmh.core.matrices import BLOCK_CELLS
+from ndcmh.core.media import medium_of
+from ndcmh.core.query import Queries
+from ndcmh.core.records import code_space_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.hashing.model import HashModel
-from ndcmh.matrices import BLOCK_CELLS
-from ndcmh.media import medium_of
-from ndcmh.query import Queries
-from ndcmh.records import code_space_of
-from ndcmh.rpc import wire
-from ndcmh.rpc.status import error_message
+from ndcmh.protocol import wire
+from ndcmh.protocol.status import error_message
 from ndcmh.v1.fog_pb2 import RawItem
 from ndcmh.v1.types_pb2 import Error
 

@@ -11,10 +11,10 @@ from typing import Any
 import ray
 
 from ndcmh.cluster import NAMESPACE, check_joined, live_nodes
-from ndcmh.codes import check_count
+from ndcmh.core.codes import check_count
 from ndcmh.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
-from ndcmh.rpc.security import is_loopback, split_address
-from ndcmh.rpc.serving import DRAIN_S, Listener
+from ndcmh.protocol.security import is_loopback, split_address
+from ndcmh.runtime.serving import DRAIN_S, Listener
 from ndcmh_fog.actor import FleetSpec, FogActor, NodeStatus
 from ndcmh_fog.node import FogSettings
 from ndcmh_fog.service import check_rights

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh import limits, sources
-from ndcmh.arrays import Bytes, Ids
-from ndcmh.codes import key_ids
+from ndcmh.core import limits, sources
+from ndcmh.core.arrays import Bytes, Ids
+from ndcmh.core.codes import key_ids
+from ndcmh.core.items import Items
+from ndcmh.core.records import Records
 from ndcmh.errors import InvalidInputError
-from ndcmh.items import Items
-from ndcmh.records import Records
-from ndcmh.rpc import wire
-from ndcmh.rpc.calls import Call
-from ndcmh.rpc.status import error_message
+from ndcmh.protocol import wire
+from ndcmh.protocol.status import error_message
+from ndcmh.runtime.calls import Call
 from ndcmh.v1 import cloud_pb2
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt

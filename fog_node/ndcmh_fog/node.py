@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ndcmh import limits
-from ndcmh.rpc import wire
-from ndcmh.rpc.calls import Call
-from ndcmh.rpc.security import Credentials
+from ndcmh.core import limits
+from ndcmh.protocol import wire
+from ndcmh.protocol.security import Credentials
+from ndcmh.runtime.calls import Call
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh_fog import indexing
 from ndcmh_fog.cache import ResultCache

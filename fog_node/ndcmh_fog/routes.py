@@ -9,10 +9,10 @@ from itertools import count
 from typing import NamedTuple, TypeVar
 
 from ndcmh.client.cloud import AsyncClient
+from ndcmh.core.records import CollectionInfo, Listing
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError, NotFoundError
 from ndcmh.hashing.model import HashModel
-from ndcmh.records import CollectionInfo, Listing
-from ndcmh.rpc.batching import Batcher
+from ndcmh.runtime.batching import Batcher
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ndcmh.core.query import Queries
+from ndcmh.core.records import SearchOptions
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
-from ndcmh.query import Queries
-from ndcmh.records import SearchOptions
-from ndcmh.rpc.batching import Batcher
-from ndcmh.rpc.calls import Call, Load
+from ndcmh.runtime.batching import Batcher
+from ndcmh.runtime.calls import Call, Load
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Hits
 from ndcmh_fog import encoding, hits

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, ClassVar
 
 from ndcmh.errors import InvalidInputError, UnavailableError
-from ndcmh.rpc.calls import Call
-from ndcmh.rpc.metrics import Metrics
-from ndcmh.rpc.serving import Listener, Server, in_background
+from ndcmh.runtime.calls import Call
+from ndcmh.runtime.metrics import Metrics
+from ndcmh.runtime.serving import Listener, Server, in_background
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh_fog.node import FogNode, FogSettings
 from ndcmh_fog.routes import REFUSALS

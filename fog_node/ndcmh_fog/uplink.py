@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from ndcmh.client.cloud import AsyncClient
+from ndcmh.core.query import Queries
+from ndcmh.core.records import SearchOptions
 from ndcmh.errors import NotFoundError
-from ndcmh.query import Queries
-from ndcmh.records import SearchOptions
-from ndcmh.rpc import wire
+from ndcmh.protocol import wire
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Hits, Receipt
 from ndcmh_fog.routes import Route

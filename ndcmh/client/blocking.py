@@ -8,7 +8,7 @@ from ndcmh.client.channels import BlockingChannel
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.client.edge import AsyncEdgeClient
 from ndcmh.client.transport import RETRY_S, TIMEOUT_S, BaseClient
-from ndcmh.rpc.security import Credentials
+from ndcmh.protocol.security import Credentials
 
 P = ParamSpec("P")
 R = TypeVar("R")

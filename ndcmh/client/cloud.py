@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndcmh import limits
-from ndcmh.arrays import Bytes, Ids
 from ndcmh.client.transport import BaseClient, raise_error
-from ndcmh.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
+from ndcmh.core import limits
+from ndcmh.core.arrays import Bytes, Ids
+from ndcmh.core.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
+from ndcmh.core.files import ends_in_its_digest, replacing
+from ndcmh.core.items import NO_PAYLOAD, Items, Payload, as_column
+from ndcmh.core.query import Queries, Scope, Where, as_filter, as_tags
+from ndcmh.core.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
+from ndcmh.core.results import Results
+from ndcmh.core.tagging import ItemTags
 from ndcmh.errors import DataLossError, InvalidInputError, NdcmhError
-from ndcmh.files import ends_in_its_digest, replacing
-from ndcmh.items import NO_PAYLOAD, Items, Payload, as_column
-from ndcmh.query import Queries, Scope, Where, as_filter, as_tags
-from ndcmh.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
-from ndcmh.results import Results
-from ndcmh.rpc import wire
-from ndcmh.tagging import ItemTags
+from ndcmh.protocol import wire
 from ndcmh.v1 import cloud_pb2 as pb
 
 if TYPE_CHECKING:

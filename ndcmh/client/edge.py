@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh import limits
 from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
 from ndcmh.client.transport import BaseClient
-from ndcmh.codes import as_array
+from ndcmh.core import limits
+from ndcmh.core.codes import as_array
+from ndcmh.core.items import Payload, as_column, check_rows
+from ndcmh.core.query import Queries, Scope, Where, as_tags
+from ndcmh.core.records import Receipt, SearchOptions
+from ndcmh.core.results import Hits, Results
+from ndcmh.core.tagging import ItemTags
 from ndcmh.errors import InvalidInputError, NdcmhError
-from ndcmh.items import Payload, as_column, check_rows
-from ndcmh.query import Queries, Scope, Where, as_tags
-from ndcmh.records import Receipt, SearchOptions
-from ndcmh.results import Hits, Results
-from ndcmh.rpc import wire
-from ndcmh.rpc.status import error_from
-from ndcmh.tagging import ItemTags
+from ndcmh.protocol import wire
+from ndcmh.protocol.status import error_from
 from ndcmh.v1 import fog_pb2 as pb
 
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")

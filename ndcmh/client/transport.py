@@ -19,12 +19,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
-from ndcmh import limits
 from ndcmh.client.channels import AsyncChannel, Metadata, Stream
+from ndcmh.core import limits
 from ndcmh.errors import InvalidInputError, NdcmhError, UnavailableError
-from ndcmh.rpc import fragments
-from ndcmh.rpc.security import Credentials, is_loopback
-from ndcmh.rpc.status import error_from
+from ndcmh.protocol import fragments
+from ndcmh.protocol.security import Credentials, is_loopback
+from ndcmh.protocol.status import error_from
 
 R = TypeVar("R")
 OnBytes = Callable[[int], None] | None

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from ndcmh.labels import class_name
+from ndcmh.core.labels import class_name
 
 MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection
 
+from ndcmh.core.media import file_medium
 from ndcmh.datasets import cells
 from ndcmh.datasets.dataset import Options
+from ndcmh.datasets.tables import Table, plain_name
 from ndcmh.errors import InvalidInputError
-from ndcmh.media import file_medium
-from ndcmh.tables import Table, plain_name
 
 _FILE = r"(_?(path|file|name|file_?name|file_?path))?"
 _NUMBERED = r"(_?\d+)?"

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ndcmh.core.matrices import dense, values
 from ndcmh.datasets.dataset import Options
 from ndcmh.datasets.naming import LABELS, Meaning, meaning
 from ndcmh.errors import InvalidInputError
-from ndcmh.matrices import dense, values
 
 _NAME_THEM = "name the variables, as in --view image=X --view text=Y --labels L"
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ndcmh.arrays import Ints
+from ndcmh.core.arrays import Ints
 from ndcmh.datasets.dataset import Files, Subset
 
 MOST_CAPTIONS = 20  # features that more rows share stand for a missing picture, not for one picture

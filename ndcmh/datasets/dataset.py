@@ -10,10 +10,10 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from ndcmh.arrays import Flags, Ints
-from ndcmh.files import replacing
-from ndcmh.labels import Labels
-from ndcmh.matrices import stack
+from ndcmh.core.arrays import Flags, Ints
+from ndcmh.core.files import replacing
+from ndcmh.core.labels import Labels
+from ndcmh.core.matrices import stack
 
 TRAIN, QUERY, DATABASE = range(3)
 SIDES = ("train", "query", "database")

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ndcmh.core.labels import Labels, as_labels
+from ndcmh.core.matrices import as_matrix, dense
 from ndcmh.datasets.conventions import Family, choose_variables
 from ndcmh.datasets.dataset import Options, Reading, join_rows
 from ndcmh.datasets.naming import LABELS, meaning
 from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, starts_with_numbers
 from ndcmh.datasets.variables import SUFFIXES, read_variables
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import Labels, as_labels
-from ndcmh.matrices import as_matrix, dense
 
 ROWS, COLUMNS = 0, 1
 

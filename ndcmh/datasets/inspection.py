@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ndcmh import progress
+from ndcmh.core import progress
+from ndcmh.core.media import view_medium
+from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.datasets.dataset import SIDES, Dataset, Files
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.audio import open_sound
 from ndcmh.features.image import open_image
-from ndcmh.media import view_medium
-from ndcmh.threads import thread_count, thread_map
 
 
 def inspect(data: Dataset, *, decode: bool = True) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Flags
-from ndcmh.labels import Labels, Positions
+from ndcmh.core.arrays import Flags
+from ndcmh.core.labels import Labels, Positions
 
 
 class LabelMatrix(np.ndarray[Any, np.dtype[Any]]):

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ndcmh.core.media import file_medium
 from ndcmh.datasets.dataset import SIDE_WORDS, Options, Reading
 from ndcmh.datasets.manifest import from_table, read_manifest
+from ndcmh.datasets.tables import Table, from_records, parse_json, read_text
 from ndcmh.errors import InvalidInputError
-from ndcmh.media import file_medium
-from ndcmh.tables import Table, from_records, parse_json, read_text
 
 CAPTION_SUFFIXES = (".txt", ".caption")
 _LIST_LINE = re.compile(r"\s*\"?(.*?\.\w+)\"?((?:[ \t,;]+-?\d+(?:\.0+)?)+)[\s,;]*")

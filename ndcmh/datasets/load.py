@@ -12,7 +12,18 @@ from typing import Literal
 
 import numpy as np
 
-from ndcmh.arrays import Ints
+from ndcmh.core.arrays import Ints
+from ndcmh.core.labels import (
+    Labels,
+    Positions,
+    as_classes,
+    can_be_matched,
+    classes_of_whole,
+    describe_classes,
+    may_read_otherwise,
+    sorted_classes,
+)
+from ndcmh.core.media import file_medium
 from ndcmh.datasets import layouts, splits
 from ndcmh.datasets.columns import are_label_headers
 from ndcmh.datasets.copies import picture_groups
@@ -29,20 +40,9 @@ from ndcmh.datasets.feature_sets import feature_files, read_feature_set
 from ndcmh.datasets.label_matrix import label_matrix
 from ndcmh.datasets.manifest import read_manifest
 from ndcmh.datasets.naming import meaning
+from ndcmh.datasets.tables import JSON_LINES
 from ndcmh.datasets.variables import SUFFIXES, check_format
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import (
-    Labels,
-    Positions,
-    as_classes,
-    can_be_matched,
-    classes_of_whole,
-    describe_classes,
-    may_read_otherwise,
-    sorted_classes,
-)
-from ndcmh.media import file_medium
-from ndcmh.tables import JSON_LINES
 
 MANIFESTS = (".csv", ".tsv", ".json", *JSON_LINES)
 

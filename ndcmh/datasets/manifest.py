@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ndcmh.arrays import Floats, Ints, Matrix
+from ndcmh.core.arrays import Floats, Ints, Matrix
+from ndcmh.core.labels import Labels, are_class_numbers, as_labels
+from ndcmh.core.media import file_medium
 from ndcmh.datasets import cells
 from ndcmh.datasets.columns import Columns, are_features, are_label_headers, is_known
 from ndcmh.datasets.dataset import SIDE_WORDS, Files, Options, Reading, take_rows
+from ndcmh.datasets.tables import Table, plain_name, read_table, read_text
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import Labels, are_class_numbers, as_labels
-from ndcmh.media import file_medium
-from ndcmh.tables import Table, plain_name, read_table, read_text
 
 T = TypeVar("T")
 

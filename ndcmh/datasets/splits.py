@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ndcmh.arrays import Flags, Ints
+from ndcmh.core.arrays import Flags, Ints
 from ndcmh.datasets.dataset import QUERY, SIDES, TRAIN
+from ndcmh.datasets.tables import parse_json, read_text
 from ndcmh.errors import InvalidInputError
-from ndcmh.tables import parse_json, read_text
 
 QUERY_SHARE = 0.2
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ndcmh.datasets.tables import read_text
 from ndcmh.errors import InvalidInputError
-from ndcmh.tables import read_text
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ndcmh.evaluation.method import KINDS
 from ndcmh.evaluation.results import Row, Studies, Trial, short
-from ndcmh.html import COLOURS
+from ndcmh.reporting.html import COLOURS
 
 _COLOURS = (*COLOURS, "#7a3fb0", "#8c564b")
 _DASHES = dict(zip(KINDS, ("-", "--", ":"), strict=True))

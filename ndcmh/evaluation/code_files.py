@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ndcmh.core.matrices import dense
+from ndcmh.core.query import Queries
 from ndcmh.datasets.variables import read_variables
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import Scores, rank_codes, rank_vectors, score
-from ndcmh.matrices import dense
-from ndcmh.query import Queries
 
 
 def score_files(

@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from ndcmh import progress
-from ndcmh.codes import check_count, check_width
+from ndcmh.core import progress
+from ndcmh.core.codes import check_count, check_width
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.baselines.catalogue import BASELINES

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from ndcmh import progress
+from ndcmh.core import progress
+from ndcmh.core.labels import as_labels
 from ndcmh.datasets.dataset import QUERY, TRAIN, Subset
 from ndcmh.datasets.splits import stratified_sides
 from ndcmh.errors import InvalidInputError, TrainingError
@@ -24,7 +25,6 @@ from ndcmh.hashing.graph import neighbour_graph
 from ndcmh.hashing.learning import build_problem
 from ndcmh.hashing.solver import TradeOffs, solve
 from ndcmh.hashing.tuning import KernelSettings
-from ndcmh.labels import as_labels
 
 GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # the paper's, for each of the four below
 SEARCHED = ("classification", "quantisation", "graph", "ridge")

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from ndcmh.core.files import replacing
 from ndcmh.evaluation.method import KINDS
 from ndcmh.evaluation.protocols import PAIRED, PROTOCOLS
 from ndcmh.evaluation.results import Evaluation, Row, short
-from ndcmh.files import replacing
 
 _ESCAPES = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh import progress
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.core import progress
+from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.datasets.dataset import Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.estimator import NDCMH

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndcmh.arrays import Bytes, Distances, Floats, Ints
-from ndcmh.codes import MAX_WEIGHT, as_codes, check_count
-from ndcmh.errors import InvalidInputError
-from ndcmh.evaluation import ties
-from ndcmh.labels import (
+from ndcmh.core.arrays import Bytes, Distances, Floats, Ints
+from ndcmh.core.codes import MAX_WEIGHT, as_codes, check_count
+from ndcmh.core.labels import (
     Labels,
     as_labels,
     can_be_matched,
@@ -19,10 +17,12 @@ from ndcmh.labels import (
     describe_classes,
     may_read_otherwise,
 )
-from ndcmh.matrices import as_matrix, dense, unit_rows
-from ndcmh.query import Queries
+from ndcmh.core.matrices import as_matrix, dense, unit_rows
+from ndcmh.core.query import Queries
+from ndcmh.core.threads import thread_count, thread_map
+from ndcmh.errors import InvalidInputError
+from ndcmh.evaluation import ties
 from ndcmh.search.distances import all_distances
-from ndcmh.threads import thread_count, thread_map
 
 CURVE_POINTS = 40
 CELLS = 2_000_000  # distances held at a time by one thread

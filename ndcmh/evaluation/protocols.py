@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Flags, Ints
-from ndcmh.codes import as_codes
+from ndcmh.core.arrays import Flags, Ints
+from ndcmh.core.codes import as_codes
+from ndcmh.core.labels import distinct_rows
 from ndcmh.datasets.dataset import Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.method import PLAIN, Trained
 from ndcmh.evaluation.metrics import Ranking, rank_codes, rank_vectors, score, score_pairs
 from ndcmh.evaluation.split import Split
-from ndcmh.labels import distinct_rows
 
 LEARNED, RE_ENCODED, NEVER_SEEN, PAIRED = "learned", "re-encoded", "never-seen", "paired"
 PROTOCOLS = {

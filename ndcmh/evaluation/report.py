@@ -7,12 +7,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ndcmh import spreadsheet
+from ndcmh.core.files import replacing
 from ndcmh.evaluation import charts
 from ndcmh.evaluation.protocols import PAIRED, PROTOCOLS
 from ndcmh.evaluation.results import Evaluation
-from ndcmh.files import replacing
-from ndcmh.html import chart, svg, write_page
+from ndcmh.reporting import spreadsheet
+from ndcmh.reporting.html import chart, svg, write_page
 
 
 def write_csv(found: Evaluation, path: str | os.PathLike[str]) -> None:

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ndcmh.arrays import Flags, Ints, Matrix
+from ndcmh.core.arrays import Flags, Ints, Matrix
+from ndcmh.core.matrices import Centred
+from ndcmh.core.media import view_medium
 from ndcmh.datasets.copies import fingerprints
 from ndcmh.datasets.dataset import Dataset, Subset, join_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.views import extract, fit_extractor
 from ndcmh.hashing.correlation import principal_axes
-from ndcmh.matrices import Centred
-from ndcmh.media import view_medium
 
 TEXT_VIEWS = ("text", "tags")
 

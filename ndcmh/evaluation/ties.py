@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Distances, Floats, Ints
-from ndcmh.jit import INT, array, helper, kernel
+from ndcmh.core.arrays import Bytes, Distances, Floats, Ints
+from ndcmh.core.jit import INT, array, helper, kernel
 
 # The columns of `measure`; the expected relevant items in the top k follow, for each cut-off.
 RELEVANT, AP, AP_AT, RECIPROCAL_RANK, FIRST_IN_K, FIRST_IN_FIFTH, HITS = range(7)

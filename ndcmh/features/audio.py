@@ -14,12 +14,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from ndcmh import limits
-from ndcmh.arrays import Floats
+from ndcmh.core import limits
+from ndcmh.core.arrays import Floats
+from ndcmh.core.matrices import BLOCK_CELLS, blocks, single
+from ndcmh.core.media import Medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
-from ndcmh.matrices import BLOCK_CELLS, blocks, single
-from ndcmh.media import Medium
 
 BANDS, CEPSTRA, STRETCHES = 40, 13, 6
 FRAME_S, HOP_S = 0.025, 0.010

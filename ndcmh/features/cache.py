@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ndcmh.arrays import Floats
-from ndcmh.files import user_cache
+from ndcmh.core.arrays import Floats
+from ndcmh.core.files import user_cache
 
 
 def cache_folder() -> Path | None:

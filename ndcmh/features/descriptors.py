@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from ndcmh.arrays import Bytes, Floats
+from ndcmh.core.arrays import Bytes, Floats
 
 SIDE = 128
 SCALES, ORIENTATIONS, GRID = 4, 8, 4

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Self
 
-from ndcmh import progress
-from ndcmh.arrays import Matrix
+from ndcmh.core import progress
+from ndcmh.core.arrays import Matrix
+from ndcmh.core.media import Medium
+from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.errors import InvalidInputError
-from ndcmh.media import Medium
-from ndcmh.threads import thread_count, thread_map
 
 
 def dense_reading_bytes(n_features: int) -> int:

@@ -11,14 +11,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from ndcmh import limits
-from ndcmh.arrays import Floats
+from ndcmh.core import limits
+from ndcmh.core.arrays import Floats
+from ndcmh.core.media import Medium
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import descriptors, rgb
 from ndcmh.features.decoders import GREY_IN_RED, decoder_bytes, low_byte_tiles
 from ndcmh.features.descriptors import SIDE
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
-from ndcmh.media import Medium
 
 # Pillow knows more formats, but hands some of them to other programs.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ndcmh.arrays import Floats
+from ndcmh.core.arrays import Floats
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.network import Network
 

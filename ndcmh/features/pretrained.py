@@ -15,8 +15,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from PIL import Image
 
-from ndcmh import limits
-from ndcmh.arrays import Floats
+from ndcmh.core import limits
+from ndcmh.core.arrays import Floats
+from ndcmh.core.matrices import single
+from ndcmh.core.media import Medium
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError
 from ndcmh.features import network
 from ndcmh.features.cache import FeatureCache, cache_folder
@@ -24,8 +26,6 @@ from ndcmh.features.extractor import Extractor, dense_reading_bytes
 from ndcmh.features.image import decoding_bytes, open_image
 from ndcmh.features.pooling import Pooling, image_pooling, pool, text_pooling
 from ndcmh.features.text import check_text
-from ndcmh.matrices import single
-from ndcmh.media import Medium
 
 MOST_TOKENS = 256
 MOST_CHARACTERS = 64 * MOST_TOKENS  # a tokeniser splits all that it is given, before it truncates

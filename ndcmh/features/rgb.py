@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import Image
 
-from ndcmh.arrays import Bytes, Floats
+from ndcmh.core.arrays import Bytes, Floats
 
 STRIP_PIXELS = 500_000
 STRIP_BYTES_PER_PIXEL = 64  # in all the steps of a conversion

@@ -12,12 +12,12 @@ import numpy as np
 import regex
 from scipy import sparse
 
-from ndcmh import limits
-from ndcmh.arrays import Bytes, Floats, Matrix
+from ndcmh.core import limits
+from ndcmh.core.arrays import Bytes, Floats, Matrix
+from ndcmh.core.matrices import unit_rows
+from ndcmh.core.media import Medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
-from ndcmh.matrices import unit_rows
-from ndcmh.media import Medium
 
 MOST_WORDS = 50_000
 MOST_WORDS_WITH_UPDATES = 100_000

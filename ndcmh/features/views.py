@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ndcmh.arrays import Matrix
+from ndcmh.core.arrays import Matrix
+from ndcmh.core.matrices import as_matrix
+from ndcmh.core.media import view_medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.audio import AudioFeatures
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.image import ImageFeatures
 from ndcmh.features.pretrained import PretrainedImage, PretrainedText
 from ndcmh.features.text import TextFeatures
-from ndcmh.matrices import as_matrix
-from ndcmh.media import view_medium
 
 BUILT_IN: dict[str, type[Extractor]] = {
     "image": ImageFeatures,

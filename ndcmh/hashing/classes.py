@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ndcmh.core.labels import SIGNS, Labels, Positions, as_classes, can_be_matched, describe_classes
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import SIGNS, Labels, Positions, as_classes, can_be_matched, describe_classes
 
 _NAME_THE_MODEL = "the model's columns, in order, with --model-classes (model_classes= in Python)"
 _NAME_THE_DATA = "the new items' columns, in order, with --classes (classes= in Python)"

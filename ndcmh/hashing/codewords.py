@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from ndcmh.arrays import Flags, Floats
-from ndcmh.matrices import dense, unit_rows
+from ndcmh.core.arrays import Flags, Floats
+from ndcmh.core.matrices import dense, unit_rows
 
 SWEEPS = 4
 DESCENTS, MOST_FLIPS = 64, 24

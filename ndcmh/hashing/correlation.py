@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.matrices import Centred
 from ndcmh.hashing.function import Projection
-from ndcmh.matrices import Centred
 
 RANK = 192  # principal components kept for each view
 SHRINKAGE = 0.01  # added to each component's variance, as a share of the total

@@ -10,9 +10,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ndcmh import progress
-from ndcmh.arrays import Bytes, Floats, Matrix
-from ndcmh.codes import check_count, check_width
+from ndcmh.core import progress
+from ndcmh.core.arrays import Bytes, Floats, Matrix
+from ndcmh.core.codes import check_count, check_width
+from ndcmh.core.labels import Labels, Positions, as_labels, distinct_rows
+from ndcmh.core.matrices import varies
+from ndcmh.core.query import Queries
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, TrainingError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.pretrained import Pretrained
@@ -30,9 +33,6 @@ from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.solver import TradeOffs
 from ndcmh.hashing.svm import EXACT_ROWS, fit_machine, is_exact
 from ndcmh.hashing.tuning import SQUARED_HINGE, KernelSettings, Tuned, is_signal, tune
-from ndcmh.labels import Labels, Positions, as_labels, distinct_rows
-from ndcmh.matrices import varies
-from ndcmh.query import Queries
 
 _SLACK = 256  # bytes by which a new version's header may be longer
 

@@ -7,11 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ndcmh.arrays import Floats, Matrix
-from ndcmh.errors import InvalidInputError
-from ndcmh.features.extractor import Extractor
-from ndcmh.hashing.blas import THREADED_BATCH, one_blas_thread
-from ndcmh.matrices import (
+from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.matrices import (
     Centred,
     blocks,
     dense,
@@ -23,6 +20,9 @@ from ndcmh.matrices import (
     values,
     with_values,
 )
+from ndcmh.errors import InvalidInputError
+from ndcmh.features.extractor import Extractor
+from ndcmh.hashing.blas import THREADED_BATCH, one_blas_thread
 
 # The feature maps that training chooses among.
 MAPS = ("plain", "root", "unit", "root-unit", "standard")

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from ndcmh.arrays import Flags, Floats, Ints, Matrix
-from ndcmh.labels import distinct_rows
-from ndcmh.matrices import blocks, dense, squared_distances, squared_norms
+from ndcmh.core.arrays import Flags, Floats, Ints, Matrix
+from ndcmh.core.labels import distinct_rows
+from ndcmh.core.matrices import blocks, dense, squared_distances, squared_norms
 
 EXACT_ROWS = 8192  # up to this many rows, neighbours are exact
 LEAF_ROWS = 1024

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Flags
+from ndcmh.core.arrays import Flags
 from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
 from ndcmh.hashing.model import HashModel
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import linalg
 
-from ndcmh import progress
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.core import progress
+from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.matrices import blocks, single
 from ndcmh.hashing.function import KernelMachine, rbf_kernel
-from ndcmh.matrices import blocks, single
 
 LANDMARKS = 3000
 HINGE_STEPS = 12

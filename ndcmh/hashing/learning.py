@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.core.arrays import Flags, Floats, Matrix
+from ndcmh.core.matrices import Centred, single
 from ndcmh.errors import TrainingError
 from ndcmh.hashing.codewords import label_codes
 from ndcmh.hashing.correlation import pair_codes
 from ndcmh.hashing.graph import Laplacian
 from ndcmh.hashing.solver import Problem, TradeOffs
-from ndcmh.matrices import Centred, single
 
 CHECKED_ROWS = 2000
 LEAST_LIFT = 0.3  # the share of the starting codes' precision above chance that learning must keep

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Floats, Matrix
-from ndcmh.codes import MAX_WEIGHT, check_width
+from ndcmh.core.arrays import Bytes, Floats, Matrix
+from ndcmh.core.codes import MAX_WEIGHT, check_width
+from ndcmh.core.files import replacing
+from ndcmh.core.media import Medium
+from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.views import EXTRACTORS, count_rows, extract
-from ndcmh.files import replacing
 from ndcmh.hashing.function import FeatureMap, HashFunction, KernelMachine, Projection
 from ndcmh.hashing.model_file import MALFORMED, TRAINING, ModelFile
-from ndcmh.media import Medium
-from ndcmh.query import Queries
 
 # The root mean square of a query's detail weights; its surest label bit weighs MAX_WEIGHT.
 DETAIL_WEIGHT = 4.0

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Floats
-from ndcmh.labels import Positions, as_classes
+from ndcmh.core.arrays import Bytes, Floats
+from ndcmh.core.labels import Positions, as_classes
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ndcmh.arrays import Floats, Ints
+from ndcmh.core.arrays import Floats, Ints
+from ndcmh.core.matrices import dense, scale_columns, single, values, with_values
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.function import HashFunction, KernelMachine, rbf_kernel
 from ndcmh.hashing.landmarks import JITTER, LandmarkSpace
 from ndcmh.hashing.model_file import ModelFile
-from ndcmh.matrices import dense, scale_columns, single, values, with_values
 
 LEAST_VECTORS = 16
 REFIT_C = 300.0  # nearly an interpolation, but with coefficients that float16 can hold

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.core.arrays import Flags, Floats, Matrix
+from ndcmh.core.matrices import Centred, squared_norms
 from ndcmh.hashing.graph import Laplacian
-from ndcmh.matrices import Centred, squared_norms
 
 CONVERGED = 1e-3  # iteration stops once the objective falls by less than this share
 MOST_SWEEPS = 10

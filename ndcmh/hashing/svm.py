@@ -4,14 +4,14 @@ import numpy as np
 from sklearn import config_context
 from sklearn.svm import SVC
 
-from ndcmh import progress
-from ndcmh.arrays import Floats, Ints, Matrix
+from ndcmh.core import progress
+from ndcmh.core.arrays import Floats, Ints, Matrix
+from ndcmh.core.labels import distinct_rows
+from ndcmh.core.matrices import blocks, single
+from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.hashing.function import KernelMachine, rbf_kernel
 from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace
 from ndcmh.hashing.tuning import SQUARED_HINGE
-from ndcmh.labels import distinct_rows
-from ndcmh.matrices import blocks, single
-from ndcmh.threads import thread_count, thread_map
 
 EXACT_ROWS = 6000  # beyond this, the kernel matrix and its solver grow too fast
 EXACT_WORK = 32 * EXACT_ROWS**2  # LIBSVM's time goes as the distinct bits times the rows squared

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from ndcmh.arrays import Floats, Ints, Matrix
+from ndcmh.core.arrays import Floats, Ints, Matrix
+from ndcmh.core.matrices import squared_distances, squared_norms, values
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.blas import one_blas_thread
 from ndcmh.hashing.function import MAPS, FeatureMap
 from ndcmh.hashing.landmarks import JITTER, cholesky
-from ndcmh.matrices import squared_distances, squared_norms, values
 
 MAP_ROWS, TUNING_ROWS = 1200, 2400
 LEAST_RUNS = 64  # holding out more than this share of the rows would skew the classes

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh import progress
-from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.core import progress
+from ndcmh.core.arrays import Flags, Floats, Matrix
+from ndcmh.core.labels import Labels, Positions
+from ndcmh.core.matrices import single, stack, widened
+from ndcmh.core.media import view_medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.views import extract
 from ndcmh.hashing.blas import THREADED_ROWS, one_blas_thread
@@ -22,9 +25,6 @@ from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace, fit_ridge
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
 from ndcmh.hashing.shrinking import Pruner, Summary
-from ndcmh.labels import Labels, Positions
-from ndcmh.matrices import single, stack, widened
-from ndcmh.media import view_medium
 
 LEAST_MEMORY = 500  # vectors that a model may grow to, however small its updates
 MEMORY_CHUNKS = 3

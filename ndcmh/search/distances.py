@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Distances
-from ndcmh.jit import array, bare_helper, kernel
-from ndcmh.query import Queries
+from ndcmh.core.arrays import Bytes, Distances
+from ndcmh.core.jit import array, bare_helper, kernel
+from ndcmh.core.query import Queries
 from ndcmh.search import layout, simd
 from ndcmh.search.simd import BLOCK
 

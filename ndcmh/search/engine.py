@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Ints
-from ndcmh.codes import MAX_WEIGHT
-from ndcmh.query import Queries, Scope
-from ndcmh.results import Results
+from ndcmh.core.arrays import Bytes, Ints
+from ndcmh.core.codes import MAX_WEIGHT
+from ndcmh.core.query import Queries, Scope
+from ndcmh.core.results import Results
+from ndcmh.core.threads import thread_map
 from ndcmh.search import kernels
 from ndcmh.search.distances import NO_BOUND, cost_tables
 from ndcmh.search.kernels import Columns
 from ndcmh.search.segment import Segment, Selection
 from ndcmh.search.simd import BLOCK
 from ndcmh.search.walk import walk
-from ndcmh.threads import thread_map
 
 # Work is counted in the code bytes that a scan compares.
 WORK_PER_S = 30e9

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from numpy.typing import ArrayLike
 
-from ndcmh.codes import as_ids, check_width
-from ndcmh.items import Items
-from ndcmh.query import Queries, Scope, Where, as_filter
-from ndcmh.results import Results
+from ndcmh.core.codes import as_ids, check_width
+from ndcmh.core.items import Items
+from ndcmh.core.query import Queries, Scope, Where, as_filter
+from ndcmh.core.results import Results
+from ndcmh.core.tagging import ItemTags
+from ndcmh.core.threads import thread_count
 from ndcmh.search import engine
 from ndcmh.search.table import Table, get_items
-from ndcmh.tagging import ItemTags
-from ndcmh.threads import thread_count
 
 
 class HammingIndex:

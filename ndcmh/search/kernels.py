@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Distances, Ids, Ints
-from ndcmh.jit import INT, array, bare_helper, kernel
+from ndcmh.core.arrays import Bytes, Distances, Ids, Ints
+from ndcmh.core.jit import INT, array, bare_helper, kernel
 from ndcmh.search import simd
 from ndcmh.search.distances import next_block, split_nibbles
 from ndcmh.search.simd import BLOCK

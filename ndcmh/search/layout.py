@@ -5,8 +5,8 @@ Codes lie in *planes*, (n_blocks, n_bytes, BLOCK): byte j of a block's items is 
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Ids, Ints, Words
-from ndcmh.jit import INT, array, kernel
+from ndcmh.core.arrays import Bytes, Ids, Ints, Words
+from ndcmh.core.jit import INT, array, kernel
 from ndcmh.search.simd import BLOCK
 
 

@@ -6,10 +6,10 @@ from functools import reduce
 
 import numpy as np
 
-from ndcmh.arrays import Words, distinct
-from ndcmh.jit import INT, array, kernel
-from ndcmh.query import TagFilter
-from ndcmh.tagging import Postings
+from ndcmh.core.arrays import Words, distinct
+from ndcmh.core.jit import INT, array, kernel
+from ndcmh.core.query import TagFilter
+from ndcmh.core.tagging import Postings
 
 
 def matching_rows(postings: Postings, where: TagFilter, n_rows: int) -> Words:

@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ndcmh.arrays import Bytes, Ids, Ints, Words
-from ndcmh.items import Items
-from ndcmh.query import TagFilter
+from ndcmh.core.arrays import Bytes, Ids, Ints, Words
+from ndcmh.core.items import Items
+from ndcmh.core.query import TagFilter
+from ndcmh.core.tagging import Postings, Tagging
 from ndcmh.search import layout
 from ndcmh.search.matching import matching_rows
 from ndcmh.search.simd import BLOCK
 from ndcmh.search.trie import Trie
-from ndcmh.tagging import Postings, Tagging
 
 # A filter that keeps one row in FEW, or fewer, gets a copy of them to scan. In a segment too large
 # to remember such copies of all its rows, it must be one in VERY_FEW, whose copy is soon remade.

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ndcmh.arrays import Ids, distinct
-from ndcmh.items import Items
-from ndcmh.query import TagFilter
+from ndcmh.core.arrays import Ids, distinct
+from ndcmh.core.items import Items
+from ndcmh.core.query import TagFilter
 from ndcmh.search.segment import Segment, SegmentBuilder
 from ndcmh.search.trie import Trie
 

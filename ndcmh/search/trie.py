@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ndcmh.arrays import Bytes, Words
-from ndcmh.jit import INT, array, bare_helper, helper, kernel
+from ndcmh.core.arrays import Bytes, Words
+from ndcmh.core.jit import INT, array, bare_helper, helper, kernel
 from ndcmh.search.layout import fill_planes
 from ndcmh.search.simd import BLOCK
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ndcmh.arrays import Bytes, Distances, Flags, Ids, Ints, Words
-from ndcmh.jit import INT, array, bare_helper, kernel
+from ndcmh.core.arrays import Bytes, Distances, Flags, Ids, Ints, Words
+from ndcmh.core.jit import INT, array, bare_helper, kernel
 from ndcmh.search import simd
 from ndcmh.search.distances import NO_BOUND, next_block
 from ndcmh.search.simd import BLOCK

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from ndcmh import limits
-from ndcmh.codes import check_width
+from ndcmh.core import limits
+from ndcmh.core.codes import check_width
+from ndcmh.core.records import ModelInfo, code_space_of
 from ndcmh.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
     InvalidInputError,
     NotFoundError,
 )
-from ndcmh.records import ModelInfo, code_space_of
-from ndcmh.rpc.wire import check_name
+from ndcmh.protocol.wire import check_name
 
 DEFAULT = "default"
 

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any
 
-from ndcmh import limits
+from ndcmh.core import limits
+from ndcmh.core.records import ModelInfo
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.model_file import ModelFile
-from ndcmh.records import ModelInfo
-from ndcmh.rpc import wire
-from ndcmh.rpc.calls import Call
+from ndcmh.protocol import wire
+from ndcmh.runtime.calls import Call
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
 from ndcmh_server import history, memory

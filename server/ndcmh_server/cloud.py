@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
+from ndcmh.core.records import Receipt
 from ndcmh.errors import NdcmhError
-from ndcmh.records import Receipt
-from ndcmh.rpc.batching import Batcher
+from ndcmh.runtime.batching import Batcher
 from ndcmh_server.rows import SharedReader
 from ndcmh_server.shard import Counts
 from ndcmh_server.shards import Shards

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 import numpy as np
 
-from ndcmh.arrays import Ints
-from ndcmh.items import Items
-from ndcmh.records import Records
-from ndcmh.rpc.calls import Call
-from ndcmh.rpc.fragments import FRAGMENT_BYTES
+from ndcmh.core.arrays import Ints
+from ndcmh.core.items import Items
+from ndcmh.core.records import Records
+from ndcmh.protocol.fragments import FRAGMENT_BYTES
+from ndcmh.runtime.calls import Call
 from ndcmh_server import memory, reading
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.rows import in_thread

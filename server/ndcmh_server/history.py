@@ -7,8 +7,8 @@ returns the catalog for the write that follows `state`.
 from dataclasses import replace
 from itertools import count
 
+from ndcmh.core.records import ModelInfo, code_space_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
-from ndcmh.records import ModelInfo, code_space_of
 from ndcmh_server.catalog import Catalog, Collection, Rollout
 from ndcmh_server.shards import Shards
 from ndcmh_server.state import State

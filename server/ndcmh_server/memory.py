@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ndcmh import limits
+from ndcmh.core import limits
 from ndcmh.v1.cloud_pb2 import Items
 
 HIT_BYTES = 50  # as arrays, as a message, and serialised

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh import limits
-from ndcmh.arrays import Bytes, Ids, Ints
+from ndcmh.core import limits
+from ndcmh.core.arrays import Bytes, Ids, Ints
+from ndcmh.core.items import NO_PAYLOAD, Items, Payload
+from ndcmh.core.query import Queries, Scope
+from ndcmh.core.records import SearchOptions
+from ndcmh.core.results import Results
+from ndcmh.core.sources import UNKNOWN
+from ndcmh.core.threads import thread_count
 from ndcmh.errors import DataLossError
-from ndcmh.items import NO_PAYLOAD, Items, Payload
-from ndcmh.query import Queries, Scope
-from ndcmh.records import SearchOptions
-from ndcmh.results import Results
-from ndcmh.rpc.batching import Batcher
-from ndcmh.rpc.calls import Call
-from ndcmh.rpc.wire import unpack_weights
+from ndcmh.protocol.wire import unpack_weights
+from ndcmh.runtime.batching import Batcher
+from ndcmh.runtime.calls import Call
 from ndcmh.search import engine
 from ndcmh.search.table import Page
-from ndcmh.sources import UNKNOWN
-from ndcmh.threads import thread_count
 from ndcmh_server import memory
 from ndcmh_server.rows import Rows
 from ndcmh_server.shards import INLINE_IDS, Shards

@@ -10,12 +10,12 @@ from typing import Any
 
 import ray
 
-from ndcmh import limits
 from ndcmh.cluster import live_nodes
-from ndcmh.codes import check_count
+from ndcmh.core import limits
+from ndcmh.core.codes import check_count
+from ndcmh.core.query import Queries, Scope
+from ndcmh.core.results import Results
 from ndcmh.errors import DataLossError, FailedPreconditionError, NdcmhError, UnavailableError
-from ndcmh.query import Queries, Scope
-from ndcmh.results import Results
 from ndcmh.search import engine
 from ndcmh_server.replica import Replica
 from ndcmh_server.rows import in_thread

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from ndcmh.arrays import Ids
+from ndcmh.core.arrays import Ids
 from ndcmh_server.store.reader import Reader
 
 R = TypeVar("R")

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from ndcmh import limits
-from ndcmh.codes import check_count
-from ndcmh.rpc.serving import Listener, Server, in_background
+from ndcmh.core import limits
+from ndcmh.core.codes import check_count
+from ndcmh.runtime.serving import Listener, Server, in_background
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.leases import Leases
 from ndcmh_server.service import CloudService

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Any, ClassVar, TypeVar
 
-from ndcmh import limits
+from ndcmh.core import limits
+from ndcmh.core.items import Items
+from ndcmh.core.records import Records, SearchOptions
 from ndcmh.errors import InvalidInputError
-from ndcmh.items import Items
-from ndcmh.records import Records, SearchOptions
-from ndcmh.rpc import wire
-from ndcmh.rpc.calls import Call
-from ndcmh.rpc.metrics import Metrics
+from ndcmh.protocol import wire
+from ndcmh.runtime.calls import Call
+from ndcmh.runtime.metrics import Metrics
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
 from ndcmh_server import exports, memory, reading

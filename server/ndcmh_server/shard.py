@@ -6,15 +6,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ndcmh.arrays import Ids
+from ndcmh.core.arrays import Ids
+from ndcmh.core.items import Items
+from ndcmh.core.query import Queries, Scope, TagFilter
+from ndcmh.core.results import Results
+from ndcmh.core.threads import thread_count
 from ndcmh.errors import UnavailableError
-from ndcmh.items import Items
-from ndcmh.query import Queries, Scope, TagFilter
-from ndcmh.results import Results
 from ndcmh.search import engine
 from ndcmh.search.segment import SegmentBuilder
 from ndcmh.search.table import Page, Table, get_items, read_page
-from ndcmh.threads import thread_count
 
 Change: TypeAlias = Items | Ids  # what to upsert, or what to delete
 Changes: TypeAlias = Mapping[int, Change]  # one write's, by table

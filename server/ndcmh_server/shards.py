@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
-from ndcmh.arrays import Ids
-from ndcmh.codes import code_bytes
-from ndcmh.items import Items
-from ndcmh.query import Queries, Scope
-from ndcmh.results import Results
+from ndcmh.core.arrays import Ids
+from ndcmh.core.codes import code_bytes
+from ndcmh.core.items import Items
+from ndcmh.core.query import Queries, Scope
+from ndcmh.core.results import Results
+from ndcmh.core.threads import thread_count
 from ndcmh.search import engine
-from ndcmh.threads import thread_count
 from ndcmh_server.shard import Changes, Counts, Shard, shares
 from ndcmh_server.state import State
 from ndcmh_server.store.database import damaged

@@ -10,10 +10,10 @@ from contextlib import asynccontextmanager
 
 import numpy as np
 
-from ndcmh.arrays import Ids, distinct
+from ndcmh.core.arrays import Ids, distinct
+from ndcmh.core.items import Items
+from ndcmh.core.limits import MIB
 from ndcmh.errors import NdcmhError, NotFoundError, ResourceExhaustedError
-from ndcmh.items import Items
-from ndcmh.limits import MIB
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.rows import SharedReader
 from ndcmh_server.shards import INLINE_IDS

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ndcmh.core.records import CollectionInfo, Listing, code_space_of
 from ndcmh.errors import FailedPreconditionError
-from ndcmh.records import CollectionInfo, Listing, code_space_of
 from ndcmh_server.catalog import Catalog, Collection, Default
 
 

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import numpy as np
 
-from ndcmh.codes import code_bytes
+from ndcmh.core.codes import code_bytes
+from ndcmh.core.items import Items
 from ndcmh.errors import NdcmhError, ResourceExhaustedError
-from ndcmh.items import Items
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.reading import read_page
 from ndcmh_server.rows import in_thread

@@ -13,7 +13,7 @@ import pytest
 import faults
 from history import History
 from ndcmh import NDCMH, Client, EdgeClient, errors
-from ndcmh.rpc.serving import Listener
+from ndcmh.runtime.serving import Listener
 from ndcmh_fog.actor import FleetSpec
 from ndcmh_fog.fleet import _check_reach
 from ndcmh_fog.node import FogSettings

@@ -12,10 +12,11 @@ import pytest
 from typer.testing import CliRunner
 
 from faults import command, is_running
-from ndcmh import NDCMH, NdcmhError, limits
-from ndcmh.client import bulk
+from ndcmh import NDCMH, NdcmhError
+from ndcmh.core import limits
 from ndcmh_cli import jsonl
 from ndcmh_cli.main import app
+from ndcmh_cli.workflows import bulk
 from services import COMMAND, cloud_server, fog_server, free_address, process
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from ndcmh import load_dataset
+from ndcmh.core.matrices import dense
 from ndcmh.errors import InvalidInputError
-from ndcmh.matrices import dense
 
 
 def save_v73(path, variables):

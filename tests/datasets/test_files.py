@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from ndcmh.core.files import replacing
 from ndcmh.errors import InvalidInputError
-from ndcmh.files import replacing
 
 
 def test_a_private_file_stays_private_and_a_link_to_it_stays_a_link(tmp_path):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from sklearn.model_selection import train_test_split
 
+from ndcmh.core.labels import Positions, as_labels
 from ndcmh.datasets.label_matrix import label_matrix
-from ndcmh.labels import Positions, as_labels
 
 NAMES = ["ant", "bee", "cat"]
 FLAGS = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)  # square, with no two columns alike

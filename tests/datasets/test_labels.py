@@ -3,8 +3,8 @@ import pytest
 from scipy import sparse
 
 from ndcmh import load_dataset
+from ndcmh.core.labels import Positions, as_labels
 from ndcmh.errors import InvalidInputError
-from ndcmh.labels import Positions, as_labels
 
 FLAGS = np.array([[1, 0], [0, 1], [0, 0]])
 

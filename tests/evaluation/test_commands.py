@@ -8,9 +8,9 @@ import pytest
 import scipy.io
 from typer.testing import CliRunner
 
+from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import rank_codes, rank_vectors, score
-from ndcmh.query import Queries
 from ndcmh_cli.main import app
 
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
+from ndcmh.core.labels import as_labels
+from ndcmh.core.query import Queries
 from ndcmh.datasets.label_matrix import label_matrix
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import rank_codes, rank_vectors, score, score_pairs
-from ndcmh.labels import as_labels
-from ndcmh.query import Queries
 
 
 def at_distances(distances):

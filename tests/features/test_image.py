@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ndcmh import limits
+from ndcmh.core import limits
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import descriptors
 from ndcmh.features.image import ImageFeatures, open_image

@@ -13,14 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ndcmh import matrices
+from ndcmh.core import matrices
+from ndcmh.core.limits import MIB
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import rgb, text
 from ndcmh.features.audio import AudioFeatures
 from ndcmh.features.image import ImageFeatures, open_image
 from ndcmh.features.pretrained import PretrainedImage, PretrainedText
 from ndcmh.features.text import TextFeatures
-from ndcmh.limits import MIB
 
 RNG = np.random.default_rng(0)
 

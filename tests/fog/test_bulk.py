@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from ndcmh import Credentials
-from ndcmh.client import bulk
+from ndcmh_cli.workflows import bulk
 from services import free_address
 
 

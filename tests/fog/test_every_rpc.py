@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ndcmh import Client, Credentials, EdgeClient, errors
-from ndcmh.rpc.security import Guard
-from ndcmh.rpc.serving import Listener
+from ndcmh.protocol.security import Guard
+from ndcmh.runtime.serving import Listener
 from ndcmh.v1 import cloud_pb2, fog_pb2
 from services import cloud_server, fog_server
 

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from ndcmh import AsyncEdgeClient, Credentials, Payload, errors, key_ids
-from ndcmh.client import bulk
 from ndcmh.v1 import fog_pb2, fog_pb2_grpc
+from ndcmh_cli.workflows import bulk
 from references import listed
 from services import run, slow_down_passes
 

@@ -12,10 +12,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from PIL import Image
 
 from ndcmh import NDCMH, EdgeClient, Payload, errors
+from ndcmh.core.limits import MIB
 from ndcmh.features.image import ImageFeatures
 from ndcmh.features.pretrained import PretrainedText
-from ndcmh.limits import MIB
-from ndcmh.rpc import calls
+from ndcmh.runtime import calls
 from ndcmh_fog import encoder
 from references import listed
 from services import eventually, fog_server

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from ndcmh import AsyncEdgeClient, Client, EdgeClient, HammingIndex, errors, key_ids
-from ndcmh.query import Queries
-from ndcmh.rpc.serving import Listener
+from ndcmh.core.query import Queries
+from ndcmh.runtime.serving import Listener
 from ndcmh_fog.fleet import Fleet
 from references import listed
 from services import cloud_server, eventually, fog_server, free_address, run, slow_down_passes

@@ -11,8 +11,8 @@ import pytest
 
 from faults import TEXTS, searching
 from ndcmh import NDCMH, Client, Credentials, EdgeClient, Payload, errors
-from ndcmh.client import bulk
-from ndcmh.client.rollout import MissingItemsError, roll_back, roll_out
+from ndcmh_cli.workflows import bulk
+from ndcmh_cli.workflows.rollout import MissingItemsError, roll_back, roll_out
 from references import listed
 from services import COMMAND, cloud_server, eventually, fog_server, free_address
 from texts import text_model

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ndcmh import NDCMH, load_dataset
+from ndcmh.core.labels import Positions
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.model_file import ModelFile
-from ndcmh.labels import Positions
 
 WORDS = np.array(["ant", "bee", "cat", "dog"])
 

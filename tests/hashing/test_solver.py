@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import linalg, sparse
 from scipy.spatial.distance import cdist
 
+from ndcmh.core.matrices import Centred
 from ndcmh.hashing import graph, solver
 from ndcmh.hashing.codewords import class_codewords, with_new_classes
 from ndcmh.hashing.graph import Laplacian, neighbour_graph
 from ndcmh.hashing.solver import Problem, Solution, TradeOffs
-from ndcmh.matrices import Centred
 
 N, BITS = 30, 5
 seeds = st.integers(0, 2**16)

@@ -22,7 +22,7 @@ def hundreds(_):
     return types.int64(), lambda context, *_: context.get_constant(types.int64, 100)
 """,
     "helpers.py": """
-from ndcmh.jit import bare_helper
+from ndcmh.core.jit import bare_helper
 from . import intrinsics
 from release.constants import STEP
 
@@ -31,7 +31,7 @@ def add(x):
     return x + STEP + 10 + intrinsics.hundreds()
 """,
     "kernels.py": """
-from ndcmh.jit import INT, kernel
+from ndcmh.core.jit import INT, kernel
 from release.helpers import add
 
 @kernel(INT)
@@ -85,7 +85,7 @@ def test_a_read_only_install_with_no_home_searches_and_draws(tmp_path):
         package.with_name("__pycache__").touch()
     code = """
 import io
-import ndcmh.html
+import ndcmh.reporting.html
 from matplotlib.figure import Figure
 from ndcmh import HammingIndex
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ndcmh import HammingIndex
-from ndcmh.limits import MIB
-from ndcmh.query import Queries, Scope
+from ndcmh.core.limits import MIB
+from ndcmh.core.query import Queries, Scope
 from ndcmh.search import engine, trie
 from references import listed, nearest, random_codes
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from ndcmh import Client, Credentials, Payload, errors, key_ids
-from ndcmh.client import bulk
-from ndcmh.client.rollout import MissingItemsError, roll_back, roll_out
+from ndcmh_cli.workflows import bulk
+from ndcmh_cli.workflows.rollout import MissingItemsError, roll_back, roll_out
 from ndcmh_server.store import backups
 from ndcmh_server.store.store import Store
 from services import cloud_server, fog_server

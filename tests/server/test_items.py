@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ndcmh import AsyncClient, Client, HammingIndex, Payload, TagFilter, errors, key_ids
-from ndcmh.rpc import wire
+from ndcmh.protocol import wire
 from references import listed, random_codes
 from services import cloud_server, run, slow_down_passes
 

@@ -19,9 +19,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from ndcmh import AsyncClient, Client, Payload, errors, limits
-from ndcmh.rpc import calls
-from ndcmh.rpc.serving import Listener
+from ndcmh import AsyncClient, Client, Payload, errors
+from ndcmh.core import limits
+from ndcmh.runtime import calls
+from ndcmh.runtime.serving import Listener
 from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
 from ndcmh_server.store.store import Store
 from references import random_codes
@@ -252,7 +253,7 @@ def test_health_is_answered_behind_200_idle_streams(server, cloud, name):
 
 
 def test_a_thousand_aborted_streams_leave_the_clients_level(server, cloud, monkeypatch):
-    monkeypatch.setattr("ndcmh.limits.STREAMS", calls.limits.Limit("streams", 0))
+    monkeypatch.setattr("ndcmh.core.limits.STREAMS", calls.limits.Limit("streams", 0))
     client = AsyncClient(server.address)
 
     def abort(times):
@@ -340,7 +341,7 @@ def test_a_deadline_stops_the_work(server, name, slow_passes):
 
 
 def test_overload_is_refused_clearly_and_passes(server, cloud, name, slow_passes, monkeypatch):
-    monkeypatch.setattr("ndcmh.rpc.batching.LONGEST_WAIT_S", 0.1)
+    monkeypatch.setattr("ndcmh.runtime.batching.LONGEST_WAIT_S", 0.1)
 
     async def flood():
         async with AsyncClient(server.address) as client:

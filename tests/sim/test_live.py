@@ -14,8 +14,8 @@ from pytest import approx
 from ndcmh import NDCMH, HammingIndex
 from ndcmh.client.transport import Transport
 from ndcmh.errors import InvalidInputError
-from ndcmh.rpc.security import Credentials, Guard, split_address
-from ndcmh.rpc.serving import Listener
+from ndcmh.protocol.security import Credentials, Guard, split_address
+from ndcmh.runtime.serving import Listener
 from ndcmh.v1.cloud_pb2 import SearchReply
 from ndcmh_fog import service
 from ndcmh_fog.node import FogSettings

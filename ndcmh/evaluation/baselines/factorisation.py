@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from scipy import linalg, sparse
 
-from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.core.arrays import Flags, Floats, Matrix
+from ndcmh.core.matrices import Centred, dense, unit_rows, values
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.inputs import Inputs
 from ndcmh.evaluation.method import Trained, by_sign
 from ndcmh.hashing.graph import Laplacian, neighbour_graph
 from ndcmh.hashing.solver import Problem, TradeOffs, solve_latent, solve_ridge
-from ndcmh.matrices import Centred, dense, unit_rows, values
 
 ITERATIONS = 50
 PROJECTION, RIDGE, N_NEIGHBOURS = 100.0, 0.01, 5  # CMFH and SMFH

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.matrices import Centred, dense
 from ndcmh.hashing.correlation import principal_axes
-from ndcmh.matrices import Centred, dense
 
 WIDEST = 512
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from ndcmh.arrays import Flags, Floats, Matrix
+from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.subspace import correlation_matching
 from ndcmh.evaluation.method import PLAIN, REAL, WEIGHTED, Encode, Trained

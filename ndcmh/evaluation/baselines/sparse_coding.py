@@ -9,11 +9,11 @@ No row of B, A or R is longer than 1. Rows are items.
 
 import numpy as np
 
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.matrices import blocks, unit_rows
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.inputs import Inputs
 from ndcmh.evaluation.method import Trained, by_sign
-from ndcmh.matrices import blocks, unit_rows
 
 ATOMS, COMPONENTS = 512, 64
 RHO, MU, LAMBDA = 0.2, 0.5, 1.0  # rho is a share of the penalty that would leave a row all zero

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from ndcmh.arrays import Floats, Matrix
+from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.inputs import Inputs
 from ndcmh.evaluation.method import REAL, Trained, by_sign

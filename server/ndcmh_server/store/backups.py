@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ndcmh.core.files import DIGEST_BYTES, ends_in_its_digest, replacing
 from ndcmh.errors import DataLossError, FailedPreconditionError
-from ndcmh.files import DIGEST_BYTES, ends_in_its_digest, replacing
 from ndcmh_server.store import database, facts, opening
 from ndcmh_server.store.acknowledged import AcknowledgedFile
 from ndcmh_server.store.shelf import Shelf

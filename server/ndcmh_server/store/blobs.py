@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.items import Items, JsonText, Payload
-from ndcmh.rpc.wire import metadata_text
-from ndcmh.sources import UNKNOWN
-from ndcmh.tagging import Tagging
+from ndcmh.core.items import Items, JsonText, Payload
+from ndcmh.core.sources import UNKNOWN
+from ndcmh.core.tagging import Tagging
+from ndcmh.protocol.wire import metadata_text
 from ndcmh_server.shard import Change
 
 _METADATA = b',"metadata":'  # no JSON string can hold this, since its quotes would be escaped

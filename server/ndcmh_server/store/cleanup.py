@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ndcmh.arrays import distinct
+from ndcmh.core.arrays import distinct
 from ndcmh_server.store import blobs, database, facts
 from ndcmh_server.store.shelf import Shelf, owners_with
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from ndcmh.core.files import replacing
 from ndcmh.errors import (
     DataLossError,
     FailedPreconditionError,
     ResourceExhaustedError,
     UnavailableError,
 )
-from ndcmh.files import replacing
 
 FILE_NAME = "store.sqlite"
 FORMAT = 2

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.arrays import Ids, distinct
-from ndcmh.items import Items
+from ndcmh.core.arrays import Ids, distinct
+from ndcmh.core.items import Items
 from ndcmh_server.shard import Change
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs, database, facts

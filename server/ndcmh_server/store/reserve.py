@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ndcmh.limits import MIB
+from ndcmh.core.limits import MIB
 
 FILE_NAME = "reserve"
 MOST_BYTES = 32 * MIB  # holds the largest delete twice, and the write-ahead log's checkpoint

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from ndcmh.arrays import Ids
+from ndcmh.core.arrays import Ids
 from ndcmh.errors import DataLossError
 from ndcmh_server.store.database import damaged
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from ndcmh.core.items import Items
+from ndcmh.core.limits import MIB
 from ndcmh.errors import NdcmhError, ResourceExhaustedError, UnavailableError
-from ndcmh.items import Items
-from ndcmh.limits import MIB
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs, cleanup, database, facts, opening, writes
 from ndcmh_server.store.database import explained

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.arrays import Ids
-from ndcmh.codes import key_ids
+from ndcmh.core.arrays import Ids
+from ndcmh.core.codes import key_ids
+from ndcmh.core.items import NO_PAYLOAD, Items
+from ndcmh.core.limits import MIB
+from ndcmh.core.records import Receipt, Records
+from ndcmh.core.sources import UNKNOWN
 from ndcmh.errors import AlreadyExistsError
-from ndcmh.items import NO_PAYLOAD, Items
-from ndcmh.limits import MIB
-from ndcmh.records import Receipt, Records
-from ndcmh.sources import UNKNOWN
 from ndcmh_server.catalog import Catalog
 from ndcmh_server.shard import Changes
 from ndcmh_server.state import State

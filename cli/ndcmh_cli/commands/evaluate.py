@@ -1,0 +1,161 @@
+"""ndcmh eval, and ndcmh score"""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ndcmh.errors import InvalidInputError
+from ndcmh_cli import output
+from ndcmh_cli.commands.data import check_output
+from ndcmh_cli.options import AsJson, DataOptions, DataPath, Group, Seed
+
+if TYPE_CHECKING:
+    from ndcmh.evaluation.results import Evaluation
+
+CutOff = Annotated[int, Option("-k", "--k", min=1, help="The cut-off of the measures at k.")]
+ARRAY = "FILE[:VARIABLE]"
+
+
+@dataclass(frozen=True)
+class Reports(Group):
+    """The files to write."""
+
+    csv: Annotated[Path | None, Option(help="Write every figure to this CSV file.")] = None
+    latex: Annotated[Path | None, Option(help="Write tables of MAP to this LaTeX file.")] = None
+    html: Annotated[
+        Path | None, Option(help="Write a report with plots; adds up to 35 small fits.")
+    ] = None
+    plots: Annotated[
+        Path | None, Option(help="Write the report's plots into this folder, as PDF files.")
+    ] = None
+
+    def check(self, data: Path) -> None:
+        """Refuse now what could not be written after the training."""
+        for path in (self.csv, self.latex, self.html):
+            check_output(path, data)
+        if self.plots and self.plots.is_file():
+            raise InvalidInputError(f"{self.plots} is a file; --plots takes a folder")
+
+    def write(self, found: "Evaluation", data: Path) -> None:
+        from ndcmh.evaluation import latex, report
+
+        if self.csv:
+            report.write_csv(found, self.csv)
+        if self.latex:
+            latex.write_latex(found, self.latex)
+        if self.html:
+            report.write_html(found, self.html, data.resolve().name)
+        if self.plots:
+            report.write_plots(found, self.plots)
+
+
+def evaluate(
+    data: DataPath,
+    reading: DataOptions,
+    reports: Reports,
+    bits: Annotated[str, Option(metavar="N,...", help="The code lengths.")] = "8,16,32",
+    detail_bits: Annotated[int, Option(min=0, help="Bits to append to NDCMH's codes.")] = 0,
+    methods: Annotated[
+        str,
+        Option(
+            metavar="NAME,...",
+            help="all, or some of ndcmh, classifier, cca, sm, scm, cvh, cmfh, lssh, smfh and "
+            "smfcmh; or your own, as FILE.py:FUNCTION. By default the first two.",
+        ),
+    ] = "",
+    protocols: Annotated[
+        str,
+        Option(metavar="NAME,...", help="Only some of learned, re-encoded, never-seen, paired."),
+    ] = "",
+    seeds: Annotated[int, Option(min=1, help="How many times to train each method.")] = 3,
+    seed: Seed = 0,
+    k: CutOff = 50,
+    halvings: Annotated[int, Option(min=1, help="How often never-seen halves the queries.")] = 20,
+    paper: Annotated[
+        bool, Option("--paper", help="Train on 5,000 items, search the rest, PCA on the text.")
+    ] = False,
+    grid: Annotated[
+        bool, Option("--grid", help="Search the paper's trade-offs on a validation split.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure retrieval quality on a data set, under each protocol and beside baselines."""
+    from ndcmh.evaluation import experiment
+    from ndcmh.evaluation.own_methods import load_method
+
+    if not all(length.isdecimal() for length in _listed(bits)):
+        raise InvalidInputError(f"--bits takes whole numbers such as 8,16,32, not {bits!r}")
+    reports.check(data)
+    chosen = [
+        load_method(name) if ".py" in name else name.lower()
+        for given in map(str.strip, methods.split(","))
+        for name in (experiment.METHODS if given.lower() == "all" else filter(None, [given]))
+    ]
+    settings = experiment.Settings(
+        bits=[int(length) for length in _listed(bits)],
+        detail_bits=detail_bits,
+        methods=chosen,
+        protocols=_listed(protocols),
+        seeds=seeds,
+        seed=seed,
+        k=k,
+        halvings=halvings,
+        sample=experiment.PAPER_SAMPLE if paper else None,
+        text_width=experiment.PAPER_TEXT_WIDTH if paper else None,
+        grid=grid,
+        studies=bool(reports.html or reports.plots),
+    )
+    dataset = reading.load(data)
+    with output.progress_bars():
+        found = experiment.evaluate(dataset, settings)
+    if as_json:
+        output.print_json(found.as_dict())
+    else:
+        output.say("\n".join(found.notes()))
+        for table in found.tables(brief=True):
+            output.print_table(f"{table.title}\n{table.caption}", table.columns, table.rows)
+    if reports != Reports():
+        reports.write(found, data)
+
+
+def _listed(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
+def score(
+    queries: Annotated[str, Argument(help=f"The queries' codes, as {ARRAY}.")],
+    database: Annotated[str, Argument(help=f"The database's codes, as {ARRAY}.")],
+    query_labels: Annotated[str, Option(metavar=ARRAY, help="The queries' labels.")],
+    database_labels: Annotated[str, Option(metavar=ARRAY, help="The database's labels.")],
+    weights: Annotated[
+        str | None, Option(metavar=ARRAY, help="A weight from 0 to 15 for each query's each bit.")
+    ] = None,
+    cosine: Annotated[bool, Option("--cosine", help="Rank real-valued embeddings.")] = False,
+    k: CutOff = 50,
+    as_json: AsJson = False,
+) -> None:
+    """Score codes that were made elsewhere, with the tie-aware measures of eval."""
+    from ndcmh.evaluation.code_files import score_files
+    from ndcmh.evaluation.metrics import AP_FORM
+
+    found = score_files(
+        queries, database, query_labels, database_labels, weights=weights, cosine=cosine, k=k
+    )
+    form = AP_FORM.format(k=k)
+    if as_json:
+        return output.print_json({"notes": [form], **asdict(found)})
+    figures = {
+        "MAP": found.map,
+        f"MAP@{k}": found.map_at_k,
+        f"P@{k}": found.precision_at_k,
+        f"R@{k}": found.recall_at_k,
+        f"F@{k}": found.f_measure_at_k,
+        "Chance MAP": found.chance,
+    }
+    output.say(f"{found.n_queries:,} queries have a relevant item. {form}.")
+    return output.print_table("", [*figures], [[f"{value:.4f}" for value in figures.values()]])
+
+
+COMMANDS = {"eval": evaluate, "score": score}

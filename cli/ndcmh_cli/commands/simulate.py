@@ -1,0 +1,153 @@
+"""ndcmh simulate and ndcmh replay"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ndcmh.core import progress
+from ndcmh.errors import InvalidInputError
+from ndcmh_cli import output
+from ndcmh_cli.options import AsJson, assignments
+
+if TYPE_CHECKING:
+    from ndcmh_sim.outcome import Outcome
+    from ndcmh_sim.summary import Table
+
+ScenarioPath = Annotated[Path, Argument(metavar="SCENARIO.toml", help="The scenario.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help='Change a value, as in "links.lte.up=2 Mbit/s".'),
+]
+
+
+def simulate(
+    scenario: ScenarioPath,
+    changes: Overrides = None,
+    sweep: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B,...", help="Run once for each of these values.")
+    ] = None,
+    replications: Annotated[
+        int | None, Option(min=1, help="Runs of each point, for confidence intervals.")
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, help="In place of the scenario's seed.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for the HTML report, JSON and CSV.")] = None,
+    log: Annotated[Path | None, Option(help="A CSV file for a row per request.")] = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="Runs in memory at once; by default one for each core.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the bytes, latency, energy and quality of ways to search over your links."""
+    from ndcmh_sim import request_log
+    from ndcmh_sim.study import load_study
+
+    given = {"replications": replications, "seed": seed}
+    overrides = _overrides(changes) | {k: v for k, v in given.items() if v is not None}
+    listed = assignments(sweep, "--sweep").items()
+    axes = {key: [_value(key, text) for text in texts.split(",")] for key, texts in listed}
+    study = load_study(scenario, overrides, axes or None)
+    if log and len(study.points) > 1:
+        raise InvalidInputError("--log is for one point; fix the swept keys with --set")
+    if log:
+        request_log.check_replaceable(log)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # a mistake here should not cost a long run
+    with output.progress_bars():
+        with getting_ready():
+            from ndcmh_sim.simulation import prepare, run_study
+        experiments = prepare(study)
+        outcome = run_study(study, experiments, threads)
+    if as_json:
+        output.print_json(outcome.as_json())
+    else:
+        _print_outcome(outcome)
+    if log:
+        request_log.write_log(experiments[0], log)
+    if out:
+        from ndcmh_sim.report import write_results
+
+        output.note(f"Wrote {write_results(outcome, out)}, with JSON and CSV beside it")
+
+
+@contextmanager
+def getting_ready() -> Iterator[None]:
+    """Announce the imports that compile kernels, which on a first run would look like a hang."""
+    advance = progress.stage("Getting ready (the first run compiles, for up to a minute)", 1)
+    yield
+    advance(1)
+
+
+def _overrides(changes: list[str] | None) -> dict[str, Any]:
+    return {key: _value(key, text) for key, text in assignments(changes, "--set").items()}
+
+
+def _value(key: str, text: str) -> Any:
+    """A path that is typed here starts from the working folder, not from the scenario's."""
+    from ndcmh_sim.study import read_value
+
+    if key.endswith((".path", ".root", ".file", "_file", "_trace")) and text.strip() != "generated":
+        return str(Path(text.strip()).expanduser().absolute())
+    return read_value(text)
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    from ndcmh_sim import summary
+
+    output.say(f"{outcome.study.points[0].scenario.name}\n{summary.describe(outcome)}")
+    if len(outcome.study.points) > 1:
+        return print_tables([summary.sweep_table(outcome)])
+    print_tables(summary.point_tables(outcome, 0))
+    output.say()
+    for name, sentence in summary.findings(outcome, 0):
+        output.say(f"{name} {sentence}")
+    return None
+
+
+def print_tables(tables: "list[Table]") -> None:
+    """Print the simulator's tables."""
+    for table in tables:
+        output.print_table(table.title, table.columns, table.rows)
+
+
+def replay(
+    scenario: ScenarioPath,
+    changes: Overrides = None,
+    seconds: Annotated[float, Option(min=0.1, help="The longest that a strategy runs.")] = 20.0,
+    tls_cert: Annotated[Path | None, Option(help="For tls = true: one for 127.0.0.1.")] = None,
+    tls_key: Annotated[Path | None, Option(help="The certificate's key.")] = None,
+    ca: Annotated[Path | None, Option(help="Its authority, unless it signed itself.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a scenario's traffic through real fog nodes and a cloud, beside its simulation."""
+    from ndcmh.protocol.security import Credentials, Guard
+    from ndcmh_sim.study import load_scenario
+
+    whole = load_scenario(scenario, _overrides(changes) | ({"tls": True} if tls_cert else {}))
+    if whole.tls and not tls_cert:
+        raise InvalidInputError("the scenario uses TLS; give --tls-cert and --tls-key")
+    guard = Guard.load(certificate=tls_cert, key=tls_key)
+    credentials = Credentials.load(ca=tls_cert and (ca or tls_cert))
+    with output.progress_bars():
+        with getting_ready():
+            from ndcmh_cli.workflows.stack import run_on_stack
+            from ndcmh_sim.corpus import load_corpus
+            from ndcmh_sim.replay import comparison_tables, replay, replayable
+        live, notes = replayable(whole, seconds)
+        for note in notes:
+            output.note(f"note: {note}")
+        corpus = load_corpus(live)
+        comparison = run_on_stack(lambda stack: replay(live, corpus, stack), guard, credentials)
+    if as_json:
+        return output.print_json({"scenario": live.name, "notes": notes, **asdict(comparison)})
+    print_tables(comparison_tables(comparison))
+    for row in comparison.strategies:
+        if row["first_error"]:
+            output.note(f"warning: {row['strategy']} had failures, first: {row['first_error']}")
+    return None
+
+
+COMMANDS = {"simulate": simulate, "replay": replay}

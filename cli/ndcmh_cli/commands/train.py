@@ -1,0 +1,214 @@
+"""ndcmh train"""
+
+import math
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from ndcmh.errors import InvalidInputError
+from ndcmh_cli import output
+from ndcmh_cli.commands.data import check_output
+from ndcmh_cli.options import Access, AsJson, DataOptions, DataPath, Group, Seed, assignments
+
+if TYPE_CHECKING:
+    from ndcmh.datasets.dataset import Subset
+    from ndcmh.hashing.estimator import NDCMH
+    from ndcmh.hashing.model import HashModel
+    from ndcmh.hashing.updating import Update
+
+SCORED_ROWS = 5000
+DEFAULT_BITS = 32
+
+
+@dataclass(frozen=True)
+class NewModel(Group):
+    """What only a new model can choose. An update keeps its parent's."""
+
+    bits: Annotated[
+        int | None, Option(min=1, help=f"Bits trained on the labels.  [default: {DEFAULT_BITS}]")
+    ] = None
+    detail_bits: Annotated[
+        int | None,
+        Option(min=0, help=f"Bits that tell a class's items apart.  [default: {DEFAULT_BITS}]"),
+    ] = None
+    pretrained: Annotated[
+        list[str] | None,
+        Option(metavar="MODALITY=SOURCE", help="Features from a hub name or a local folder."),
+    ] = None
+    loss: Annotated[
+        Literal["squared-hinge", "hinge"] | None,
+        Option(help="The SVMs' loss; the paper's is hinge.  [default: squared-hinge]"),
+    ] = None
+    grid: Annotated[
+        bool, Option("--grid", help="Search the paper's trade-offs on some training rows.")
+    ] = False
+
+    def estimator(self, rows: "Subset", seed: int) -> "NDCMH":
+        from ndcmh.core.media import view_medium
+        from ndcmh.features.pretrained import pretrained
+        from ndcmh.hashing.estimator import NDCMH
+        from ndcmh.hashing.tuning import KernelSettings
+
+        sources = assignments(self.pretrained, "--pretrained")
+        if unknown := sources.keys() - rows.views.keys():
+            raise InvalidInputError(
+                f"--pretrained names {min(unknown)!r}, not one of {[*rows.views]}"
+            )
+        estimator = NDCMH(
+            self.bits or DEFAULT_BITS,
+            detail_bits=DEFAULT_BITS if self.detail_bits is None else self.detail_bits,
+            kernel=KernelSettings(loss=self.loss) if self.loss else None,
+            features={m: pretrained(view_medium(rows.views[m]), s) for m, s in sources.items()},
+            random_state=seed,
+        )
+        if self.grid:
+            from ndcmh.evaluation.grid import search_grid
+
+            estimator.trade_offs = search_grid(estimator, rows.views, rows.labels, seed)
+            output.note(f"Chosen: {estimator.trade_offs}")
+        return estimator
+
+
+def train(
+    data: DataPath,
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    new: NewModel,
+    reading: DataOptions,
+    access: Access,
+    update: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Teach DATA to this model; stored codes stay valid."),
+    ] = None,
+    classes: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="Names for the columns of DATA's label matrix."),
+    ] = None,
+    model_classes: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="Names for the label columns that --update's model had."),
+    ] = None,
+    max_mb: Annotated[
+        float | None, Option(min=0.001, max=1e6, help="The most megabytes for a fog node to fetch.")
+    ] = None,
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Train on the query split too, and so score nothing.")
+    ] = False,
+    publish: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Publish the model to this cloud.")
+    ] = None,
+    collection: Annotated[str, Option(help="The collection that --publish sets up.")] = "default",
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model or update one, score it on the query split, and save it."""
+    from ndcmh.hashing.classes import named
+    from ndcmh.hashing.estimator import NDCMH
+
+    if update and new != NewModel():
+        raise InvalidInputError(
+            "--update keeps the model's settings; leave out --bits, --detail-bits, --pretrained, "
+            "--loss and --grid, or train a new model"
+        )
+    if model_classes and not update:
+        raise InvalidInputError("--model-classes is for --update; name DATA's with --classes")
+    if max_mb is not None and math.isnan(max_mb):
+        raise InvalidInputError("--max-mb must be a number, not nan")
+    _check_target(out, data)
+    parent = NDCMH.load(update) if update else None
+    dataset = reading.load(data, named(parent.classes_, _names(model_classes)) if parent else ())
+    rows = dataset.items if all_rows else dataset.train
+    with output.progress_bars():
+        start = time.perf_counter()
+        estimator = parent or new.estimator(rows, seed)
+        estimator.set_params(random_state=seed).partial_fit(
+            rows.views, rows.labels, _names(classes), model_classes=_names(model_classes)
+        )
+        estimator.save(out)  # now, so that a budget that cannot be met loses no training
+        if max_mb:
+            estimator.shrink(int(max_mb * 1e6)).save(out)
+        report = {"model": str(out), "items": len(rows), "train_s": time.perf_counter() - start}
+        model = estimator.model_
+        report |= _describe(model) | _score(model, None if all_rows else dataset.query)
+    report["update"] = _describe_update(estimator.update_) if update else None
+    if not as_json:
+        _print(report)
+    if publish:
+        with access.cloud(publish) as cloud:
+            cloud.publish_model(model, collection)
+        output.note(f"Published to {publish}, for the collection {collection}")
+    if as_json:
+        output.print_json(report | {"collection": collection if publish else None})
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return listed.split(",") if listed else None
+
+
+def _check_target(out: Path, data: Path) -> None:
+    """Refuse now what would destroy the data, or fail only once training is over."""
+    check_output(out, data)
+    folder = next(parent for parent in out.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InvalidInputError(f"--out {out} cannot be written: {folder} is not a writable folder")
+
+
+def _describe(model: "HashModel") -> dict[str, Any]:
+    facts = ("version", "parent", "n_bits", "detail_bits", "code_bits")
+    sizes = {name: model.fog_bytes(name) for name in model.modalities}
+    return {name: getattr(model, name) for name in facts} | {"fog_bytes": sizes}
+
+
+def _describe_update(update: "Update") -> dict[str, Any]:
+    trials = {name: t._asdict() | {"reencode": t.reencode} for name, t in update.trials.items()}
+    return update._asdict() | {"trials": trials}
+
+
+def _score(model: "HashModel", query: "Subset | None") -> dict[str, Any]:
+    import numpy as np
+
+    from ndcmh.hashing.held_out import score_held_out
+
+    if not query:
+        return {"held_out_items": 0, "held_out": []}
+    query = query.take(np.arange(0, len(query), -(-len(query) // SCORED_ROWS)))
+    scores = score_held_out(model, query.views, query.labels)
+    return {"held_out_items": len(query), "held_out": [each._asdict() for each in scores]}
+
+
+def _print(report: dict[str, Any]) -> None:
+    output.say(
+        f"Trained on {report['items']:,} items in {report['train_s']:.1f} s: {report['code_bits']}"
+        f"-bit codes ({report['n_bits']} + {report['detail_bits']} detail bits)"
+    )
+    sizes = ", ".join(f"{name} {size / 1e6:.2f} MB" for name, size in report["fog_bytes"].items())
+    output.say(f"Saved {report['model']}, version {report['version']}; a fog node fetches {sizes}")
+    if report["update"]:
+        _print_update(report["update"])
+    if report["held_out"]:
+        output.print_table(
+            f"{report['held_out_items']:,} held-out items search each other, with weighted queries",
+            ("Query", "Finds", "MAP", "Chance", "Own pair's MRR"),
+            [list(map(_cell, scores.values())) for scores in report["held_out"]],
+        )
+
+
+def _print_update(update: dict[str, Any]) -> None:
+    classes = ", ".join(update["new_classes"]) or "none"
+    output.say(f"New classes: {classes}. New words: {update['new_words']:,}.")
+    for name, trial in update["trials"].items():
+        advice = "index such items again" if trial["reencode"] else "stored codes can stay"
+        output.say(
+            f"Of {trial['rows']} held-out new {name} items, the old model put "
+            f"{trial['before']:.0%} in their class and the new one {trial['after']:.0%}: {advice}"
+        )
+
+
+def _cell(value: str | float | None) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else value or "-"
+
+
+COMMANDS = {"train": train}

@@ -1,0 +1,120 @@
+"""Switching a name to another model, without losing, hiding or bringing back an item."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from ndcmh.client.blocking import Client
+from ndcmh.core.records import CollectionInfo, code_space_of
+from ndcmh.errors import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    NdcmhError,
+    NotFoundError,
+    UnavailableError,
+)
+from ndcmh.hashing.model import HashModel
+from ndcmh_cli.workflows.bulk import Entry, Tally
+from ndcmh_cli.workflows.originals import Data, Missing, Originals
+
+# Indexes so many entries into a collection, as `bulk.index_entries` does.
+Indexer = Callable[[str, Iterable[Entry], int], Tally]
+
+RENEW_S = 1.0
+ABANDONED_S = 13.0  # by when the cloud has undone a rollout whose caller has gone
+
+
+class MissingItemsError(FailedPreconditionError):
+    """A rollout was undone, because the items in `missing` cannot be encoded again."""
+
+    def __init__(self, name: str, missing: Sequence[Missing]) -> None:
+        modality, item, reason = missing[0]
+        super().__init__(
+            f"{len(missing):,} items cannot be re-encoded, so {name!r} is unchanged; the first is "
+            f"the {modality} of {item!r}: {reason}. Give the items that were indexed with --data, "
+            "add --trust-data to take those as they are now, or add --leave-out to go without"
+        )
+        self.missing = missing
+
+
+def roll_out(
+    cloud: Client,
+    name: str,
+    model: HashModel,
+    index: Indexer,
+    data: Data | None = None,
+    *,
+    trust_data: bool = False,
+    leave_out: Callable[[Sequence[Missing]], object] | None = None,
+) -> CollectionInfo:
+    """Have `name` answer with `model`, and return the collection that it then stands for.
+
+    Within a code space, the fog nodes just switch. For a new one, every item is found again, as
+    `Originals` says, and encoded into a new collection, which then takes the old one's place.
+    Writes are refused meanwhile. If this fails or is killed, the cloud undoes all of it.
+
+    Items that cannot be had raise MissingItemsError, unless `leave_out` is given to be told of
+    them before the switch.
+    """
+    old = settled(cloud, name)
+    if code_space_of(old.model) == model.code_space or not any(old.counts.values()):
+        cloud.publish_model(model, name)
+        return cloud.describe_collection(name)
+    with _rollout(cloud, name, model) as target:
+        old = cloud.describe_collection(name)
+        originals = Originals(cloud, old, model, data or {}, trust_data)
+        tally = index(target, originals.entries(), sum(old.counts.values()))
+        if missing := [*originals.missing, *map(Missing._make, tally.failures)]:
+            if leave_out is None or not tally.stored:
+                raise MissingItemsError(name, missing)
+            leave_out(missing)
+        try:
+            cloud.finish_rollout(target, len(missing))
+        except (UnavailableError, DeadlineExceededError) as error:
+            raise type(error)(
+                f"{error}; the rollout is either complete or undone, so run it again"
+            ) from None
+    return cloud.describe_collection(name)
+
+
+def roll_back(cloud: Client, alias: str, collection: str) -> CollectionInfo:
+    """Move `alias` and its fellows to an earlier collection, unless that would undo any write."""
+    settled(cloud, alias)
+    cloud.roll_back(alias, collection)
+    return cloud.describe_collection(alias)
+
+
+def settled(cloud: Client, name: str) -> CollectionInfo:
+    """Describe a collection, once the cloud has had time to undo an abandoned rollout of it."""
+    deadline = time.monotonic() + ABANDONED_S
+    while (collection := cloud.describe_collection(name)).rollout and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return collection
+
+
+@contextmanager
+def _rollout(cloud: Client, name: str, model: HashModel) -> Iterator[str]:
+    """Begin a rollout, keep it alive during the block, and undo it if the block fails."""
+    target, has_ended = f"rollout-{secrets.token_hex(6)}", threading.Event()
+
+    def keep_alive() -> None:
+        while not has_ended.wait(RENEW_S):
+            with suppress(NdcmhError):  # if it has been undone, its next write will say so
+                cloud.renew_rollout(target)
+
+    threading.Thread(target=keep_alive, name="ndcmh rollout", daemon=True).start()
+    try:
+        cloud.begin_rollout(name, model, target)
+        try:
+            yield target
+        except NotFoundError:
+            cloud.renew_rollout(target)  # raises the cause, if that is the rollout's end
+            raise
+    except BaseException:
+        has_ended.set()
+        with suppress(NdcmhError):  # a cloud that cannot be told undoes it by itself
+            cloud.drop_collection(target)
+        raise
+    has_ended.set()

@@ -1,0 +1,1 @@
+"""The plain values and small tools that every layer shares."""

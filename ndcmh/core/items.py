@@ -1,0 +1,118 @@
+"""A batch of items, held as columns."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ndcmh.core.arrays import Bytes, Ids, Ints
+from ndcmh.core.codes import as_codes, as_ids, code_bytes
+from ndcmh.core.tagging import NO_TAGS, ItemTags, Tagging
+from ndcmh.errors import InvalidInputError
+
+
+@dataclass(frozen=True)
+class Payload:
+    """What the cloud keeps beside a code: the item's bytes or its URI, and JSON metadata."""
+
+    data: bytes = b""
+    uri: str = ""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+NO_PAYLOAD = Payload()
+
+
+class JsonText(Mapping[str, Any]):
+    """Metadata that the services pass on unparsed, since parsed JSON can be 30 times as large."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text  # a JSON object that is not empty, in UTF-8
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(json.loads(self.text))
+
+    def __iter__(self) -> Iterator[str]:
+        yield from json.loads(self.text)
+
+    def __getitem__(self, name: str) -> Any:
+        return json.loads(self.text)[name]
+
+
+def check_rows(name: str, n_rows: int, n_items: int) -> None:
+    """Raise unless a column of `n_rows` has one entry per item."""
+    if n_rows != n_items:
+        raise InvalidInputError(f"got {n_items} ids but {n_rows} {name}; give one per item")
+
+
+def as_column(name: str, entries: Any, n_items: int) -> list[Any]:
+    """Return a caller's entries as a list of one per item. A lone entry need not be in a list."""
+    is_lone = isinstance(entries, str | bytes | Mapping) or not isinstance(entries, Iterable)
+    column = [entries] if is_lone else list(entries)
+    check_rows(name, len(column), n_items)
+    return column
+
+
+@dataclass(frozen=True, slots=True)
+class Items:
+    """Ids (n,) uint64, packed codes (n, n_bytes) uint8, and tags."""
+
+    ids: Ids
+    codes: Bytes
+    tagging: Tagging = NO_TAGS
+
+    @classmethod
+    def of(
+        cls, ids: ArrayLike, codes: ArrayLike, tags: ItemTags | None, n_bits: int | None
+    ) -> Self:
+        """Check a caller's columns against a table of `n_bits`, if that is known."""
+        checked_ids, packed = as_ids(ids), as_codes(codes, n_bits)
+        check_rows("codes", len(packed), len(checked_ids))
+        if tags is None:
+            return cls(checked_ids, packed)
+        return cls(checked_ids, packed, Tagging.of(as_column("sets of tags", tags, len(packed))))
+
+    @classmethod
+    def empty(cls, n_bits: int) -> Self:
+        """Return a batch of no items."""
+        return cls(np.empty(0, np.uint64), np.empty((0, code_bytes(n_bits)), np.uint8))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join one or more batches, in order."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.codes for part in parts]),
+            Tagging.concatenate([part.tagging for part in parts], map(len, parts)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def tags(self) -> list[list[str]]:
+        """Each item's tags, sorted."""
+        return self.tagging.listed(len(self))
+
+    def take(self, rows: Ints) -> "Items":
+        """Return the items at `rows`, in that order."""
+        return Items(self.ids[rows], self.codes.take(rows, axis=0), self.tagging.take(rows))
+
+    def sorted(self) -> "Items":
+        """Return the items in id order. Of several with one id, the last is kept."""
+        if (self.ids[1:] > self.ids[:-1]).all():
+            return self
+        order = np.argsort(self.ids, kind="stable")
+        ids = self.ids[order]
+        repeated = ids[1:] == ids[:-1]
+        return self.take(order[np.append(~repeated, True)] if repeated.any() else order)

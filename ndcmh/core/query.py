@@ -1,0 +1,106 @@
+"""What a search asks for."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ndcmh.core.arrays import Bytes
+from ndcmh.core.codes import as_codes, as_weights, check_count
+from ndcmh.errors import InvalidInputError
+
+DEFAULT_K = 10
+
+
+def as_tags(tags: str | Iterable[str]) -> tuple[str, ...]:
+    """Return one tag, or several, as a tuple."""
+    listed = (tags,) if isinstance(tags, str) or not isinstance(tags, Iterable) else tuple(tags)
+    if not all(isinstance(tag, str) for tag in listed):
+        raise InvalidInputError(f"tags must be strings, not {tags!r}")
+    return listed
+
+
+@dataclass(frozen=True)
+class TagFilter:
+    """Matches items that have all of `all_of`, one of `any_of` and none of `none_of`.
+
+    An `any_of` of None sets no condition. An empty one, like an empty allow-list, matches nothing.
+    """
+
+    all_of: Sequence[str] = ()
+    any_of: Sequence[str] | None = None
+    none_of: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "all_of", as_tags(self.all_of))
+        object.__setattr__(self, "none_of", as_tags(self.none_of))
+        if self.any_of is not None:
+            object.__setattr__(self, "any_of", as_tags(self.any_of))
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """Every tag that is named."""
+        return (*self.all_of, *(self.any_of or ()), *self.none_of)
+
+
+Where = TagFilter | str | Sequence[str] | None
+
+
+def as_filter(where: Where) -> TagFilter | None:
+    """Return `where` as a filter. Plain tags must all be present."""
+    return where if where is None or isinstance(where, TagFilter) else TagFilter(where)
+
+
+class Scope(NamedTuple):
+    """Which hits count: the nearest `k` (None for all) within `radius` that match `where`."""
+
+    k: int | None = DEFAULT_K
+    radius: int | None = None
+    where: TagFilter | None = None
+
+    @classmethod
+    def of(cls, k: int | None = None, radius: int | None = None, where: Where = None) -> Self:
+        """Check a caller's arguments. `k` defaults to 10, or to every hit if there is a radius."""
+        if k is None and radius is None:
+            k = DEFAULT_K
+        return cls(
+            None if k is None else check_count("k", k),
+            None if radius is None else check_count("radius", radius, 0),
+            as_filter(where),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Queries:
+    """Packed query codes (n, n_bytes) and, unless plain, their weights (n, 8 * n_bytes)."""
+
+    codes: Bytes
+    weights: Bytes | None = None
+
+    @classmethod
+    def of(
+        cls, codes: "ArrayLike | Queries", weights: ArrayLike | None, n_bits: int | None
+    ) -> Self:
+        """Check a caller's codes and weights against a table of `n_bits`, if that is known."""
+        if isinstance(codes, Queries):
+            weights, codes = codes.weights if weights is None else weights, codes.codes
+        packed = as_codes(codes, n_bits)
+        return cls(packed, None if weights is None else as_weights(weights, packed))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join batches that are all plain or all weighted."""
+        if len(parts) == 1:
+            return parts[0]
+        weights = [part.weights for part in parts if part.weights is not None]
+        codes = np.concatenate([part.codes for part in parts])
+        return cls(codes, np.concatenate(weights) if weights else None)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, codes=self.codes[rows], weights=weights)

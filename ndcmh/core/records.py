@@ -1,0 +1,106 @@
+"""What the services take and give, besides search results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ndcmh.core.arrays import Bytes, Ids, Ints
+from ndcmh.core.items import Items, Payload
+from ndcmh.core.query import Scope
+
+
+class SearchOptions(NamedTuple):
+    """Which hits a search of the cloud returns, and what comes with them."""
+
+    scope: Scope = Scope()
+    with_keys: bool = False
+    with_payloads: bool = False
+    allow_partial: bool = False
+
+
+@dataclass(frozen=True)
+class Records:
+    """Items with what the cloud keeps beside their codes. A missing key is "".
+
+    `sources` says what each code was made from, as `source_of` computes it, or 0 if that is
+    unknown. They are read with the payloads.
+    """
+
+    items: Items
+    keys: Sequence[str] | None = None
+    payloads: Sequence[Payload] | None = None
+    sources: Ids | None = None
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def ids(self) -> Ids:
+        return self.items.ids
+
+    @property
+    def codes(self) -> Bytes:
+        return self.items.codes
+
+    @property
+    def tags(self) -> list[list[str]]:
+        return self.items.tags
+
+    def take(self, rows: Ints) -> "Records":
+        """Return the records at the distinct `rows`."""
+        return Records(
+            self.items.take(rows),
+            self.keys and [self.keys[row] for row in rows],
+            self.payloads and [self.payloads[row] for row in rows],
+            None if self.sources is None else self.sources[rows],
+        )
+
+
+class Receipt(NamedTuple):
+    """A durable write. `changed` counts the ids that an upsert added, or that a delete found."""
+
+    sequence: int
+    epoch: str
+    changed: int = 0
+
+
+@dataclass(frozen=True)
+class CollectionInfo:
+    """A collection. `model` is the version that fog nodes use, or "" if it is not bound to one."""
+
+    name: str
+    n_bits: int
+    model: str = ""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    aliases: Sequence[str] = ()
+    read_only: bool = False
+    uid: str = ""  # tells it from an earlier or later collection of the same name
+    rollout: str = ""  # while a rollout is under way, the collection that is to replace it
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A published model."""
+
+    version: str
+    parent: str
+    code_bits: int
+    modalities: Sequence[str]
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Everything in the cloud's catalog. Models are in order of publication.
+
+    `default` is the name that stands for a fog request which names no collection, or "".
+    """
+
+    collections: list[CollectionInfo]
+    models: list[ModelInfo]
+    default: str = ""
+
+
+def code_space_of(version: str) -> str:
+    """Return the code space that a model's version starts with."""
+    return version.partition("-")[0]

@@ -1,0 +1,126 @@
+"""The tags of a batch of items, as arrays, so that work follows the rows that it touches."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ndcmh.core.arrays import Ints, Words, distinct
+from ndcmh.errors import InvalidInputError
+
+ItemTags = Sequence[str | Iterable[str]]  # for each item, a tag or several
+
+
+class Postings(NamedTuple):
+    """Tags by name: the i-th is on rows[offsets[i]:offsets[i + 1]]."""
+
+    names: Sequence[str]
+    offsets: Ints
+    rows: Words
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tagging:
+    """Tags by item: row r has names[numbers[offsets[r]:offsets[r + 1]]].
+
+    The names are sorted and all in use, and a row's numbers ascend, so equal tags are equal arrays.
+    A batch without tags has NO_TAGS, whatever its length.
+    """
+
+    names: NDArray[np.object_]
+    offsets: Ints
+    numbers: Words
+
+    @staticmethod
+    def of(tags: Iterable[str | Iterable[str]]) -> "Tagging":
+        """Check a caller's tags, which are one or several for each item."""
+        try:
+            listed = [(own,) if isinstance(own, str) else tuple(own) for own in tags]
+            names, (numbers,) = _numbered([list(chain.from_iterable(listed))])
+        except TypeError as error:  # from hashing or sorting what is not a string
+            raise InvalidInputError(f"tags must be strings, or lists of them: {error}") from None
+        if odd := [name for name in names if not isinstance(name, str)]:
+            raise InvalidInputError(f"tags must be strings, not {odd[0]!r}")
+        rows = np.repeat(np.arange(len(listed)), np.fromiter(map(len, listed), np.int64))
+        return _tagging(names, *_grouped(rows, numbers, len(listed)))
+
+    @staticmethod
+    def from_postings(names: Sequence[str], sizes: Ints, rows: Words, n_rows: int) -> "Tagging":
+        """Return the tagging in which each name has the next `size` of `rows`, and at least one."""
+        if not names:
+            return NO_TAGS
+        ordered, (numbers,) = _numbered([names])
+        return _tagging(ordered, *_grouped(rows, np.repeat(numbers, sizes), n_rows))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Tagging"], lengths: Iterable[int]) -> "Tagging":
+        """Join the taggings of consecutive batches of these lengths."""
+        if len(parts) == 1 or not any(parts):
+            return parts[0] if parts else NO_TAGS
+        names, renumbered = _numbered([part.names.tolist() for part in parts])
+        counts = [part.counts(n_rows) for part, n_rows in zip(parts, lengths, strict=True)]
+        numbers = [new.take(part.numbers) for part, new in zip(parts, renumbered, strict=True)]
+        return _tagging(names, _offsets(np.concatenate(counts)), np.concatenate(numbers))
+
+    def __bool__(self) -> bool:
+        return len(self.names) > 0
+
+    def counts(self, n_rows: int) -> Ints:
+        """Return how many tags each row has."""
+        return self.offsets[1:] - self.offsets[:-1] if self else np.zeros(n_rows, np.uint32)
+
+    def listed(self, n_rows: int) -> list[list[str]]:
+        """Return each row's tags, sorted."""
+        names, ends = self.names[self.numbers].tolist(), _offsets(self.counts(n_rows)).tolist()
+        return [names[start:stop] for start, stop in pairwise(ends)]
+
+    def take(self, rows: Ints) -> "Tagging":
+        """Return the tags of `rows`, in that order."""
+        if not self or not len(rows):
+            return NO_TAGS
+        starts = self.offsets[rows].astype(np.int64)
+        counts = self.offsets[rows + 1] - starts
+        offsets = _offsets(counts)
+        numbers = self.numbers[np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])]
+        used, new = distinct(numbers), np.empty(len(self.names), np.uint32)
+        new[used] = np.arange(len(used))
+        return _tagging(self.names[used], offsets, new.take(numbers))
+
+    def postings(self) -> Postings:
+        """Return each tag's rows, ascending."""
+        if not self:
+            return Postings((), self.offsets, self.numbers)
+        n_rows = len(self.offsets) - 1
+        rows = np.repeat(np.arange(n_rows, dtype=np.uint32), self.counts(n_rows))
+        return Postings(self.names.tolist(), *_grouped(self.numbers, rows, len(self.names)))
+
+
+NO_TAGS = Tagging(np.empty(0, object), np.zeros(1, np.uint32), np.empty(0, np.uint32))
+
+
+def _tagging(names: Any, offsets: Ints, numbers: Words) -> Tagging:
+    return Tagging(np.asarray(names, object), offsets, numbers) if len(names) else NO_TAGS
+
+
+def _numbered(lists: Sequence[Sequence[str]]) -> tuple[list[str], list[Words]]:
+    """Return the distinct names in order, and each list as positions among them."""
+    names = sorted(dict.fromkeys(chain(*lists)))  # unlike a set, this keeps the sorted runs
+    number_of = dict(zip(names, range(len(names)), strict=True)).__getitem__
+    return names, [np.fromiter(map(number_of, each), np.uint32, len(each)) for each in lists]
+
+
+def _offsets(counts: Ints) -> Any:
+    offsets: Any = np.zeros(len(counts) + 1, np.uint32 if counts.sum() < 2**32 else np.int64)
+    np.add.accumulate(counts, out=offsets[1:], dtype=offsets.dtype)
+    return offsets
+
+
+def _grouped(groups: Ints, members: Ints, n_groups: int) -> tuple[Ints, Words]:
+    """Sort the distinct (group, member) pairs. Return where each group starts, and the members."""
+    pairs = np.empty((len(groups), 2), "<u4")
+    pairs[:, 0], pairs[:, 1] = members, groups
+    pairs = distinct(pairs.view("<u8").ravel()).view("<u4").reshape(-1, 2)
+    return _offsets(np.bincount(pairs[:, 1], minlength=n_groups)), pairs[:, 0].copy()

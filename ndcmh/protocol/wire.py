@@ -1,0 +1,313 @@
+"""Between protobuf messages and the library's own types. Whatever is read is checked."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from ndcmh.core import limits
+from ndcmh.core.arrays import Bytes, Ids
+from ndcmh.core.codes import as_codes, code_bytes, key_ids
+from ndcmh.core.items import NO_PAYLOAD, Items, JsonText, Payload, check_rows
+from ndcmh.core.query import Scope, TagFilter
+from ndcmh.core.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
+from ndcmh.core.results import Results
+from ndcmh.core.tagging import NO_TAGS, Tagging
+from ndcmh.errors import InvalidInputError
+from ndcmh.v1 import cloud_pb2, types_pb2
+
+_NO_PAYLOAD = types_pb2.Payload()
+_NO_ITEMS_TAG = ""  # an empty tag cannot be stored
+
+
+def read_array(data: bytes, dtype: str, name: str) -> Any:
+    """Return a packed field as a read-only vector."""
+    try:
+        return np.frombuffer(data, dtype)
+    except ValueError:
+        size = np.dtype(dtype).itemsize
+        raise InvalidInputError(f"{name} has {len(data)} bytes, not a multiple of {size}") from None
+
+
+def read_ids(data: bytes) -> Ids:
+    return np.asarray(read_array(data, "<u8", "ids"))
+
+
+def read_named(request: cloud_pb2.GetRequest | cloud_pb2.DeleteRequest, limit: limits.Limit) -> Ids:
+    """Return the ids of the items that a request names, by id or by key."""
+    ids, keys = read_ids(request.ids), request.keys
+    limit.check(len(ids) + len(keys))
+    return np.append(ids, key_ids(keys)) if keys else ids
+
+
+def check_name(name: str, what: str) -> str:
+    """Return a name or tag that is within the limit and not empty."""
+    if not name:
+        raise InvalidInputError(f"the {what} must not be empty")
+    limits.NAME_BYTES.check(len(name.encode()))
+    return name
+
+
+def read_codes(data: bytes, width: int, n_bits: int, said_bits: int = 0) -> Bytes:
+    """Return the packed codes of a table of `n_bits`, sent as rows of `width` bytes."""
+    if said_bits not in (0, n_bits):
+        raise InvalidInputError(
+            f"codes have {said_bits} columns of bits, but the table's have {n_bits}"
+        )
+    width = width or code_bytes(n_bits)
+    if len(data) % width:
+        raise InvalidInputError(f"codes have {len(data)} bytes, not a multiple of {width}")
+    return as_codes(np.frombuffer(data, np.uint8).reshape(-1, width), n_bits)
+
+
+def pack_weights(weights: Bytes | None) -> bytes:
+    return b"" if weights is None else (weights[:, ::2] << 4 | weights[:, 1::2]).tobytes()
+
+
+def read_weights(codes: Bytes, weights: bytes) -> Bytes | None:
+    """Return the weights of checked `codes`, if they have any: a row for each, still packed."""
+    if not weights:
+        return None
+    if len(weights) != 4 * codes.size:
+        raise InvalidInputError(
+            f"weights have {len(weights)} bytes, but these codes need {4 * codes.size}: "
+            "half a byte for each bit, padding included"
+        )
+    return np.frombuffer(weights, np.uint8).reshape(len(codes), -1)
+
+
+def unpack_weights(packed: Bytes | None) -> Bytes | None:
+    if packed is None:
+        return None
+    pairs = packed.astype("<u2")
+    return np.asarray(pairs >> 4 | (pairs & 15) << 8).view(np.uint8)
+
+
+def filter_message(where: TagFilter | None) -> types_pb2.TagFilter | None:
+    if where is None:
+        return None
+    any_of = [_NO_ITEMS_TAG] if where.any_of == () else where.any_of
+    return types_pb2.TagFilter(all_of=where.all_of, any_of=any_of, none_of=where.none_of)
+
+
+def read_filter(message: types_pb2.TagFilter) -> TagFilter | None:
+    n_tags = len(message.all_of) + len(message.any_of) + len(message.none_of)
+    limits.FILTER_TAGS.check(n_tags)
+    return TagFilter(message.all_of, message.any_of or None, message.none_of) if n_tags else None
+
+
+def options_message(options: SearchOptions) -> types_pb2.SearchOptions:
+    k, radius, where = options.scope
+    limits.K.check(k or 0)
+    return types_pb2.SearchOptions(
+        k=k,
+        radius=None if radius is None else min(radius, 2**32 - 1),
+        filter=filter_message(where),
+        with_keys=bool(options.with_keys),
+        with_payloads=bool(options.with_payloads),
+        allow_partial=bool(options.allow_partial),
+    )
+
+
+def read_options(message: types_pb2.SearchOptions) -> SearchOptions:
+    limits.K.check(message.k)
+    scope = Scope.of(
+        message.k if message.HasField("k") else None,
+        message.radius if message.HasField("radius") else None,
+        read_filter(message.filter) if message.HasField("filter") else None,
+    )
+    return SearchOptions(scope, message.with_keys, message.with_payloads, message.allow_partial)
+
+
+def payload_message(payload: Payload | None) -> types_pb2.Payload:
+    if payload is None or payload is NO_PAYLOAD:
+        return _NO_PAYLOAD
+    try:
+        metadata = metadata_text(payload.metadata).decode()
+        return types_pb2.Payload(data=payload.data, uri=payload.uri, metadata_json=metadata)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InvalidInputError(
+            f"a payload must be a Payload of bytes, a URI and JSON metadata: {error}"
+        ) from None
+
+
+def metadata_text(metadata: Mapping[str, Any]) -> bytes:
+    """Return metadata as JSON, or nothing if there is none."""
+    if isinstance(metadata, JsonText):
+        return metadata.text
+    return json.dumps(dict(metadata), allow_nan=False).encode() if metadata else b""
+
+
+def check_payload(message: types_pb2.Payload) -> Payload:
+    """Return a payload that is to be stored, if it is valid. Its metadata stays a JsonText."""
+    data, uri, text = message.data, message.uri, message.metadata_json
+    if not (data or uri or text):
+        return NO_PAYLOAD
+    limits.PAYLOAD_BYTES.check(len(data))
+    limits.METADATA_BYTES.check(len(uri) + len(text))
+    if not text:
+        return Payload(data, uri)
+    try:
+        metadata = json.loads(text)
+        respelled = json.dumps(metadata, allow_nan=False)  # as a client that copies it will
+    except (ValueError, RecursionError):
+        metadata = None
+    limits.METADATA_DEPTH.check(_depth(metadata))
+    if not isinstance(metadata, dict):
+        raise InvalidInputError(f"metadata must be a JSON object, not {text[:80]!r}")
+    limits.METADATA_BYTES.check(len(uri) + len(respelled))
+    if not metadata:
+        return Payload(data, uri) if data or uri else NO_PAYLOAD
+    return Payload(data, uri, JsonText(text.encode()))
+
+
+def read_payload(message: types_pb2.Payload) -> Payload:
+    """Return a stored payload for a user, with its metadata parsed."""
+    data, uri, text = message.data, message.uri, message.metadata_json
+    if not (data or uri or text):
+        return NO_PAYLOAD
+    return Payload(data, uri, json.loads(text) if text else {})
+
+
+def _depth(value: Any) -> int:
+    level, depth = [value], 0
+    while level := [
+        v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+    ]:
+        level, depth = list(chain(*level)), depth + 1
+    return depth
+
+
+def hits_fields(results: Results) -> dict[str, Any]:
+    """Return the fields of Hits. A reply is built from them in place, which spares a copy."""
+    return {
+        "counts": results.counts.astype("<u4").tobytes(),
+        "ids": results.ids.tobytes(),
+        "distances": results.distances.tobytes(),
+        "keys": results.keys,
+        "payloads": None if results.payloads is None else map(payload_message, results.payloads),
+        "missing_shards": results.missing_shards,
+    }
+
+
+def read_hits(message: types_pb2.Hits, options: SearchOptions) -> Results:
+    return Results.from_counts(
+        np.frombuffer(message.counts, "<u4"),
+        np.frombuffer(message.ids, "<u8"),
+        np.frombuffer(message.distances, "<u2"),
+        message.keys[:] if options.with_keys else None,
+        list(map(read_payload, message.payloads)) if options.with_payloads else None,
+        tuple(message.missing_shards) if options.allow_partial else (),
+    )
+
+
+def items_fields(records: Records) -> dict[str, Any]:
+    """Return the fields of Items, as `hits_fields` does those of Hits."""
+    items, keys = records.items, records.keys
+    names, offsets, rows = items.tagging.postings()
+    return {
+        "ids": items.ids.tobytes(),
+        "codes": items.codes.tobytes(),
+        "code_bytes": items.codes.shape[1],
+        "keys": keys if keys and any(keys) else None,
+        "payloads": None if records.payloads is None else map(payload_message, records.payloads),
+        "sources": None if records.sources is None else records.sources.tobytes(),
+        "tags": [
+            cloud_pb2.TaggedRows(tag=name, rows=rows[start:stop].tobytes())
+            for name, (start, stop) in zip(names, pairwise(offsets.tolist()), strict=True)
+        ],
+    }
+
+
+def items_message(records: Records) -> cloud_pb2.Items:
+    return cloud_pb2.Items(**items_fields(records))
+
+
+def read_items(
+    message: cloud_pb2.Items,
+    n_bits: int,
+    payload_of: Callable[[types_pb2.Payload], Payload] = check_payload,
+) -> Records:
+    codes = read_codes(message.codes, message.code_bytes, n_bits, message.n_bits)
+    limits.BATCH_ITEMS.check(len(codes))
+    keys = message.keys[:] or None
+    ids = _ids(read_ids(message.ids), keys)
+    check_rows("codes", len(codes), len(ids))
+    if message.payloads:
+        check_rows("payloads", len(message.payloads), len(ids))
+    sources = read_array(message.sources, "<u8", "sources") if message.sources else None
+    if sources is not None:
+        check_rows("sources", len(sources), len(ids))
+    payloads = list(map(payload_of, message.payloads)) or None
+    return Records(Items(ids, codes, _tagging(message.tags, len(ids))), keys, payloads, sources)
+
+
+def _tagging(messages: Sequence[cloud_pb2.TaggedRows], n_items: int) -> Tagging:
+    if not messages:
+        return NO_TAGS
+    tagged = [(check_name(each.tag, "tag"), data) for each in messages if (data := each.rows)]
+    sizes, spare = np.divmod(np.array([len(rows) for _, rows in tagged], np.int64), 4)
+    if spare.any():
+        raise InvalidInputError(f"the rows of the tag {tagged[spare.argmax()][0]!r} are not uint32")
+    rows = np.frombuffer(b"".join(rows for _, rows in tagged), "<u4")
+    if len(rows) and rows.max() >= n_items:
+        raise InvalidInputError(f"a tag has the row {rows.max()}, past the last of {n_items} items")
+    return Tagging.from_postings([name for name, _ in tagged], sizes, rows, n_items)
+
+
+def _ids(ids: Ids, keys: Sequence[str] | None) -> Ids:
+    if keys is None:
+        return ids
+    limits.KEY_BYTES.check(max(map(len, map(str.encode, keys))))
+    hashed, has_key = key_ids(keys), np.fromiter(map(bool, keys), bool)
+    if not len(ids) and has_key.all():
+        return hashed
+    check_rows("keys", len(keys), len(ids))
+    if (ids != hashed)[has_key].any():
+        raise InvalidInputError("an item that has a key must have that key's id")
+    return ids
+
+
+def receipt_message(receipt: Receipt) -> types_pb2.Receipt:
+    return types_pb2.Receipt(**receipt._asdict())
+
+
+def read_receipt(message: types_pb2.Receipt) -> Receipt:
+    return Receipt(message.sequence, message.epoch, message.changed)
+
+
+def collection_message(info: CollectionInfo) -> cloud_pb2.Collection:
+    return cloud_pb2.Collection(**asdict(info))
+
+
+def read_collection(message: cloud_pb2.Collection) -> CollectionInfo:
+    counts, aliases = dict(sorted(message.counts.items())), tuple(message.aliases)
+    return CollectionInfo(
+        message.name,
+        message.n_bits,
+        message.model,
+        counts,
+        aliases,
+        message.read_only,
+        message.uid,
+        message.rollout,
+    )
+
+
+def catalog_message(listing: Listing) -> cloud_pb2.Catalog:
+    return cloud_pb2.Catalog(
+        collections=map(collection_message, listing.collections),
+        models=[cloud_pb2.Model(**asdict(model)) for model in listing.models],
+        default_name=listing.default,
+    )
+
+
+def read_catalog(message: cloud_pb2.Catalog) -> Listing:
+    models = [
+        ModelInfo(m.version, m.parent, m.code_bits, tuple(m.modalities), m.size_bytes)
+        for m in message.models
+    ]
+    return Listing(list(map(read_collection, message.collections)), models, message.default_name)

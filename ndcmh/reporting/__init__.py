@@ -1,0 +1,1 @@
+"""Tables, charts, HTML and CSV, for the evaluation and the simulator alike."""

@@ -1,0 +1,1 @@
+"""What the cloud and the fog share: serving, admission, batching and metrics."""
