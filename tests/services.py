@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from ndcmh_fog import service as fog_service
 from ndcmh_fog.node import FogSettings
 from ndcmh_server import serve
-from ndcmh_server.shards import LocalShards
+from ndcmh_server.shards.local import LocalShards
 
 COMMAND = [sys.executable, "-m", "ndcmh_cli"]
 

@@ -11,8 +11,8 @@ from ndcmh.core.records import Receipt
 from ndcmh.errors import NdcmhError
 from ndcmh.runtime.batching import Batcher
 from ndcmh_server.rows import SharedReader
-from ndcmh_server.shard import Counts
-from ndcmh_server.shards import Shards
+from ndcmh_server.shards.base import Shards
+from ndcmh_server.shards.shard import Counts
 from ndcmh_server.state import State
 from ndcmh_server.store.store import Store
 from ndcmh_server.store.writes import Entry, Outcome, Request, Write

@@ -10,7 +10,8 @@ from itertools import count
 from ndcmh.core.records import ModelInfo, code_space_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh_server.catalog import Catalog, Collection, Rollout
-from ndcmh_server.shards import Shards
+from ndcmh_server.shards.base import Shards
+from ndcmh_server.shards.shard import Shard
 from ndcmh_server.state import State
 
 
@@ -121,8 +122,8 @@ async def _lacking(
     """Return how many of the collection's ids the other lacks, in each modality."""
     lacking = {}
     for modality, table in collection.tables.items():
-        counts = await shards.ask(
-            "count_lost", state.sequence, table, other.tables.get(modality, 0)
+        counts = await shards.each(
+            Shard.count_lost, state.sequence, table, other.tables.get(modality, 0)
         )
         lacking[modality] = sum(counts)
     return lacking

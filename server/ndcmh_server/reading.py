@@ -24,7 +24,8 @@ from ndcmh.search import engine
 from ndcmh.search.table import Page
 from ndcmh_server import memory
 from ndcmh_server.rows import Rows
-from ndcmh_server.shards import INLINE_IDS, Shards
+from ndcmh_server.shards.base import INLINE_IDS, Shards
+from ndcmh_server.shards.shard import Shard
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs
 from ndcmh_server.store.shelf import DamagedRowError
@@ -196,9 +197,9 @@ def naming_damage(state: State) -> Iterator[None]:
 async def read_page(shards: Shards, state: State, table: int, first: int, n_bits: int) -> Page:
     """Return a table's items from the id `first` on, about PAGE_BYTES of them, and the next id."""
     most = max(1, PAGE_BYTES // (8 + n_bits // 8) // shards.n_shards)
-    pages = await shards.ask("page", state.sequence, table, first, most, n_bits)
+    pages = await shards.each(Shard.page, state.sequence, table, first, most, n_bits)
     if len(pages) == 1:
-        return Page(*pages[0])
+        return pages[0]
     stop = min((page.stop for page in pages if page.stop is not None), default=None)
 
     def joined() -> Items:

@@ -13,7 +13,8 @@ from ndcmh.runtime.serving import Listener, Server, in_background
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.leases import Leases
 from ndcmh_server.service import CloudService
-from ndcmh_server.shards import LocalShards, Shards
+from ndcmh_server.shards.base import Shards
+from ndcmh_server.shards.local import LocalShards
 from ndcmh_server.store.store import Store
 from ndcmh_server.upkeep import Upkeep
 
@@ -26,7 +27,7 @@ async def serving(
 ) -> AsyncIterator[Server]:
     """Serve the store in `data_dir` until the block ends, then drain.
 
-    `shards` is how many to keep in this process, or else a `replicas.RayShards`.
+    `shards` is how many to keep in this process, or else a `RayShards`.
     """
     listener, start = listener or Listener(), time.monotonic()
     listener.check()

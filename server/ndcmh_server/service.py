@@ -19,6 +19,7 @@ from ndcmh_server.cloud import Cloud
 from ndcmh_server.leases import Leases
 from ndcmh_server.reading import naming_damage
 from ndcmh_server.rows import Rows
+from ndcmh_server.shards.shard import Shard
 from ndcmh_server.slow_reads import SlowReads
 from ndcmh_server.state import State
 from ndcmh_server.store.writes import Request, Write
@@ -110,7 +111,7 @@ class CloudService(CatalogService):
             table = _table(state, request)
             if where is None:
                 return pb.CountReply(count=state.count(table))
-            counts = await self._cloud.shards.ask("count", state.sequence, table, where)
+            counts = await self._cloud.shards.each(Shard.count, state.sequence, table, where)
         return pb.CountReply(count=sum(counts))
 
     async def export(self, request: pb.ExportRequest, call: Call) -> AsyncIterator[pb.ItemsReply]:

@@ -16,7 +16,7 @@ from ndcmh.core.limits import MIB
 from ndcmh.errors import NdcmhError, NotFoundError, ResourceExhaustedError
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.rows import SharedReader
-from ndcmh_server.shards import INLINE_IDS
+from ndcmh_server.shards.base import INLINE_IDS
 from ndcmh_server.state import State
 from ndcmh_server.store.database import DETAILS
 from ndcmh_server.store.reader import Reader

@@ -15,7 +15,7 @@ import pytest
 from forking import can_mount, clouds
 from ndcmh import Client, Payload, errors
 from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
-from ndcmh_server.shard import Shard
+from ndcmh_server.shards.shard import Shard
 from ndcmh_server.store import backups
 from ndcmh_server.store.store import Store
 from references import random_codes

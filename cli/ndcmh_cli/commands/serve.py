@@ -61,7 +61,7 @@ def serve(
     from ndcmh.cluster import ray_session
 
     with ray_session(ray_address):
-        from ndcmh_server.replicas import RayShards
+        from ndcmh_server.shards.on_ray import RayShards
 
         return uvloop.run(run(RayShards(shards, replicas)))
 

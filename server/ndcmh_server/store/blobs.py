@@ -10,7 +10,7 @@ from ndcmh.core.items import Items, JsonText, Payload
 from ndcmh.core.sources import UNKNOWN
 from ndcmh.core.tagging import Tagging
 from ndcmh.protocol.wire import metadata_text
-from ndcmh_server.shard import Change
+from ndcmh_server.shards.shard import Change
 
 _METADATA = b',"metadata":'  # no JSON string can hold this, since its quotes would be escaped
 

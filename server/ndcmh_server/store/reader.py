@@ -3,19 +3,25 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndcmh.core.arrays import Ids, distinct
 from ndcmh.core.items import Items
-from ndcmh_server.shard import Change
+from ndcmh_server.shards.shard import Change
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs, database, facts
 from ndcmh_server.store.database import explained
 from ndcmh_server.store.shelf import DamagedRowError, Shelf
 
 REPLAYED_ITEMS = 1 << 20
+
+
+class StoredBytes(NamedTuple):
+    chunk_bytes: int
+    log_rows: int
+    log_bytes: int
 
 
 class Reader:
@@ -38,11 +44,11 @@ class Reader:
         with explained():
             return facts.read_state(self._connection)
 
-    def stored_bytes(self, table: int) -> tuple[int, int, int]:
-        """Return the bytes of a table's chunks, then the rows and bytes of its log."""
+    def stored_bytes(self, table: int) -> StoredBytes:
+        """Return the size of a table's chunks and of its log."""
         with explained():
             chunks, log = (Shelf(self._connection, name, table) for name in ("chunks", "log"))
-            return chunks.extent()[1], *log.extent()
+            return StoredBytes(chunks.extent()[1], *log.extent())
 
     def chunks(self, table: int) -> Iterator[Items]:
         """Yield a table's compacted items, in id order."""

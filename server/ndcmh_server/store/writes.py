@@ -17,7 +17,7 @@ from ndcmh.core.records import Receipt, Records
 from ndcmh.core.sources import UNKNOWN
 from ndcmh.errors import AlreadyExistsError
 from ndcmh_server.catalog import Catalog
-from ndcmh_server.shard import Changes
+from ndcmh_server.shards.shard import Changes
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs, database, facts
 from ndcmh_server.store.shelf import Shelf

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -19,18 +19,19 @@ from ndcmh.search.table import Page, Table, get_items, read_page
 Change: TypeAlias = Items | Ids  # what to upsert, or what to delete
 Changes: TypeAlias = Mapping[int, Change]  # one write's, by table
 Counts: TypeAlias = dict[int, int]  # items, by table
+C = TypeVar("C", bound=Change)
 
 _EMPTY = Table()
 
 
-def shares(change: Change, n_shards: int) -> list[Change]:
+def shares(change: C, n_shards: int) -> list[C]:
     """Divide a change among the shards, by a hash of each id."""
     if n_shards == 1:
         return [change]
     ids = change.ids if isinstance(change, Items) else change
     owners = (ids * np.uint64(0x9E3779B97F4A7C15) >> 32) * n_shards >> 32
     rows = [np.flatnonzero(owners == shard) for shard in range(n_shards)]
-    return [change.take(own) for own in rows]
+    return [cast("C", change.take(own)) for own in rows]
 
 
 def _changed(table: Table, change: Change) -> Table:

@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate
 
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ndcmh.errors import NdcmhError, UnavailableError
-from ndcmh_server.shard import Shard
+from ndcmh_server.shards.base import P, R, ShardWrites
+from ndcmh_server.shards.shard import Shard
 
 PING_S = 0.5
 MISSED_PINGS = 8
@@ -21,9 +23,11 @@ class ShardActor:
     def __init__(self) -> None:
         self._shard = Shard()
 
-    def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+    def call(
+        self, method: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> R | NdcmhError:
         try:
-            return getattr(self._shard, method)(*arguments)
+            return method(self._shard, *args, **kwargs)
         except NdcmhError as error:
             return error  # raised, it would be taken for the actor's own failure
         except MemoryError:
@@ -42,20 +46,25 @@ class Replica:
         self._actor = ShardActor.options(scheduling_strategy=strategy).remote()  # type: ignore[attr-defined]
         self.shard, self.node, self.pid = shard, "", 0
         self.lost: asyncio.Future[str] = asyncio.Future()
-        self.backlog: list[tuple[Any, ...]] | None = []  # writes to catch up on; None once it has
+        self.backlog: list[ShardWrites] | None = []  # writes to catch up on; None once it has
         self.unanswered: set[asyncio.Future[Any]] = set()
 
     @property
     def is_serving(self) -> bool:
         return self.backlog is None and not self.lost.done()
 
-    def call(self, method: str, *arguments: Any) -> asyncio.Future[Any]:
+    def start(
+        self, method: Callable[Concatenate[Shard, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[R | NdcmhError]:
         """Start a method of Shard. Its future gives the result, or the error as a value."""
-        return self._started(self._actor.call.remote(method, arguments))
+        return self._started(self._actor.call.remote(method, args, kwargs))
 
-    async def result(self, method: str, *arguments: Any) -> Any:
+    async def call(
+        self, method: Callable[Concatenate[Shard, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         """Run a method of Shard, raising its error."""
-        if isinstance(answer := await self.call(method, *arguments), NdcmhError):
+        answer = await self.start(method, *args, **kwargs)
+        if isinstance(answer, NdcmhError):
             raise answer
         return answer
 

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, Concatenate
 
 import ray
 
@@ -17,9 +17,11 @@ from ndcmh.core.query import Queries, Scope
 from ndcmh.core.results import Results
 from ndcmh.errors import DataLossError, FailedPreconditionError, NdcmhError, UnavailableError
 from ndcmh.search import engine
-from ndcmh_server.replica import Replica
 from ndcmh_server.rows import in_thread
-from ndcmh_server.shards import R, Shards, check_loaded, loading_steps
+from ndcmh_server.shards.base import P, R, Shards, ShardWrites
+from ndcmh_server.shards.loading import check_loaded, loading_steps
+from ndcmh_server.shards.replica import Replica
+from ndcmh_server.shards.shard import Counts, Shard
 from ndcmh_server.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -36,15 +38,13 @@ class RayShards(Shards):
     lanes = 4  # enough batches in flight to hide the round trip
 
     def __init__(self, n_shards: int, n_replicas: int) -> None:
-        self.n_shards, self._n_replicas = (
-            check_count("shards", n_shards),
-            check_count("replicas", n_replicas),
-        )
+        self.n_shards = check_count("shards", n_shards)
+        self._n_replicas = check_count("replicas", n_replicas)
         limits.SHARDS.check(n_shards * n_replicas)
         self.replicas: dict[tuple[int, int], Replica] = {}
         self._groups: list[Any] = []
         self._keepers: list[asyncio.Task[None]] = []
-        self._prepared: list[tuple[Any, ...]] = []  # the newest writes, maybe uncommitted
+        self._prepared: list[ShardWrites] = []  # the newest writes, maybe uncommitted
         self._retained: object = None
         self._wants_tries = False
         self._usual_s = 0.0
@@ -100,19 +100,20 @@ class RayShards(Shards):
         with closing(store.reader()) as reader:
             for replica in replicas:
                 own = self._prepared[replica.shard : replica.shard + 1]
-                replica.backlog = [write for write in own if write[0] >= reader.sequence]
-            steps = loading_steps(reader, self.n_shards)
-            while step := await in_thread(next, steps, None):
-                counts = await asyncio.gather(
-                    *(r.result(step[0], *step[1][r.shard]) for r in replicas)
-                )
+                replica.backlog = [part for part in own if part.sequence >= reader.sequence]
+            remaining = loading_steps(reader, self.n_shards)
+            while steps := await in_thread(next, remaining, None):
+                await asyncio.gather(*(each.call(steps[each.shard]) for each in replicas))
+            counts = await asyncio.gather(
+                *(each.call(Shard.finish_loading, reader.sequence) for each in replicas)
+            )
             if len(replicas) == self.n_shards * self._n_replicas:
                 check_loaded(reader.state(), counts[:: self._n_replicas])
         for replica in replicas:
             while replica.backlog:
-                sequence, writes, dropped = replica.backlog.pop(0)
-                await replica.result("prepare", sequence, writes, dropped)
-                await replica.result("retain", (sequence, sequence + len(writes)))
+                part = replica.backlog.pop(0)
+                await replica.call(Shard.prepare, *part)
+                await replica.call(Shard.retain, (part.sequence, part.sequence + len(part.writes)))
             replica.backlog, self._wants_tries = None, True
             log.info(
                 "shard %d has a replica in process %d of node %s",
@@ -129,73 +130,95 @@ class RayShards(Shards):
     def down(self) -> int:
         return sum(not replica.is_serving for replica in self.replicas.values())
 
-    async def _ask_shard(self, shard: int, method: str, arguments: tuple[Any, ...]) -> Any:
-        """Return the first answer, or error, of a shard. A slow replica's fellow is asked too."""
+    async def _first_answer(
+        self, shard: int, start: Callable[[Replica], asyncio.Future[R | NdcmhError]]
+    ) -> R | NdcmhError:
+        """Return the first answer, or error, of a shard. If one replica is slow, ask another."""
         untried = sorted(self._serving(shard), key=lambda replica: -len(replica.unanswered))
-        waiting: set[asyncio.Future[Any]] = set()
-        answer, start = _reloading(shard), time.monotonic()
+        waiting: set[asyncio.Future[R | NdcmhError]] = set()
+        answer: R | NdcmhError = _reloading(shard)
+        started_at = time.monotonic()
         while untried or waiting:
             if untried:
-                waiting.add(untried.pop().call(method, *arguments))
+                waiting.add(start(untried.pop()))
             patience_s = max(LEAST_HEDGE_S, 4 * self._usual_s) if untried else None
             done, waiting = await asyncio.wait(
                 waiting, timeout=patience_s, return_when=asyncio.FIRST_COMPLETED
             )
             for future in done:
-                if not isinstance(answer := future.result(), UnavailableError):
-                    self._usual_s += 0.1 * (time.monotonic() - start - self._usual_s)
+                answer = future.result()
+                if not isinstance(answer, UnavailableError):
+                    self._usual_s += 0.1 * (time.monotonic() - started_at - self._usual_s)
                     return answer
         return answer
 
-    async def _ask_all(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        return await asyncio.gather(
-            *(self._ask_shard(s, method, arguments) for s in range(self.n_shards))
-        )
+    async def _answers(
+        self, method: Callable[Concatenate[Shard, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> list[R | NdcmhError]:
+        """Return each shard's answer, or its error as a value."""
 
-    async def ask(self, method: str, *arguments: Any) -> list[Any]:
-        return _raising(await self._ask_all(method, arguments))
+        def start(replica: Replica) -> asyncio.Future[R | NdcmhError]:
+            return replica.start(method, *args, **kwargs)
+
+        return await asyncio.gather(*(self._first_answer(s, start) for s in range(self.n_shards)))
+
+    async def each(
+        self, method: Callable[Concatenate[Shard, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> list[R]:
+        return _raising(await self._answers(method, *args, **kwargs))
 
     async def search(
         self, sequence: int, table: int, queries: Queries, scope: Scope, allow_partial: bool
     ) -> Results:
-        answers = await self._ask_all("search", (sequence, table, queries, scope))
+        answers = await self._answers(Shard.search, sequence, table, queries, scope)
         missing = tuple(
-            s for s, a in enumerate(answers) if allow_partial and isinstance(a, UnavailableError)
+            shard
+            for shard, answer in enumerate(answers)
+            if allow_partial and isinstance(answer, UnavailableError)
         )
         parts = _raising([answer for shard, answer in enumerate(answers) if shard not in missing])
         merged = engine.merge(parts or [Results.empty(len(queries))], scope.k)
         return replace(merged, missing_shards=missing)
 
-    async def _prepare(self, arguments: list[tuple[Any, ...]], then: Callable[[Any], R]) -> R:
-        serving = [self._serving(shard) for shard in range(self.n_shards)]
-        if [] in serving:
-            raise _reloading(serving.index([]))
-        self._prepared, self._wants_tries, self._retained = arguments, True, None
+    async def _prepare(
+        self, parts: list[ShardWrites], then: Callable[[list[list[Counts]]], R]
+    ) -> R:
+        for shard in range(self.n_shards):
+            if not self._serving(shard):
+                raise _reloading(shard)
+        self._prepared, self._wants_tries, self._retained = parts, True, None
         for replica in self.replicas.values():
             if replica.backlog is not None and replica.pid:
-                replica.backlog.append(arguments[replica.shard])
-        calls = [[(r, r.call("prepare", *arguments[r.shard])) for r in own] for own in serving]
-        counts: list[Any] = [_reloading(shard) for shard in range(self.n_shards)]
-        for replica, call in (pair for own in calls for pair in own):
-            if isinstance(answer := await call, NdcmhError):
+                replica.backlog.append(parts[replica.shard])
+        calls = {
+            each: each.start(Shard.prepare, *parts[each.shard]) for each in self._all_serving()
+        }
+        counts: list[list[Counts] | NdcmhError] = [*map(_reloading, range(self.n_shards))]
+        for replica, call in calls.items():
+            answer = await call
+            if isinstance(answer, NdcmhError):
                 replica.lose("it missed a write")
             else:
                 counts[replica.shard] = answer
         return await asyncio.to_thread(then, _raising(counts))
 
-    async def _tell_all(self, method: str, *arguments: Any) -> list[Any]:
-        serving = [replica for replica in self.replicas.values() if replica.is_serving]
-        return await asyncio.gather(*(replica.call(method, *arguments) for replica in serving))
+    def _all_serving(self) -> list[Replica]:
+        return [replica for replica in self.replicas.values() if replica.is_serving]
 
     async def retain(self, sequences: Collection[int]) -> None:
         if self._retained != sequences:
             self._retained = sequences
-            await self._tell_all("retain", sequences)
+            await asyncio.gather(
+                *(replica.start(Shard.retain, sequences) for replica in self._all_serving())
+            )
 
     async def build_trie(self) -> bool:
         if self._wants_tries:
             self._wants_tries = False
-            if any(await self._tell_all("build_trie")):  # one was built, or could not be yet
+            answers = await asyncio.gather(
+                *(replica.start(Shard.build_trie) for replica in self._all_serving())
+            )
+            if any(answers):  # one was built, or could not be yet
                 self._wants_tries = True
         return self._wants_tries
 
@@ -213,8 +236,10 @@ def _reloading(shard: int) -> UnavailableError:
     return UnavailableError(f"shard {shard} is reloading, and has no other replica; try again")
 
 
-def _raising(answers: list[Any]) -> list[Any]:
+def _raising(answers: Sequence[R | NdcmhError]) -> list[R]:
+    results = []
     for answer in answers:
         if isinstance(answer, NdcmhError):
             raise answer
-    return answers
+        results.append(answer)
+    return results
