@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ndcmh.core import limits
-from ndcmh.protocol import wire
+from ndcmh.protocol import pacing, wire
 from ndcmh.protocol.security import Credentials
 from ndcmh.runtime.calls import Call
 from ndcmh.v1 import fog_pb2 as pb
@@ -16,9 +16,6 @@ from ndcmh_fog.routes import REFUSALS, Route, Routes
 from ndcmh_fog.searching import Searcher
 from ndcmh_fog.uplink import Uplink
 
-BATCH_ITEMS = 256
-BATCHES_IN_FLIGHT = 16  # so that a long round trip to the cloud seldom makes a query wait
-UNBATCHED_IN_FLIGHT = 64
 CLOUD_TIMEOUT_S = 30.0
 TRUST_S = 60.0
 
@@ -51,13 +48,17 @@ class FogNode:
         self.routes = Routes(self.cloud, settings.modalities)
         self.cache = ResultCache(settings.cache_s)
         self._encoder = Encoder()
+        if settings.batching:
+            batch_items, lanes = pacing.FOG_BATCH_ITEMS, pacing.FOG_BATCHES_IN_FLIGHT
+        else:
+            batch_items, lanes = 1, pacing.FOG_UNBATCHED_IN_FLIGHT
         self.searcher = Searcher(
             self.cloud,
             self.routes,
             self._encoder,
             self.cache if settings.cache_s else None,
-            batch_items=BATCH_ITEMS if settings.batching else 1,
-            lanes=BATCHES_IN_FLIGHT if settings.batching else UNBATCHED_IN_FLIGHT,
+            batch_items=batch_items,
+            lanes=lanes,
         )
         self._trusted: dict[str | None, float] = {}
 

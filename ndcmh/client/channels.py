@@ -18,13 +18,14 @@ import grpc
 
 from ndcmh.client import forking
 from ndcmh.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
+from ndcmh.protocol.pacing import KEEPALIVE_S
 
 Metadata = tuple[tuple[str, str], ...]
 
 OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.keepalive_time_ms", 10_000),  # notices a server that froze or vanished
+    ("grpc.keepalive_time_ms", round(1000 * KEEPALIVE_S)),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),

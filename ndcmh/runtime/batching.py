@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ndcmh.errors import InvalidInputError, ResourceExhaustedError
+from ndcmh.protocol.pacing import LONGEST_WAIT_S as LONGEST_WAIT_S
 
 K = TypeVar("K", bound=Hashable)
 A = TypeVar("A")
 R = TypeVar("R")
-
-LONGEST_WAIT_S = 1.0
 
 
 @dataclass(slots=True)
