@@ -1,19 +1,19 @@
 """The options that several commands share, each declared once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import wraps
 from inspect import Parameter, Signature, isclass, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from typer import Argument, Option
 
+from ndcmh.datasets import options as data_options
 from ndcmh.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from ndcmh.client.blocking import Client, EdgeClient
-    from ndcmh.datasets.dataset import Dataset
     from ndcmh.protocol.security import Credentials, Guard
 
 CLOUD_ADDRESS, FOG_ADDRESS = "127.0.0.1:50051", "127.0.0.1:50061"
@@ -44,25 +44,37 @@ RayAddress = Annotated[
 class Group:
     """A dataclass of options. A command that has a parameter of this type takes them all."""
 
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        """Return a parameter for each option, annotated for Typer."""
+        return list(signature(cls).parameters.values())
+
+    @classmethod
+    def from_options(cls, given: dict[str, Any]) -> Self:
+        """Return the group that holds what Typer parsed for its `parameters`."""
+        return cls(**given)
+
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """Return `command` with each Group parameter replaced by the group's own options."""
-    parameters, groups = dict[str, Parameter](), {}
-    for name, parameter in signature(command).parameters.items():
-        members = {name: parameter}
+    own = signature(command).parameters
+    groups: dict[str, type[Group]] = {}
+    parameters: dict[str, Parameter] = {}
+    for name, parameter in own.items():
+        members = [parameter]
         if isclass(parameter.annotation) and issubclass(parameter.annotation, Group):
-            members = dict(signature(parameter.annotation).parameters)
-            groups[name] = parameter.annotation, list(members)
-        parameters |= {
-            key: each.replace(kind=Parameter.KEYWORD_ONLY) for key, each in members.items()
-        }
+            groups[name] = parameter.annotation
+            members = parameter.annotation.parameters()
+        for member in members:
+            parameters[member.name] = member.replace(kind=Parameter.KEYWORD_ONLY)
 
     @wraps(command)
     def run(**given: Any) -> None:
-        made = {name: kind(**{k: given[k] for k in keys}) for name, (kind, keys) in groups.items()}
-        command(
-            **{key: given[key] for key in signature(command).parameters if key not in made}, **made
-        )
+        arguments = {name: given[name] for name in own if name not in groups}
+        for name, group in groups.items():
+            members = {member.name: given[member.name] for member in group.parameters()}
+            arguments[name] = group.from_options(members)
+        command(**arguments)
 
     run.__signature__ = Signature(list(parameters.values()))  # type: ignore[attr-defined]
     run.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
@@ -71,45 +83,34 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
 
 def assignments(pairs: list[str] | None, option: str) -> dict[str, str]:
     """Return the NAME=VALUE pairs of a repeated option."""
-    if bad := [pair for pair in pairs or () if not all(pair.partition("="))]:
-        raise InvalidInputError(f"{option} takes NAME=VALUE, not {bad[0]!r}")
-    return dict(pair.split("=", 1) for pair in pairs or ())
+    values = {}
+    for pair in pairs or ():
+        name, _, value = pair.partition("=")
+        if not name or not value:
+            raise InvalidInputError(f"{option} takes NAME=VALUE, not {pair!r}")
+        values[name] = value
+    return values
 
 
-@dataclass(frozen=True)
-class DataOptions(Group):
-    """How to read DATA, where it does not say so itself."""
+class DataOptions(data_options.DataOptions, Group):
+    """The library's options for reading DATA, on the command line."""
 
-    view: Annotated[
-        list[str] | None, Option(metavar="MODALITY=NAME", help="A modality's column or variable.")
-    ] = None
-    labels: Annotated[
-        str | None, Option(metavar="NAME", help='The labels\' column or variable; "" for none.')
-    ] = None
-    ids: Annotated[str | None, Option(metavar="NAME", help='The ids\' column; "" for none.')] = None
-    root: Annotated[Path | None, Option(help="The folder that relative paths start from.")] = None
-    encoding: Annotated[str | None, Option(help="The text encoding, if not UTF-8.")] = None
-    items_in: Annotated[
-        Literal["rows", "columns"] | None, Option(help="Where a feature matrix has its items.")
-    ] = None
-    split_file: Annotated[Path | None, Option(help="A split that --save-split wrote.")] = None
-    split_seed: Annotated[int, Option(min=0, help="The seed of a split that is made.")] = 0
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        parameters = []
+        for field in fields(cls):
+            kind = list[str] | None if field.name == "view" else field.type  # --view is repeated
+            annotation = Annotated[kind, Option(**field.metadata)]  # type: ignore[valid-type]
+            parameters.append(
+                Parameter(
+                    field.name, Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation
+                )
+            )
+        return parameters
 
-    def load(self, path: Path, known_classes: tuple[str, ...] = ()) -> "Dataset":
-        from ndcmh.datasets.load import load_dataset
-
-        return load_dataset(
-            path,
-            views=assignments(self.view, "--view"),
-            labels=self.labels,
-            ids=self.ids,
-            root=self.root,
-            encoding=self.encoding,
-            items_in=self.items_in,
-            split=self.split_file,
-            seed=self.split_seed,
-            known_classes=known_classes,
-        )
+    @classmethod
+    def from_options(cls, given: dict[str, Any]) -> Self:
+        return super().from_options(given | {"view": assignments(given["view"], "--view")})
 
 
 Insecure = Annotated[

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +40,7 @@ from ndcmh.datasets.feature_sets import feature_files, read_feature_set
 from ndcmh.datasets.label_matrix import label_matrix
 from ndcmh.datasets.manifest import read_manifest
 from ndcmh.datasets.naming import meaning
+from ndcmh.datasets.options import DataOptions
 from ndcmh.datasets.tables import JSON_LINES
 from ndcmh.datasets.variables import SUFFIXES, check_format
 from ndcmh.errors import InvalidInputError
@@ -53,38 +54,40 @@ def load_dataset(
     path: PathLike,
     *,
     views: Mapping[str, str] | None = None,
-    labels: str | None = None,
-    ids: str | None = None,
-    root: PathLike | None = None,
-    encoding: str | None = None,
-    items_in: Literal["rows", "columns"] | None = None,
     split: PathLike | None = None,
     seed: int = 0,
     known_classes: Sequence[str] = (),
+    **options: Any,
 ) -> Dataset:
     """Read a feature set, a manifest, COCO annotations, a label list or a folder.
 
     Args:
+        path: A file or a folder.
         views: The column or variable of each modality, where no convention fits. Several, such
             as the parts of a split, are joined by commas.
-        labels: The column or variable of the labels, likewise; "" for none.
-        ids: The column of the ids; "" for none.
-        root: The folder that relative paths start from; by default the manifest's own.
-        encoding: The encoding of text files, if it is not UTF-8.
-        items_in: Whether a feature matrix has an item in each row or each column.
         split: A file from `Dataset.save_split`, which overrides the data's own split.
         seed: The seed of the stratified split that is made if the data has none.
         known_classes: The `classes_` of the model that the items will update. They settle what
             a few items cannot: whether -1 is a class, and whether [0, 1] is two classes or flags.
+        **options: `labels`, `ids`, `root`, `encoding` and `items_in`, as in `DataOptions`.
 
     Raises:
         InvalidInputError: The data is unreadable or ambiguous. The message names the file, the
             row or variable, and the option that settles it.
     """
-    if items_in not in (None, "rows", "columns"):
-        raise InvalidInputError(f'items_in must be "rows" or "columns", not {items_in!r}')
-    folder, known = Path(root) if root else None, as_classes(known_classes)
-    options = Options(views or {}, labels, ids, folder, encoding, items_in, known)
+    split_file = Path(split) if split else None
+    given = DataOptions(view=dict(views or {}), split_file=split_file, split_seed=seed, **options)
+    return read_dataset(Path(path), given, known_classes)
+
+
+def read_dataset(path: Path, given: DataOptions, known_classes: Sequence[str]) -> Dataset:
+    """Do the work of `load_dataset` and of `DataOptions.load`."""
+    if given.items_in not in (None, "rows", "columns"):
+        raise InvalidInputError(f'items_in must be "rows" or "columns", not {given.items_in!r}')
+    folder, known = Path(given.root) if given.root else None, as_classes(known_classes)
+    options = Options(
+        given.view or {}, given.labels, given.ids, folder, given.encoding, given.items_in, known
+    )
     was_collecting = gc.isenabled()
     gc.disable()  # a large manifest is millions of new objects, and none of them is garbage
     try:
@@ -94,7 +97,7 @@ def load_dataset(
             gc.enable()
     if not reading.keys:
         raise InvalidInputError(f"{path} has no items")
-    sides, source = _split(reading, Path(split) if split else None, seed)
+    sides, source = _split(reading, given.split_file, given.split_seed)
     classes = reading.labels.classes
     spellings = Counter(name.casefold() for name in classes)
     if alike := sorted((c for c in classes if spellings[c.casefold()] > 1), key=str.casefold):

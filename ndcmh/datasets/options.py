@@ -1,0 +1,55 @@
+"""The options that say how to read a data set, for Python, the commands and a scenario's [data].
+
+Every command imports this module for its `--help`, so it imports only the standard library.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from ndcmh.datasets.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """How to read a data set, where its files do not say so themselves.
+
+    Each field is a key of a scenario's [data], and an option of the commands that its metadata
+    describe. Several columns or variables are joined by commas, and `f*` stands for all columns
+    that start with `f`.
+    """
+
+    view: dict[str, str] | None = field(
+        default=None,
+        metadata={"help": "A modality's column or variable.", "metavar": "MODALITY=NAME"},
+    )
+    labels: str | None = field(
+        default=None,
+        metadata={"help": 'The labels\' column or variable; "" for none.', "metavar": "NAME"},
+    )
+    ids: str | None = field(
+        default=None, metadata={"help": 'The ids\' column; "" for none.', "metavar": "NAME"}
+    )
+    root: Path | None = field(
+        default=None, metadata={"help": "The folder that relative paths start from."}
+    )
+    encoding: str | None = field(
+        default=None, metadata={"help": "The text encoding, if not UTF-8."}
+    )
+    items_in: Literal["rows", "columns"] | None = field(
+        default=None, metadata={"help": "Where a feature matrix has its items."}
+    )
+    split_file: Path | None = field(
+        default=None, metadata={"help": "A split that --save-split wrote."}
+    )
+    split_seed: int = field(
+        default=0, metadata={"help": "The seed of a split that is made.", "min": 0}
+    )
+
+    def load(self, path: Path, known_classes: Sequence[str] = ()) -> "Dataset":
+        """Read the data set at `path` with these options, as `load_dataset` does."""
+        from ndcmh.datasets.load import read_dataset
+
+        return read_dataset(path, self, known_classes)
