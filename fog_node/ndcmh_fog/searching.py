@@ -9,8 +9,9 @@ import numpy as np
 from ndcmh.core.query import Queries
 from ndcmh.core.records import SearchOptions
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
+from ndcmh.runtime.admission import Load
 from ndcmh.runtime.batching import Batcher
-from ndcmh.runtime.calls import Call, Load
+from ndcmh.runtime.calls import Call
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Hits
 from ndcmh_fog import encoding, hits

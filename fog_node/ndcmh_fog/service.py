@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from ndcmh.errors import InvalidInputError, UnavailableError
 from ndcmh.runtime.calls import Call
+from ndcmh.runtime.endpoints import Rpc
 from ndcmh.runtime.metrics import Metrics
 from ndcmh.runtime.serving import Listener, Server, in_background
 from ndcmh.v1 import fog_pb2 as pb
@@ -17,24 +18,23 @@ class FogService:
     """Turns messages into calls of a FogNode."""
 
     DESCRIPTOR: ClassVar[Any] = pb.DESCRIPTOR.services_by_name["Fog"]
-    WRITES: ClassVar = frozenset({"Index"})
 
     def __init__(self, node: FogNode) -> None:
         self._node = node
+
+    def rpcs(self) -> dict[str, Rpc]:
+        return {
+            "Search": Rpc(self._node.search),
+            "SearchStream": Rpc(self._node.search),
+            "Index": Rpc(self._node.index, writes=True),
+            "Describe": Rpc(self.describe),
+        }
 
     def export_metrics(self, metrics: Metrics) -> None:
         batcher, cache = self._node.searcher.batcher, self._node.cache
         metrics.gauge("search_passes", "Batches sent to the cloud", lambda: batcher.batches)
         metrics.gauge("search_jobs", "Searches that shared those batches", lambda: batcher.jobs)
         metrics.gauge("cache_hits", "Queries answered from the cache", lambda: cache.hits)
-
-    async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:
-        return await self._node.search(request, call)
-
-    search_stream = search
-
-    async def index(self, request: pb.IndexRequest, call: Call) -> pb.IndexReply:
-        return await self._node.index(request, call)
 
     async def describe(self, request: pb.DescribeRequest, call: Call) -> pb.Description:
         route = await self._node.describe(request.collection, call)

@@ -12,6 +12,9 @@ log = logging.getLogger(__name__)
 
 MESSAGE_CHARACTERS = 600  # a status travels in a header, which must stay small even when escaped
 
+# The trailing metadata of a service's own statuses. gRPC uses the same codes for its failures.
+FROM_SERVICE = ("ndcmh-status", "service")
+
 _CODES: dict[type[NdcmhError], StatusCode] = {
     errors.LimitExceededError: StatusCode.OUT_OF_RANGE,
     errors.InvalidInputError: StatusCode.INVALID_ARGUMENT,
@@ -32,13 +35,13 @@ _ERRORS[StatusCode.CANCELLED.value[0]] = errors.UnavailableError
 
 
 def status_of(error: Exception) -> tuple[StatusCode, str]:
-    """Return what to tell the caller. An unforeseen error is logged, and its text kept back."""
+    """Return the status code and text for a caller. An unexpected error's text is only logged."""
     for kind, code in _CODES.items():
         if isinstance(error, kind):
             text = str(error).encode(errors="backslashreplace").decode()
-            return code, text if len(
-                text
-            ) <= MESSAGE_CHARACTERS else f"{text[:400]}...{text[-200:]}"
+            if len(text) > MESSAGE_CHARACTERS:
+                text = f"{text[:400]}...{text[-200:]}"
+            return code, text
     log.error("a request failed unexpectedly", exc_info=error)
     return StatusCode.INTERNAL, f"internal error ({type(error).__name__}); see the server's log"
 

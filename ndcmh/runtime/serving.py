@@ -1,13 +1,12 @@
-"""A gRPC server with the habits that the cloud and the fog share."""
+"""A gRPC server with health checks, reflection, metrics and graceful shutdown."""
 
 import asyncio
 import gc
 import logging
-import re
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
@@ -18,13 +17,15 @@ from grpc_reflection.v1alpha import reflection
 
 from ndcmh.core import limits
 from ndcmh.errors import FailedPreconditionError
+from ndcmh.protocol.methods import methods_of
 from ndcmh.protocol.security import Guard, split_address
-from ndcmh.runtime.calls import Endpoint, Load
+from ndcmh.runtime.admission import Load
+from ndcmh.runtime.endpoints import Endpoint, Rpc, StreamingRpc
 from ndcmh.runtime.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
-DRAIN_S = 7.0
+DRAIN_S = 7.0  # how long requests in progress have to finish at shutdown
 OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
     ("grpc.max_receive_message_length", limits.PAYLOAD_BYTES.most + 2 * limits.MIB),  # one item
@@ -38,7 +39,7 @@ OPTIONS = (
 
 
 def tune_process() -> None:
-    """Suit a process that does nothing but serve: no long waits for the GIL or the collector."""
+    """Shorten waits for the GIL and the garbage collector, in a process that only serves."""
     sys.setswitchinterval(0.0002)
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
@@ -64,17 +65,26 @@ async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 class Service(Protocol):
-    """Has a method for each RPC of DESCRIPTOR, in snake case: (request, Call) -> reply."""
+    """What a Server serves. DESCRIPTOR is the protobuf ServiceDescriptor."""
 
     DESCRIPTOR: ClassVar[Any]
-    WRITES: ClassVar[frozenset[str]]
 
-    def export_metrics(self, metrics: Metrics) -> None: ...
+    def rpcs(self) -> Mapping[str, Rpc | StreamingRpc]:
+        """Return what answers each method of DESCRIPTOR, by its name in the .proto file."""
+
+    def export_metrics(self, metrics: Metrics) -> None:
+        """Add the service's own gauges."""
 
 
 @dataclass(frozen=True)
 class Listener:
-    """Where a server listens, and whom it admits. Port 0 means any free port."""
+    """Where a server listens, and whom it admits.
+
+    Attributes:
+        address: HOST:PORT. Port 0 means any free port.
+        guard: The TLS settings and tokens.
+        metrics_address: The HOST:PORT for Prometheus metrics over HTTP, if they are wanted.
+    """
 
     address: str = "127.0.0.1:0"
     guard: Guard = field(default_factory=Guard)
@@ -95,21 +105,28 @@ class Listener:
 
 
 class Server:
-    """Serves a Service, with health checking, reflection and metrics."""
+    """Serves a Service for the length of an `async with` block.
+
+    Attributes:
+        address: Where it listens, with the port that it was given if it asked for any.
+        metrics_address: The same for its metrics, if it serves them.
+    """
 
     address: str
     metrics_address: str | None = None
 
     def __init__(self, service: Service, listener: Listener) -> None:
-        self._listener, self._name = listener, service.DESCRIPTOR.full_name
-        self._grpc, self._health = grpc.aio.server(options=OPTIONS), health.aio.HealthServicer()
-        load, metrics = self.load, self.metrics = Load(), Metrics()
-        handlers = {}
-        for method in service.DESCRIPTOR.methods:
-            answer = getattr(service, re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower())
-            writes = method.name in service.WRITES
-            endpoint = Endpoint(method, answer, writes, listener.guard, load, metrics)
-            handlers[method.name] = endpoint.handler()
+        self.load = load = Load()
+        self.metrics = metrics = Metrics()
+        self._listener = listener
+        self._name = service.DESCRIPTOR.full_name
+        self._grpc = grpc.aio.server(options=OPTIONS)
+        self._health = health.aio.HealthServicer()
+        rpcs = service.rpcs()
+        handlers = {
+            name: Endpoint(method, rpcs[name], listener.guard, load, metrics).handler()
+            for name, method in methods_of(service.DESCRIPTOR).items()
+        }
         self._grpc.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(self._name, handlers)]
         )
@@ -140,7 +157,7 @@ class Server:
             self.metrics_address = self.metrics.listen(listener.metrics_address)
         await self._health.set(self._name, health_pb2.HealthCheckResponse.SERVING)
         await self._grpc.start()
-        log.debug("%s is listening on %s%s", self._name, self.address, " with TLS" if tls else "")
+        log.debug("%s is listening on %s (TLS: %s)", self._name, self.address, tls is not None)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -67,7 +67,7 @@ class CatalogService:
     async def list(self, request: pb.ListRequest, call: Call) -> pb.Catalog:
         return wire.catalog_message(self._cloud.state.listing())
 
-    async def watch(self, request: pb.ListRequest, call: Call) -> AsyncIterator[pb.Catalog]:
+    async def watch(self, request: pb.ListRequest, call: Call) -> AsyncGenerator[pb.Catalog, None]:
         async for state in self._cloud.states():
             yield wire.catalog_message(state.listing())
 

@@ -1,7 +1,7 @@
 """The Cloud service of proto/ndcmh/v1/cloud.proto, whose comments are its contract."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any, ClassVar, TypeVar
 
 from ndcmh.core import limits
@@ -10,6 +10,7 @@ from ndcmh.core.records import Records, SearchOptions
 from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import wire
 from ndcmh.runtime.calls import Call
+from ndcmh.runtime.endpoints import Rpc, StreamingRpc
 from ndcmh.runtime.metrics import Metrics
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
@@ -35,15 +36,36 @@ class CloudService(CatalogService):
     """Turns messages into reads and writes of a Cloud."""
 
     DESCRIPTOR: ClassVar[Any] = pb.DESCRIPTOR.services_by_name["Cloud"]
-    WRITES: ClassVar = frozenset(
-        {"Upsert", "Delete", "CreateCollection", "UpdateCollection", "DropCollection"}
-        | {"SetAlias", "PublishModel", "DropModel", "Backup"}
-        | {"BeginRollout", "RenewRollout", "FinishRollout", "RollBack"}
-    )
 
     def __init__(self, cloud: Cloud, leases: Leases) -> None:
         super().__init__(cloud, leases)
         self._searcher, self._slow_reads = reading.Searcher(cloud.shards), SlowReads(cloud)
+
+    def rpcs(self) -> dict[str, Rpc | StreamingRpc]:
+        return {
+            "Search": Rpc(self.search),
+            "SearchStream": Rpc(self.search),
+            "Upsert": Rpc(self.upsert, writes=True),
+            "Delete": Rpc(self.delete, writes=True),
+            "Get": Rpc(self.get),
+            "Count": Rpc(self.count),
+            "Export": StreamingRpc(self.export),
+            "CreateCollection": Rpc(self.create_collection, writes=True),
+            "UpdateCollection": Rpc(self.update_collection, writes=True),
+            "DropCollection": Rpc(self.drop_collection, writes=True),
+            "DescribeCollection": Rpc(self.describe_collection),
+            "SetAlias": Rpc(self.set_alias, writes=True),
+            "List": Rpc(self.list),
+            "Watch": StreamingRpc(self.watch, endless=True),
+            "PublishModel": Rpc(self.publish_model, writes=True),
+            "FetchModel": Rpc(self.fetch_model),
+            "DropModel": Rpc(self.drop_model, writes=True),
+            "BeginRollout": Rpc(self.begin_rollout, writes=True),
+            "RenewRollout": Rpc(self.renew_rollout, writes=True),
+            "FinishRollout": Rpc(self.finish_rollout, writes=True),
+            "RollBack": Rpc(self.roll_back, writes=True),
+            "Backup": StreamingRpc(self.backup, writes=True),
+        }
 
     def export_metrics(self, metrics: Metrics) -> None:
         cloud, batcher = self._cloud, self._searcher.batcher
@@ -71,8 +93,6 @@ class CloudService(CatalogService):
         async with self._slow_reads.begin(lambda state: [_table(state, request)]) as read:
             with naming_damage(read.state):
                 return await self._search(request, options, read.state, read, call)
-
-    search_stream = search
 
     async def _search(
         self,
@@ -114,7 +134,9 @@ class CloudService(CatalogService):
             counts = await self._cloud.shards.each(Shard.count, state.sequence, table, where)
         return pb.CountReply(count=sum(counts))
 
-    async def export(self, request: pb.ExportRequest, call: Call) -> AsyncIterator[pb.ItemsReply]:
+    async def export(
+        self, request: pb.ExportRequest, call: Call
+    ) -> AsyncGenerator[pb.ItemsReply, None]:
         async with self._slow_reads.begin(lambda state: [_table(state, request)]) as read:
             table = _table(read.state, request)
             with naming_damage(read.state):
@@ -123,7 +145,9 @@ class CloudService(CatalogService):
                 ):
                     yield pb.ItemsReply(items=wire.items_fields(records))
 
-    async def backup(self, request: pb.BackupRequest, call: Call) -> AsyncIterator[pb.FileReply]:
+    async def backup(
+        self, request: pb.BackupRequest, call: Call
+    ) -> AsyncGenerator[pb.FileReply, None]:
         async with self._slow_reads.begin(lambda state: state.catalog.tables) as read:
             with naming_damage(read.state):
                 async for piece in exports.backup(self._cloud, read, call):

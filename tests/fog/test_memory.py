@@ -15,7 +15,7 @@ from ndcmh import NDCMH, EdgeClient, Payload, errors
 from ndcmh.core.limits import MIB
 from ndcmh.features.image import ImageFeatures
 from ndcmh.features.pretrained import PretrainedText
-from ndcmh.runtime import calls
+from ndcmh.runtime import admission
 from ndcmh_fog import encoder
 from references import listed
 from services import eventually, fog_server
@@ -29,7 +29,7 @@ def png(side):
 def test_large_pictures_wait_for_memory_and_one_that_never_fits_fails_alone(system, monkeypatch):
     large, huge = png(2000), png(4000)
     needed = ImageFeatures().memory_needed(large)
-    monkeypatch.setattr(calls, "MOST_HELD_BYTES", int(1.5 * needed))
+    monkeypatch.setattr(admission, "BUDGET_BYTES", int(1.5 * needed))
     read, held = ImageFeatures.read, []
 
     def watched(self, item):
@@ -56,7 +56,7 @@ def test_a_request_whose_readings_exceed_the_budget_is_encoded_in_slices(
     texts[3] = filler
     good = texts[:3] + texts[4:]
     expected = listed(system.edge.search(good))
-    monkeypatch.setattr(calls, "MOST_HELD_BYTES", 48 * MIB)
+    monkeypatch.setattr(admission, "BUDGET_BYTES", 48 * MIB)
     with pytest.raises(errors.LimitExceededError, match="memory for one request"):
         system.edge.search(texts)
     monkeypatch.setattr(encoder, "SLICE_BYTES", 10 * MIB)
@@ -74,7 +74,7 @@ def test_cached_payloads_count_each_time_that_they_are_served(system, monkeypatc
     system.edge.index(["big"], ["red"], tags=["big"], payloads=[payload])
     options = {"target": "text", "where": "big", "with_payloads": True}
     with fog_server(system.server.address, cache_s=1000) as fog, EdgeClient(fog.address) as edge:
-        monkeypatch.setattr(calls, "MOST_HELD_BYTES", 64 * MIB)
+        monkeypatch.setattr(admission, "BUDGET_BYTES", 64 * MIB)
         for _ in range(2):
             assert edge.search(["red", "blue", "red"], **options).results.payloads == [payload] * 3
         assert fog.metrics.registry.get_sample_value("ndcmh_cache_hits") == 2

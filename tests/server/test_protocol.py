@@ -21,7 +21,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from ndcmh import AsyncClient, Client, Payload, errors
 from ndcmh.core import limits
-from ndcmh.runtime import calls
+from ndcmh.runtime import admission, endpoints, streams
 from ndcmh.runtime.serving import Listener
 from ndcmh.v1 import cloud_pb2, cloud_pb2_grpc
 from ndcmh_server.store.store import Store
@@ -158,8 +158,8 @@ def large_upsert(name):
 @pytest.fixture
 def impatient(monkeypatch):
     """An upload must keep up 2 MiB/s, give or take a second."""
-    monkeypatch.setattr(calls, "STALL_S", 1.0)
-    monkeypatch.setattr(calls, "SLOWEST_BYTES_PER_S", 2 << 20)
+    monkeypatch.setattr(streams, "STALL_S", 1.0)
+    monkeypatch.setattr(streams, "SLOWEST_BYTES_PER_S", 2 << 20)
 
 
 @pytest.mark.parametrize("method", ["Upsert", "SearchStream"])
@@ -253,7 +253,7 @@ def test_health_is_answered_behind_200_idle_streams(server, cloud, name):
 
 
 def test_a_thousand_aborted_streams_leave_the_clients_level(server, cloud, monkeypatch):
-    monkeypatch.setattr("ndcmh.core.limits.STREAMS", calls.limits.Limit("streams", 0))
+    monkeypatch.setattr("ndcmh.core.limits.STREAMS", limits.Limit("streams", 0))
     client = AsyncClient(server.address)
 
     def abort(times):
@@ -287,16 +287,16 @@ def test_a_caller_that_never_reads_is_held_back(server, cloud, stub, name):
     time.sleep(1)
 
     assert 0 < answered() - before < 100
-    assert server.load.held_bytes < 2 * calls.STREAM_BYTES
+    assert server.load.held_bytes < 2 * endpoints.STREAM_BYTES
     assert cloud.count(name, "m") == 100_000
     call.cancel()
     assert eventually(lambda: server.load.held_bytes == 0)
 
 
 def test_unread_replies_are_dropped_when_memory_is_short(server, cloud, stub, name, monkeypatch):
-    monkeypatch.setattr(calls, "UNREAD_S", 0.1)
+    monkeypatch.setattr(streams, "UNREAD_S", 0.1)
     cloud.upsert(name, "m", [1], ONE, payloads=[Payload(bytes(30 << 20))])
-    monkeypatch.setattr(calls, "MOST_HELD_BYTES", 150 << 20)
+    monkeypatch.setattr(admission, "BUDGET_BYTES", 150 << 20)
     request = cloud_pb2.SearchRequest(collection=name, modality="m", codes=bytes(2))
     request.options.with_payloads = True
 
@@ -309,8 +309,8 @@ def test_unread_replies_are_dropped_when_memory_is_short(server, cloud, stub, na
 
 
 def test_many_small_unread_replies_are_dropped_too(server, cloud, stub, name, monkeypatch):
-    monkeypatch.setattr(calls, "UNREAD_S", 0.1)
-    monkeypatch.setattr(calls, "MOST_HELD_BYTES", 16 << 20)
+    monkeypatch.setattr(streams, "UNREAD_S", 0.1)
+    monkeypatch.setattr(admission, "BUDGET_BYTES", 16 << 20)
     cloud.upsert(name, "m", [1], ONE, payloads=[Payload(bytes(250_000))])
     request = cloud_pb2.SearchRequest(collection=name, modality="m", codes=bytes(2))
     request.options.with_payloads = True
