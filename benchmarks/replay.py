@@ -23,12 +23,12 @@ from ndcmh_cli.workflows.stack import run_on_stack
 from ndcmh_fog import service
 from ndcmh_fog.node import FogSettings
 from ndcmh_server.serve import serving
-from ndcmh_sim.corpus import load_corpus
 from ndcmh_sim.experiment import Experiment
-from ndcmh_sim.figures import HOPS
-from ndcmh_sim.replay import fill_cloud, replay, replayable
-from ndcmh_sim.study import load_scenario
-from ndcmh_sim.testbed import Testbed
+from ndcmh_sim.replay.comparison import fill_cloud, replay, replayable
+from ndcmh_sim.replay.testbed import Testbed
+from ndcmh_sim.results.metrics import HOPS
+from ndcmh_sim.scenario.study import load_scenario
+from ndcmh_sim.workload.corpus import load_corpus
 
 
 def group(devices, link, rate, **more):

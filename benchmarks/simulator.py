@@ -16,10 +16,10 @@ import numpy as np
 
 from harness import heading, memory_bytes, race, row
 from ndcmh_sim import simulate
-from ndcmh_sim.scenario import Form
+from ndcmh_sim.scenario.schema import Form
+from ndcmh_sim.scenario.study import load_scenario, load_study
 from ndcmh_sim.simulation import prepare
-from ndcmh_sim.study import load_scenario, load_study
-from ndcmh_sim.traces import Traces
+from ndcmh_sim.workload.traces import Traces
 from sim import simpy_model
 
 EXAMPLE = Path(__file__).parents[1] / "examples/codes-do-not-pay.toml"

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from ndcmh_sim import engine, figures
-from ndcmh_sim.costs import cost_table
-from ndcmh_sim.figures import Row
-from ndcmh_sim.network import build_world
-from ndcmh_sim.savings import Usage, compare
-from ndcmh_sim.scenario import Scenario
-from ndcmh_sim.state import CACHED, World
-from ndcmh_sim.traces import Traces
-from ndcmh_sim.traffic import Arrivals, check_traffic, draw_arrivals
-from ndcmh_sim.workload import Workload
+from ndcmh_sim.engine import loop
+from ndcmh_sim.engine.costs import cost_table
+from ndcmh_sim.engine.records import CACHED, World
+from ndcmh_sim.engine.setup import build_world
+from ndcmh_sim.results import metrics
+from ndcmh_sim.results.metrics import Row
+from ndcmh_sim.results.savings import Usage, compare
+from ndcmh_sim.scenario.schema import Scenario
+from ndcmh_sim.workload.items import Workload
+from ndcmh_sim.workload.traces import Traces
+from ndcmh_sim.workload.traffic import Arrivals, check_traffic, draw_arrivals
 
 
 class Experiment:
@@ -44,7 +45,7 @@ class Experiment:
         world = build_world(scenario, strategy, costs, arrivals, self._traces, model_bytes, seed)
         if with_charges:
             world = world._replace(charges=np.zeros((len(arrivals), 2, 2), np.float32))
-        engine.run(world)
+        loop.run(world)
         return world
 
     def measure(self, arrivals: Arrivals, replication: int = 0) -> tuple[list[Row], list[Row]]:
@@ -59,8 +60,8 @@ class Experiment:
 
     def _measure(self, name: str, arrivals: Arrivals, replication: int) -> tuple[Row, Usage]:
         world, scenario = self.play(name, arrivals, replication), self.scenario
-        row = figures.strategy_figures(world, scenario, self._stocks[name])
-        hops = figures.hop_figures(world, scenario, scenario.strategies[name])
+        row = metrics.strategy_figures(world, scenario, self._stocks[name])
+        hops = metrics.hop_figures(world, scenario, scenario.strategies[name])
         usage = Usage(
             is_answered=world.jobs["fate"] <= CACHED,
             hops=[{"strategy": name} | hop for hop in hops],

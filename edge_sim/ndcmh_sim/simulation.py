@@ -7,12 +7,12 @@ from typing import Any
 from ndcmh.core import progress
 from ndcmh.core.threads import thread_count, thread_map
 from ndcmh_sim.experiment import Experiment
-from ndcmh_sim.figures import Row, averaged
-from ndcmh_sim.outcome import Outcome
-from ndcmh_sim.scenario import Scenario
-from ndcmh_sim.study import Source, Study, load_study
-from ndcmh_sim.traces import Traces
-from ndcmh_sim.workload import Assumed, Workload
+from ndcmh_sim.results.metrics import Row, averaged
+from ndcmh_sim.results.outcome import Outcome
+from ndcmh_sim.scenario.schema import Scenario
+from ndcmh_sim.scenario.study import Source, Study, load_study
+from ndcmh_sim.workload.items import Assumed, Workload
+from ndcmh_sim.workload.traces import Traces
 
 
 def simulate(
@@ -53,7 +53,7 @@ def prepare(study: Study) -> list[Experiment]:
 def _workload(scenario: Scenario) -> Workload:
     if scenario.data is None:
         return Assumed(scenario)
-    from ndcmh_sim.corpus import load_corpus  # scikit-learn, which sizes do not need
+    from ndcmh_sim.workload.corpus import load_corpus  # scikit-learn, which sizes do not need
 
     return load_corpus(scenario)
 

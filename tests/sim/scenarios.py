@@ -1,7 +1,7 @@
 """Small scenarios in which everything is free but what a test asks for."""
 
+from ndcmh_sim.scenario.study import load_study
 from ndcmh_sim.simulation import prepare
-from ndcmh_sim.study import load_study
 
 INSTANT = {"up": "100000 TB/s", "down": "100000 TB/s", "framing": "none"}
 IDLE = {

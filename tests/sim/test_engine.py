@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from ndcmh_sim import simulate, state
-from ndcmh_sim.scenario import Form
+from ndcmh_sim import simulate
+from ndcmh_sim.engine import records
+from ndcmh_sim.scenario.schema import Form
 from sim import simpy_model
 from sim.scenarios import FOG, IDLE, at_times, experiment, play
 
 
 def fates(world):
-    return [state.FATES[fate] for fate in world.jobs["fate"]]
+    return [records.FATES[fate] for fate in world.jobs["fate"]]
 
 
 def latencies(world):
@@ -64,7 +65,7 @@ def test_every_latency_equals_that_of_an_independent_simpy_model():
         }
     ),
     loss=st.sampled_from(["0%", "20%"]),
-    framing=st.sampled_from(state.FRAMINGS),
+    framing=st.sampled_from(records.FRAMINGS),
     rate=st.sampled_from(["3 kB/s", "1 MB/s"]),
 )
 def test_bytes_and_requests_are_conserved(strategy, loss, framing, rate):
@@ -74,12 +75,12 @@ def test_bytes_and_requests_are_conserved(strategy, loss, framing, rate):
     jobs, (fog_up, fog_down, edge_up, edge_down) = world.jobs, world.ports
     sizes, fate = world.costs["payload_bytes"][jobs["cost"]], jobs["fate"]
     assert edge_up["messages"] == len(jobs)
-    assert edge_up["payload_bytes"] == sizes[:, state.EDGE_UP].sum()
-    assert edge_down["messages"] == np.count_nonzero(fate <= state.CACHED)
-    assert edge_down["payload_bytes"] == sizes[fate <= state.CACHED, state.EDGE_DOWN].sum()
-    for port, leg in ((fog_up, state.FOG_UP), (fog_down, state.FOG_DOWN)):
-        carried = sizes[fate == state.ANSWERED, leg].sum()
-        assert carried <= port["payload_bytes"] <= carried + sizes[fate > state.CACHED, leg].sum()
+    assert edge_up["payload_bytes"] == sizes[:, records.EDGE_UP].sum()
+    assert edge_down["messages"] == np.count_nonzero(fate <= records.CACHED)
+    assert edge_down["payload_bytes"] == sizes[fate <= records.CACHED, records.EDGE_DOWN].sum()
+    for port, leg in ((fog_up, records.FOG_UP), (fog_down, records.FOG_DOWN)):
+        carried = sizes[fate == records.ANSWERED, leg].sum()
+        assert carried <= port["payload_bytes"] <= carried + sizes[fate > records.CACHED, leg].sum()
         assert port["payload_bytes"] <= port["stream_bytes"] <= port["wire_bytes"]
     assert (jobs["transmission_s"] + jobs["compute_s"] <= jobs["elapsed_s"] + 1e-4)[fate < 2].all()
     assert not world.stations["calls"].any()
@@ -106,7 +107,7 @@ def test_the_cache_answers_until_its_age_an_upload_or_a_new_model(tmp_path):
     operations = ["search"] * 4 + ["upload"] + ["search"] * 3
     changes = at_times(tmp_path, 0, 5, 11, 12, 13, 14, 15, 17, item=[0] * 8, operation=operations)
     world = play(FOG | changes | {"strategies.fog.cache": "10 s", "rollouts": [{"at": "16 s"}]})
-    assert np.flatnonzero(world.jobs["fate"] == state.CACHED).tolist() == [1, 3, 6]
+    assert np.flatnonzero(world.jobs["fate"] == records.CACHED).tolist() == [1, 3, 6]
 
 
 def test_a_duty_cycle_spaces_frames_and_binds_each_device_alone(tmp_path):

@@ -12,13 +12,15 @@ from pytest import approx
 from scipy import stats
 
 from ndcmh.errors import InvalidInputError
-from ndcmh_sim import demo_page, simulate, summary, write_results
-from ndcmh_sim.demo import compare_passes
-from ndcmh_sim.figures import HOPS
-from ndcmh_sim.relay import Meter
-from ndcmh_sim.request_log import check_replaceable, write_log
-from ndcmh_sim.testbed import Measurement
-from ndcmh_sim.units import show
+from ndcmh_cli.workflows.demo import page as demo_page
+from ndcmh_cli.workflows.demo.measure import compare_passes
+from ndcmh_sim import simulate, write_results
+from ndcmh_sim.replay.relay import Meter
+from ndcmh_sim.replay.testbed import Measurement
+from ndcmh_sim.report import summary
+from ndcmh_sim.report.request_log import check_replaceable, write_log
+from ndcmh_sim.results.metrics import HOPS
+from ndcmh_sim.scenario.units import show
 from sim.scenarios import IDLE, at_times, experiment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -19,16 +19,16 @@ from ndcmh.runtime.serving import Listener
 from ndcmh.v1.cloud_pb2 import SearchReply
 from ndcmh_fog import service
 from ndcmh_fog.node import FogSettings
-from ndcmh_sim.corpus import Corpus, load_corpus
-from ndcmh_sim.costs import cost_table
+from ndcmh_sim.engine.costs import cost_table
 from ndcmh_sim.experiment import Experiment
-from ndcmh_sim.messages import Messages
-from ndcmh_sim.relay import Pipe, relaying
-from ndcmh_sim.replay import replay, replayable
-from ndcmh_sim.report import write_results
-from ndcmh_sim.scenario import Form
+from ndcmh_sim.replay.comparison import replay, replayable
+from ndcmh_sim.replay.relay import Pipe, relaying
+from ndcmh_sim.report.files import write_results
+from ndcmh_sim.scenario.schema import Form
+from ndcmh_sim.scenario.study import load_scenario, load_study
 from ndcmh_sim.simulation import run_study
-from ndcmh_sim.study import load_scenario, load_study
+from ndcmh_sim.wire.messages import Messages
+from ndcmh_sim.workload.corpus import Corpus, load_corpus
 from services import cloud_server, run
 
 CITY = Path(__file__).parents[2] / "examples/city-cameras.toml"
@@ -151,7 +151,7 @@ def test_a_scenario_reads_data_with_the_commands_options_and_a_model_s_file(tmp_
 
 
 def test_the_city_example_trades_quality_against_bytes(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("ndcmh_sim.report.CHARTED_POINTS", 0)  # other tests draw those charts
+    monkeypatch.setattr("ndcmh_sim.report.files.CHARTED_POINTS", 0)  # other tests draw those charts
     changes = {"replications": 2, "duration": "20 min"}
     study = load_study(CITY, changes, {"strategies.recompressed.side": [16, 96]})
     outcome = run_study(study, [Experiment(point.scenario, corpus) for point in study.points])

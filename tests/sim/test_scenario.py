@@ -4,9 +4,10 @@ import pytest
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_fog import node
-from ndcmh_sim import presets, simulate
-from ndcmh_sim.scenario import Fog, Link
-from ndcmh_sim.study import load_scenario, load_study
+from ndcmh_sim import simulate
+from ndcmh_sim.scenario import presets
+from ndcmh_sim.scenario.schema import Fog, Link
+from ndcmh_sim.scenario.study import load_scenario, load_study
 from sim.scenarios import IDLE
 
 

@@ -7,10 +7,10 @@ from scipy import stats
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_sim import simulate
-from ndcmh_sim.scenario import Trace
-from ndcmh_sim.study import load_scenario
-from ndcmh_sim.traces import Traces, read_capacity, read_recording
-from ndcmh_sim.traffic import draw_arrivals
+from ndcmh_sim.scenario.schema import Trace
+from ndcmh_sim.scenario.study import load_scenario
+from ndcmh_sim.workload.traces import Traces, read_capacity, read_recording
+from ndcmh_sim.workload.traffic import draw_arrivals
 from sim.scenarios import IDLE, at_times
 
 

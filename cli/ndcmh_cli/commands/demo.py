@@ -27,10 +27,10 @@ def demo(
     with TemporaryDirectory(prefix="ndcmh-") as scratch, output.progress_bars():
         with getting_ready():
             from ndcmh.datasets.drawn import draw_dataset
+            from ndcmh_cli.workflows.demo import page as demo_page
+            from ndcmh_cli.workflows.demo.measure import MOST_ITEMS, NETWORK, demonstrate
             from ndcmh_cli.workflows.stack import run_on_stack
-            from ndcmh_sim import demo_page
-            from ndcmh_sim.corpus import corpus_of
-            from ndcmh_sim.demo import MOST_ITEMS, NETWORK, demonstrate
+            from ndcmh_sim.workload.corpus import corpus_of
 
             path = data or draw_dataset(Path(scratch))
         dataset = reading.load(path)

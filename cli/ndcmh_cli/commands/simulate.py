@@ -14,8 +14,8 @@ from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, assignments
 
 if TYPE_CHECKING:
-    from ndcmh_sim.outcome import Outcome
-    from ndcmh_sim.summary import Table
+    from ndcmh_sim.report.summary import Table
+    from ndcmh_sim.results.outcome import Outcome
 
 ScenarioPath = Annotated[Path, Argument(metavar="SCENARIO.toml", help="The scenario.")]
 Overrides = Annotated[
@@ -42,8 +42,8 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Compare the bytes, latency, energy and quality of ways to search over your links."""
-    from ndcmh_sim import request_log
-    from ndcmh_sim.study import load_study
+    from ndcmh_sim.report import request_log
+    from ndcmh_sim.scenario.study import load_study
 
     given = {"replications": replications, "seed": seed}
     overrides = _overrides(changes) | {k: v for k, v in given.items() if v is not None}
@@ -68,7 +68,7 @@ def simulate(
     if log:
         request_log.write_log(experiments[0], log)
     if out:
-        from ndcmh_sim.report import write_results
+        from ndcmh_sim.report.files import write_results
 
         output.note(f"Wrote {write_results(outcome, out)}, with JSON and CSV beside it")
 
@@ -87,7 +87,7 @@ def _overrides(changes: list[str] | None) -> dict[str, Any]:
 
 def _value(key: str, text: str) -> Any:
     """A path that is typed here starts from the working folder, not from the scenario's."""
-    from ndcmh_sim.study import read_value
+    from ndcmh_sim.scenario.study import read_value
 
     if key.endswith((".path", ".root", ".file", "_file", "_trace")) and text.strip() != "generated":
         return str(Path(text.strip()).expanduser().absolute())
@@ -95,7 +95,7 @@ def _value(key: str, text: str) -> Any:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    from ndcmh_sim import summary
+    from ndcmh_sim.report import summary
 
     output.say(f"{outcome.study.points[0].scenario.name}\n{summary.describe(outcome)}")
     if len(outcome.study.points) > 1:
@@ -124,7 +124,7 @@ def replay(
 ) -> None:
     """Send a scenario's traffic through real fog nodes and a cloud, beside its simulation."""
     from ndcmh.protocol.security import Credentials, Guard
-    from ndcmh_sim.study import load_scenario
+    from ndcmh_sim.scenario.study import load_scenario
 
     whole = load_scenario(scenario, _overrides(changes) | ({"tls": True} if tls_cert else {}))
     if whole.tls and not tls_cert:
@@ -134,8 +134,8 @@ def replay(
     with output.progress_bars():
         with getting_ready():
             from ndcmh_cli.workflows.stack import run_on_stack
-            from ndcmh_sim.corpus import load_corpus
-            from ndcmh_sim.replay import comparison_tables, replay, replayable
+            from ndcmh_sim.replay.comparison import comparison_tables, replay, replayable
+            from ndcmh_sim.workload.corpus import load_corpus
         live, notes = replayable(whole, seconds)
         for note in notes:
             output.note(f"note: {note}")

@@ -1,0 +1,1 @@
+"""The whole system on one data set, measured and shown on a page."""

@@ -1,0 +1,1 @@
+"""A scenario's traffic sent through the real services, to check the simulator."""

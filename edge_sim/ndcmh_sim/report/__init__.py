@@ -1,0 +1,1 @@
+"""An outcome as text, tables, charts and files."""

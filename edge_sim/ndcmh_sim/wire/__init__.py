@@ -1,0 +1,1 @@
+"""The bytes that the protocol and the transport put on a link."""

@@ -1,0 +1,123 @@
+"""The size of each message: the protocol's own class without contents, plus their fields."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ndcmh.client.cloud import new_request_id
+from ndcmh.core.arrays import Ints
+from ndcmh.core.codes import code_bytes
+from ndcmh.core.query import Scope
+from ndcmh.core.records import SearchOptions
+from ndcmh.protocol import wire
+from ndcmh.v1 import cloud_pb2, fog_pb2, types_pb2
+from ndcmh_sim.workload.items import query_bytes
+
+COLLECTION = "items"
+HIT_BYTES = 10  # an id and a distance
+ID_BYTES = 8
+SOURCE_BYTES = 8
+
+_CODE_SPACE = "0" * 12
+_VERSION = f"{_CODE_SPACE}-{'0' * 12}"
+_RECEIPT = types_pb2.Receipt(sequence=100, epoch="0" * 8, changed=1)
+_LONGER_LENGTHS = 128 ** np.arange(1, 5)  # a varint holds seven bits a byte
+
+
+def _field(size: Any) -> Ints:
+    """Return what protobuf takes for a field of `size` bytes, with its tag and its length."""
+    return np.asarray(size + 2 + np.searchsorted(_LONGER_LENGTHS, size, "right"))
+
+
+def _payload(size: Ints) -> Ints:
+    """Return what a Payload adds to the message that holds it. Empty data is left out."""
+    return _field(_field(size) * (size > 0))
+
+
+@dataclass(frozen=True)
+class Messages:
+    """The messages about items of one modality. A search can hold `n` such items."""
+
+    modality: str
+    target: str
+    code_bits: int
+    k: int
+    plain: bool
+    with_payloads: bool
+    sends_codes: bool
+
+    def item_search(self, item_bytes: Ints, n: int = 1) -> Ints:
+        """A search with items, to a fog node or to one that is placed in the cloud."""
+        request = fog_pb2.FogSearchRequest(
+            collection=COLLECTION,
+            modality=self.modality,
+            target=self.target,
+            options=self._options(),
+            plain=self.plain,
+            model=_CODE_SPACE * self.sends_codes,
+        )
+        return request.ByteSize() + n * _field(_field(item_bytes))
+
+    def code_search(self, n: int = 1) -> int:
+        """A search with codes, from a fog node to the cloud."""
+        width = code_bytes(self.code_bits)
+        request = cloud_pb2.SearchRequest(
+            collection=COLLECTION,
+            modality=self.target,
+            codes=bytes(n * width),
+            code_bytes=width,
+            weights=bytes(n * (query_bytes(self.code_bits, plain=self.plain) - width)),
+            model=_VERSION,
+            current_model=True,
+            options=self._options(),
+        )
+        return request.ByteSize()
+
+    def hits(self, hit_bytes: Ints, n: int = 1) -> Ints:
+        """The reply to either kind of search. `hit_bytes` has a row of sizes for each."""
+        n_hits = n * hit_bytes.shape[1]
+        hits = types_pb2.Hits(
+            counts=bytes(4 * n),
+            ids=bytes(ID_BYTES * n_hits),
+            distances=bytes((HIT_BYTES - ID_BYTES) * n_hits),
+        )
+        payloads = _payload(hit_bytes).sum(axis=1) if self.with_payloads else 0
+        return _field(hits.ByteSize() + n * payloads)
+
+    def item_upload(self, item_bytes: Ints, payload_bytes: Ints | None) -> Ints:
+        """An item to index. With payloads, it is kept itself unless another is sent with it."""
+        request = fog_pb2.IndexRequest(
+            collection=COLLECTION,
+            modality=self.modality,
+            store_items=self.with_payloads and payload_bytes is None,
+            model=_CODE_SPACE * self.sends_codes,
+            request_id=new_request_id(),
+        )
+        item = fog_pb2.IndexItem(id=1).ByteSize() + _field(_field(item_bytes))
+        beside = 0 if payload_bytes is None else _payload(payload_bytes)
+        return request.ByteSize() + _field(item + beside)
+
+    def code_upload(self, payload_bytes: Ints) -> Ints:
+        """An item's code, from a fog node to the cloud."""
+        width = code_bytes(self.code_bits)
+        request = cloud_pb2.UpsertRequest(
+            collection=COLLECTION,
+            modality=self.modality,
+            model=_VERSION,
+            current_model=True,
+            origin=cloud_pb2.Origin(digest=1),
+            request_id=new_request_id(),
+        )
+        items = cloud_pb2.Items(ids=bytes(ID_BYTES), codes=bytes(width), code_bytes=width)
+        items.sources = bytes(SOURCE_BYTES)
+        payloads = _payload(payload_bytes) if self.with_payloads else 0
+        return request.ByteSize() + _field(items.ByteSize() + payloads)
+
+    @staticmethod
+    def receipt(*, from_fog: bool) -> int:
+        """The reply to an upload."""
+        return (fog_pb2.IndexReply(receipt=_RECEIPT) if from_fog else _RECEIPT).ByteSize()
+
+    def _options(self) -> types_pb2.SearchOptions:
+        return wire.options_message(SearchOptions(Scope(self.k), False, self.with_payloads, False))

@@ -1,0 +1,1 @@
+"""What is sent, and when: items, traffic and recorded traces."""

@@ -1,0 +1,188 @@
+"""Real items and a real model: what a device sends for each item, and the hits that come back."""
+
+import io
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from ndcmh.client.edge import raw_message
+from ndcmh.core.arrays import Bytes, Ids, Ints, Matrix
+from ndcmh.core.codes import key_ids
+from ndcmh.core.items import Payload
+from ndcmh.core.matrices import dense
+from ndcmh.core.query import Queries
+from ndcmh.core.threads import thread_count, thread_map
+from ndcmh.datasets.dataset import Dataset, Subset
+from ndcmh.datasets.drawn import draw_dataset
+from ndcmh.datasets.load import load_dataset
+from ndcmh.errors import InvalidInputError
+from ndcmh.evaluation.metrics import Scores, rank_codes, score
+from ndcmh.features.image import open_image
+from ndcmh.hashing.estimator import NDCMH
+from ndcmh.hashing.model import HashModel
+from ndcmh.search.index import HammingIndex
+from ndcmh_sim.scenario.schema import GENERATED, Form, Model, Scenario
+from ndcmh_sim.workload.items import Stock, next_modality
+from ndcmh_sim.workload.traces import numbered
+
+
+def held_out(dataset: Dataset, most: int) -> Subset:
+    """Return up to `most` of the items that were not trained on, spread evenly over them."""
+    n = len(dataset.query)
+    if not n:
+        raise InvalidInputError("the data set has no test or val items to use as queries")
+    return dataset.query.take(np.linspace(0, n - 1, min(n, most)).round().astype(np.int64))
+
+
+def recompress(picture: Any, side: int, quality: int) -> bytes:
+    """Return a picture as a JPEG of at most `side` pixels each way."""
+    image = open_image(picture, side)
+    image.thumbnail((side, side))
+    image.save(file := io.BytesIO(), "JPEG", quality=quality, optimize=True)
+    return file.getvalue()
+
+
+@dataclass(frozen=True)
+class Sent:
+    """One modality's items as a device sends them, and the queries that they become."""
+
+    items: list[Any]
+    queries: Queries
+
+
+class Corpus:
+    """Items that are both the queries and the database. Of a text, the first line is the query."""
+
+    def __init__(self, model: HashModel, items: Subset) -> None:
+        self.model, self.items, self.ids = model, items, key_ids(items.keys)
+        self.media = {name: kind for name, kind in model.modalities.items() if name in items.views}
+        if len(self.media) < 2:
+            raise InvalidInputError(
+                f"the model is for {[*model.modalities]}, but the data has {[*items.views]}"
+            )
+        self.stored = {name: self._loaded(name) for name in self.media}
+        self._features = {name: model.features(name, items.views[name]) for name in self.media}
+        self.codes: dict[str, Bytes] = {n: model.encode(n, f) for n, f in self._features.items()}
+        self.sent, self.stock = cache(self._sent), cache(self._stock)
+        self.n_items, self.code_bits = dict.fromkeys(self.media, len(items)), model.code_bits
+        self.model_bytes = len(model.file.only([*model.modalities]).to_bytes())  # as a fog fetches
+
+    def _loaded(self, modality: str) -> list[Any]:
+        view, medium = self.items.views[modality], self.media[modality]
+        if medium == "vector":
+            return list(dense(view))
+        return list(view) if medium == "text" else [raw_message(path).file for path in view]
+
+    def target(self, modality: str) -> str:
+        """Return the modality in which an item of `modality` looks for hits."""
+        return next_modality(self.media, modality)
+
+    def payloads(self, modality: str) -> list[Payload]:
+        """Return each item as the cloud keeps it, for replies that bring items back."""
+        return [Payload(_content(item)) for item in self.stored[modality]]
+
+    def _sent(self, modality: str, form: Form) -> Sent:
+        """Return the items of `modality` in the given form."""
+        items, features = self._asked(modality, form)
+        queries = self.model.encode_queries(modality, features)
+        queries = Queries(queries.codes) if form.plain else queries
+        if form.send == "features":
+            items = list(dense(features))
+        elif form.send == "codes":
+            items = _one_by_one(queries)
+        return Sent(items, queries)
+
+    def _is_recompressed(self, modality: str, form: Form) -> bool:
+        return self.media[modality] == "image" and form.send == "recompressed"
+
+    def _asked(self, modality: str, form: Form) -> tuple[list[Any], Matrix]:
+        items, medium = self.stored[modality], self.media[modality]
+        if medium == "text":
+            items = [text.partition("\n")[0] for text in items]
+        elif self._is_recompressed(modality, form):
+            shrink = partial(recompress, side=form.side, quality=form.jpeg_quality)
+            items = thread_map(shrink, items, thread_count())
+        else:
+            return items, self._features[modality]
+        return items, self.model.features(modality, items)
+
+    def _stock(self, modality: str, form: Form, k: int) -> Stock:
+        """Return the sizes of the items and of their real hits, and the quality of those."""
+        sent, target = self.sent(modality, form), self.target(modality)
+        contents, scores = list(map(_content, sent.items)), self._scores(modality, sent.queries, k)
+        return Stock(
+            medium=self.media[modality],
+            target=target,
+            is_recompressed=self._is_recompressed(modality, form),
+            sent_bytes=np.array(list(map(len, contents))),
+            stored_bytes=self._stored_bytes(modality),
+            hit_bytes=self._stored_bytes(target)[self._hit_rows(target, sent.queries, k)],
+            contents=numbered(contents),
+            queries=numbered(map(_content, _one_by_one(sent.queries))),
+            map=None if scores is None else scores.map,
+            precision=None if scores is None else scores.precision_at_k,
+        )
+
+    def _scores(self, modality: str, queries: Queries, k: int) -> Scores | None:
+        """Return the tie-aware quality of each item's query, if the items have labels."""
+        if not self.items.labels.any():
+            return None
+        ranking = rank_codes(queries, self.codes[self.target(modality)])
+        return score(ranking, self.items.labels, self.items.labels, k)
+
+    def rows_of(self, ids: Ids) -> Ints:
+        """Return the items that have these ids."""
+        order = self.ids.argsort()
+        return np.asarray(order[np.searchsorted(self.ids, ids, sorter=order)])
+
+    def _stored_bytes(self, modality: str) -> Ints:
+        return np.array([len(payload.data) for payload in self.payloads(modality)])
+
+    def _hit_rows(self, target: str, queries: Queries, k: int) -> Ints:
+        index = HammingIndex(self.code_bits)
+        index.upsert(self.ids, self.codes[target])
+        return self.rows_of(index.search(queries, k).ids).reshape(len(queries), -1)
+
+
+def load_corpus(scenario: Scenario) -> Corpus:
+    """Read or draw a scenario's data, and read or train its model."""
+    if (data := scenario.data) is None:
+        raise InvalidInputError('the scenario has no items; add [data] with path = "generated"')
+    with TemporaryDirectory(prefix="ndcmh-") as scratch:
+        path = draw_dataset(Path(scratch)) if data.path == GENERATED else data.path
+        dataset = load_dataset(
+            path,
+            views=data.view,
+            labels=data.labels,
+            ids=data.ids,
+            root=data.root,
+            encoding=data.encoding,
+            items_in=data.items_in,
+            split=data.split_file,
+            seed=data.split_seed,
+        )
+        return corpus_of(dataset, scenario.model, data.items)
+
+
+def corpus_of(dataset: Dataset, settings: Model, most_items: int) -> Corpus:
+    """Return a data set's held-out items with a model: a file's, or one trained on the rest."""
+    items = held_out(dataset, most_items)
+    if settings.file:
+        return Corpus(HashModel.load(settings.file), items)
+    learner = NDCMH(settings.bits, detail_bits=settings.detail_bits, random_state=0)
+    return Corpus(learner.fit(dataset.train.views, dataset.train.labels).model_, items)
+
+
+def _content(item: Any) -> bytes:
+    if isinstance(item, bytes):  # a copy of each photograph would double the memory
+        return item
+    raw = raw_message(item)
+    return raw.file or raw.vector or raw.code or raw.text.encode()
+
+
+def _one_by_one(queries: Queries) -> list[Queries]:
+    return [queries[row : row + 1] for row in range(len(queries))]

@@ -1,0 +1,123 @@
+"""Reading recorded traffic, and Mahimahi's traces of a link's capacity."""
+
+import re
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ndcmh.core.arrays import Floats, Ints
+from ndcmh.datasets.tables import Table, plain_name, read_table, read_text
+from ndcmh.errors import InvalidInputError
+from ndcmh_sim.scenario.schema import Scenario, Trace
+from ndcmh_sim.workload.timestamps import UNIT_WORDS, read_times
+
+OPPORTUNITY_BYTES = 1500
+
+_TIME = re.compile(
+    r"((request|arrival|event|start|unix)_?)?(time_?stamp|date_?time|time|ts|t|arrival|created_at)"
+    rf"(_(utc|{'|'.join(UNIT_WORDS)}))?|seconds|date"
+)
+_OTHERS = {
+    "device": ("device", "device_id", "client", "client_id"),
+    "modality": ("modality",),
+    "operation": ("operation", "op"),
+    "item": ("item", "item_id"),
+}
+
+
+class Column(NamedTuple):
+    """A column's distinct cells in order of appearance, and each row's place among them."""
+
+    labels: list[str]
+    numbers: Ints
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Each row's seconds since the earliest, and those of its other columns that the file has."""
+
+    table: Table  # without its cells, to name a line in an error
+    times_s: Floats
+    columns: dict[str, Column]
+
+
+class Traces:
+    """The trace files of some scenarios, each read once however many runs use it."""
+
+    def __init__(self, *scenarios: Scenario) -> None:
+        self.capacity, self._recording = cache(read_capacity), cache(read_recording)
+        for scenario in scenarios:
+            for link in scenario.links.values():
+                for path in filter(None, (link.up_trace, link.down_trace)):
+                    self.capacity(path)
+            for group in scenario.groups.values():
+                if isinstance(group.traffic, Trace):
+                    self.recording(group.traffic)
+
+    def recording(self, trace: Trace) -> Recording:
+        """Return a trace's requests, at the speed at which they were recorded."""
+        return self._recording(trace.model_copy(update={"speed": 1.0}))
+
+
+def read_recording(trace: Trace) -> Recording:
+    """Read a trace of requests. What could be read in two ways is an error that names the key."""
+
+    def is_time(name: str) -> object:
+        return name == plain_name(trace.time_column) if trace.time_column else _TIME.fullmatch(name)
+
+    others = {name: role for role, names in _OTHERS.items() for name in names}
+    try:
+        table = read_table(trace.file, lambda name: is_time(name) or name in others, trace.encoding)
+    except InvalidInputError as error:
+        hint = "A trace's options are the keys time_column and encoding, beside its file"
+        raise InvalidInputError(f"{error}\n  {hint}") from None
+    names = [name for name in table.columns if is_time(name)]
+    if not len(table):
+        raise InvalidInputError(f"{trace.file} has no requests")
+    if len(names) != 1 and set(names) != {"date", "time"}:
+        raise InvalidInputError(
+            f"{trace.file}: set time_column to the one with the times, of {[*table.columns]}"
+        )
+    parts = zip(*(_filled(table, name) for name in sorted(names)), strict=True)
+    times_s = read_times(table, names[0], list(map(" ".join, parts)), trace)
+    used = [name for name in others if any(c is not None for c in table.columns.get(name, ()))]
+    cells = {others[name]: _filled(table, name) for name in used}
+    columns = {role: Column([*dict.fromkeys(c)], numbered(c)) for role, c in cells.items()}
+    return Recording(replace(table, columns={}), times_s, columns)
+
+
+def _filled(table: Table, name: str) -> list[str]:
+    if None in (cells := table.columns[name]):
+        raise table.error(cells.index(None), f"the {name} is empty")
+    return list(map(str, cells))
+
+
+def numbered(values: Iterable[Hashable]) -> Ints:
+    """Number values from 0 in order of appearance, giving equal ones the same number."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values])
+
+
+def mean_bytes_per_s(moments: Floats) -> float:
+    """Return the mean rate of what `read_capacity` returned."""
+    return float(OPPORTUNITY_BYTES * len(moments) / moments[-1])
+
+
+def read_capacity(path: Path) -> Floats:
+    """Return the seconds at which 1,500 bytes may pass. The trace repeats after the last."""
+    moments: list[int] = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if text := line.strip():
+            if not text.isdecimal() or len(text) > 15 or (moments and int(text) < moments[-1]):
+                raise InvalidInputError(
+                    f"{path}, line {number}: expected a whole millisecond, no earlier than the "
+                    f"line before, not {text[:40]!r}"
+                )
+            moments.append(int(text))
+    if not any(moments):
+        raise InvalidInputError(f"{path} must end with a millisecond after 0")
+    return np.asarray(np.array(moments) / 1000)

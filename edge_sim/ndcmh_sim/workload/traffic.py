@@ -1,0 +1,189 @@
+"""Who asks for what, and when. It depends on the seed and the groups, never on the strategy."""
+
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from ndcmh.core.arrays import Flags, Floats, Ints
+from ndcmh.core.limits import Limit
+from ndcmh.errors import InvalidInputError
+from ndcmh_sim.scenario.schema import Bursty, Daily, Group, Poisson, Scenario, Trace
+from ndcmh_sim.workload.traces import Recording, Traces
+
+REQUESTS = Limit("requests expected from a group in one run", 200_000_000)
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Requests in time order. Devices are numbered through the groups, items through modalities."""
+
+    times_s: Floats
+    devices: Ints
+    items: Ints
+    is_upload: Flags
+
+    def __len__(self) -> int:
+        return len(self.times_s)
+
+
+def check_traffic(scenario: Scenario, n_items: Mapping[str, int], traces: Traces) -> None:
+    """Refuse traffic that cannot be drawn, and warn of what a run leaves out of a trace."""
+    for name, group in scenario.groups.items():
+        if unknown := group.mix.keys() - n_items.keys():
+            raise InvalidInputError(
+                f"groups.{name}.mix names {min(unknown)!r}, but the modalities are {[*n_items]}"
+            )
+        if group.mix and not any(group.mix.values()):
+            raise InvalidInputError(f"groups.{name}.mix needs a weight above 0")
+        if isinstance(group.traffic, Trace):
+            recording = traces.recording(group.traffic)
+            _check_devices(name, group, recording)
+            for loss in _left_out(scenario, group.traffic, recording, min(n_items.values())):
+                warnings.warn(f"{group.traffic.file.name} {loss}", stacklevel=2)
+        else:
+            REQUESTS.check(int(group.traffic.rate * group.devices * scenario.duration))
+
+
+def _check_devices(name: str, group: Group, recording: Recording) -> None:
+    named = recording.columns.get("device")
+    if named and len(named.labels) > 1 and "devices" not in group.model_fields_set:
+        raise InvalidInputError(
+            f"{recording.table.path} names {len(named.labels):,} devices; set "
+            f"groups.{name}.devices to {len(named.labels)}, or to fewer that take turns"
+        )
+
+
+def _left_out(
+    scenario: Scenario, trace: Trace, recording: Recording, n_items: int
+) -> Iterator[str]:
+    times_s, named = recording.times_s / trace.speed, recording.columns.get("item")
+    if late := np.count_nonzero(times_s >= scenario.duration):
+        yield (
+            f"lasts {times_s.max():,.1f} s, so a duration of {scenario.duration:,g} s leaves out "
+            f"{late:,} of its {len(times_s):,} requests"
+        )
+    if named and len(named.labels) > n_items and any(s.cache for s in scenario.strategies.values()):
+        yield (
+            f"names {len(named.labels):,} items, which {n_items:,} stand for, so the cache answers "
+            "too often; raise `items`"
+        )
+
+
+def draw_arrivals(
+    scenario: Scenario, n_items: Mapping[str, int], traces: Traces, replication: int = 0
+) -> Arrivals:
+    """Draw the requests of one run, over modalities that have `n_items` each."""
+    parts, first_device = [], 0
+    for name, group in scenario.groups.items():
+        rng = np.random.default_rng([scenario.seed, replication, zlib.crc32(name.encode())])
+        times, devices, *rest = _group_arrivals(group, scenario.duration, n_items, traces, rng)
+        parts.append((times, devices + np.int32(first_device), *rest))
+        first_device += group.devices
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    if not len(columns[0]):
+        raise InvalidInputError("no request arrives; raise the traffic's rate or the duration")
+    if (columns[0][1:] < columns[0][:-1]).any():
+        order = np.argsort(columns[0], kind="stable")
+        columns = [column[order] for column in columns]
+    return Arrivals(*columns)
+
+
+def _group_arrivals(
+    group: Group, duration_s: float, n_items: Mapping[str, int], traces: Traces, rng: Generator
+) -> tuple[Floats, Ints, Ints, Flags]:
+    if isinstance(group.traffic, Trace):
+        recording = traces.recording(group.traffic)
+        times = recording.times_s / group.traffic.speed
+        devices, items, is_upload = _recorded(group, recording, n_items, rng)
+        kept = times < duration_s
+        return times[kept], devices[kept], items[kept], is_upload[kept]
+    times, devices = _times(group.traffic, group.devices, duration_s, rng)
+    items = _items(group, _modalities(group, [*n_items], len(times), rng), n_items, rng)
+    return times, devices, items, rng.random(len(times), np.float32) < group.uploads
+
+
+def _poisson(rate: float, n_devices: int, duration_s: float, rng: Generator) -> tuple[Floats, Ints]:
+    """Given their number, the times are sorted uniforms: scaled sums of exponentials."""
+    n = rng.poisson(rate * n_devices * duration_s)
+    sums = rng.standard_exponential(n + 1).cumsum()
+    sums *= duration_s / sums[-1]
+    return sums[:-1], rng.integers(n_devices, size=n, dtype=np.int32)
+
+
+@singledispatch
+def _times(traffic: Any, n_devices: int, duration_s: float, rng: Generator) -> tuple[Floats, Ints]:
+    assert isinstance(traffic, Poisson)
+    return _poisson(traffic.rate, n_devices, duration_s, rng)
+
+
+@_times.register
+def _bursts(traffic: Bursty, n_devices: int, duration_s: float, rng: Generator) -> Any:
+    starts, devices = _poisson(traffic.rate / traffic.burst, n_devices, duration_s, rng)
+    sizes = rng.geometric(1 / traffic.burst, len(starts))
+    place = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+    # A burst that outlasts the run wraps round, standing for one that began before it.
+    return (np.repeat(starts, sizes) + place * traffic.gap) % duration_s, np.repeat(devices, sizes)
+
+
+@_times.register
+def _cycles(traffic: Daily, n_devices: int, duration_s: float, rng: Generator) -> Any:
+    highest = 1 + traffic.swing
+    times, devices = _poisson(traffic.rate * highest, n_devices, duration_s, rng)
+    level = 1 + traffic.swing * np.cos(2 * np.pi * (times - traffic.peak) / traffic.period)
+    kept = rng.uniform(0, highest, len(times)) < level
+    return times[kept], devices[kept]
+
+
+def _modalities(group: Group, names: Sequence[str], n: int, rng: Generator) -> Ints:
+    weights = np.array([group.mix.get(name, not group.mix) for name in names], float)
+    bounds = (weights.cumsum() / weights.sum())[:-1]
+    return np.searchsorted(bounds, rng.random(n), "right").astype(np.int32)
+
+
+def _items(group: Group, modalities: Ints, n_items: Mapping[str, int], rng: Generator) -> Ints:
+    """Draw an item of each request's modality, with Zipf's law over a fixed, shuffled ranking."""
+    items, first = np.empty(len(modalities), np.int32), 0
+    for modality, n in enumerate(n_items.values()):
+        rows = modalities == modality
+        shares = (1.0 + np.random.default_rng(0).permutation(n)) ** -group.popularity
+        counts = rng.multinomial(np.count_nonzero(rows), shares / shares.sum())
+        items[rows] = rng.permutation(np.repeat(np.arange(first, first + n), counts))
+        first += n
+    return items
+
+
+def _recorded(
+    group: Group, recording: Recording, n_items: Mapping[str, int], rng: Generator
+) -> tuple[Ints, Ints, Flags]:
+    """Follow the columns that the trace has, and draw the others as for any traffic."""
+    n, columns = len(recording.times_s), recording.columns
+    devices: Ints = rng.integers(group.devices, size=n)
+    modalities, is_upload = _modalities(group, [*n_items], n, rng), rng.random(n) < group.uploads
+    if "device" in columns:
+        devices = columns["device"].numbers % group.devices
+    if "modality" in columns:
+        modalities = _positions(recording, "modality", [*n_items])
+    if "operation" in columns:
+        is_upload = _positions(recording, "operation", ["search", "upload"]) == 1
+    items = _items(group, modalities, n_items, rng)
+    if "item" in columns:
+        counts = np.array([*n_items.values()])
+        firsts = counts.cumsum() - counts
+        items = firsts[modalities] + columns["item"].numbers % counts[modalities]
+    return devices.astype(np.int32), items.astype(np.int32), is_upload
+
+
+def _positions(recording: Recording, column: str, names: list[str]) -> Ints:
+    known = {name.casefold(): position for position, name in enumerate(names)}
+    labels, numbers = recording.columns[column]
+    positions = np.array([known.get(label.casefold(), -1) for label in labels])[numbers]
+    if positions[row := int(positions.argmin())] < 0:
+        problem = f"the {column} {labels[numbers[row]]!r} is not one of {names}"
+        raise recording.table.error(row, problem)
+    return np.asarray(positions)
