@@ -1,12 +1,14 @@
 """Reading scenarios, and the errors that name what is wrong."""
 
+from dataclasses import asdict
+
 import pytest
 
+from ndcmh.datasets.options import DataOptions
 from ndcmh.errors import InvalidInputError
-from ndcmh_fog import node
 from ndcmh_sim import simulate
 from ndcmh_sim.scenario import presets
-from ndcmh_sim.scenario.schema import Fog, Link
+from ndcmh_sim.scenario.schema import Link
 from ndcmh_sim.scenario.study import load_scenario, load_study
 from sim.scenarios import IDLE
 
@@ -43,6 +45,8 @@ def test_rates_are_read_with_their_units(rate, bytes_per_s):
         ("strategies.odd", {"send": "codes", "hash_at": "fog"}, "only go together"),
         ("outages", [{"at": "0 s", "lasts": "1 s", "fog_node": 1}], "counts from 0 to 0"),
         ("data.path", "generated", "modalities.item.items comes from [data]"),
+        ("data", {"path": "a", "items_in": "cells"}, "data.items_in: it should be 'rows' or"),
+        ("data", {"path": "a", "lables": "b"}, "unknown key data.lables; did you mean labels?"),
         ("model", {"file": "my.model", "bits": 8}, "model: a file has its own bits"),
         ("strategies.recompressed", {}, 'modalities.item.recompressed = "15%"'),
         ("duration.hours", 1, "no table that holds duration.hours"),
@@ -85,6 +89,12 @@ def test_every_preset_has_a_source(name):
     assert Link.model_validate({"preset": name}).source
 
 
-def test_the_simulated_fog_node_has_the_real_one_s_limits():
-    real = node.BATCHES_IN_FLIGHT, node.UNBATCHED_IN_FLIGHT, node.BATCH_ITEMS
-    assert (Fog().calls, Fog().unbatched_calls, Fog().batch) == real
+def test_a_scenario_takes_every_data_option_and_finds_its_files_beside_it(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'duration = "1 min"\ngroups.a = { link = "lte", traffic = { rate = "1 /s" } }\n'
+        'data = { path = "a.csv", root = "pictures", split_file = "split.json", ids = "key" }'
+    )
+    data = load_scenario(tmp_path / "mine.toml").data
+    assert (data.root, data.split_file) == (tmp_path / "pictures", tmp_path / "split.json")
+    assert data.ids == "key"
+    assert data.model_dump().keys() == asdict(DataOptions()).keys() | {"path", "items"}

@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from ndcmh.client.channels import OPTIONS
 from ndcmh.core import limits
-from ndcmh.runtime.batching import LONGEST_WAIT_S
+from ndcmh.datasets.options import DataOptions
+from ndcmh.protocol import pacing
 from ndcmh_sim.scenario import presets
 from ndcmh_sim.scenario.units import Frequency, JoulesPerByte, Rate, Seconds, Share, Size, Watts
 
@@ -150,7 +150,7 @@ class Machine(Section):
     workers: Annotated[int, Field(ge=1, le=4096)] = 2
     slowdown: Weight = 1.0
     per_message: Seconds = 0.001
-    longest_wait: Seconds = LONGEST_WAIT_S
+    longest_wait: Seconds = pacing.LONGEST_WAIT_S
 
 
 class Fog(Machine):
@@ -158,9 +158,9 @@ class Fog(Machine):
 
     nodes: Annotated[int, Field(ge=1, le=100_000)] = 1
     link: str = "wan"
-    calls: Count = 16
-    unbatched_calls: Count = 64
-    batch: Count = 256
+    calls: Count = pacing.FOG_BATCHES_IN_FLIGHT
+    unbatched_calls: Count = pacing.FOG_UNBATCHED_IN_FLIGHT
+    batch: Count = pacing.FOG_BATCH_ITEMS
 
 
 class Cloud(Machine):
@@ -170,20 +170,15 @@ class Cloud(Machine):
     upsert: Seconds = 0.002
 
 
-class Data(Section):
+class Data(Section, DataOptions):  # type: ignore[misc]
     """The data set. Up to `items` of its held-out items are both the queries and the database.
 
-    The other keys are the options with which every command reads data.
+    The other keys are inherited. Those below gain a check, or start from the scenario's folder.
     """
 
     path: Annotated[Literal["generated"] | File, Field(union_mode="left_to_right")]
     items: Annotated[int, Field(ge=1, le=100_000)] = 1000
-    view: dict[str, str] = {}
-    labels: str | None = None
-    ids: str | None = None
     root: File | None = None
-    encoding: str | None = None
-    items_in: Literal["rows", "columns"] | None = None
     split_file: File | None = None
     split_seed: Annotated[int, Field(ge=0)] = 0
 
@@ -295,7 +290,7 @@ class Scenario(Section):
     k: Annotated[int, Field(ge=1, le=limits.K.most)] = 10
     tls: bool = False
     timeout: Period = 60.0
-    keepalive: Period = dict(OPTIONS)["grpc.keepalive_time_ms"] / 1000
+    keepalive: Period = pacing.KEEPALIVE_S
     data: Data | None = None
     model: Model = Model()
     modalities: dict[str, Modality] = {}

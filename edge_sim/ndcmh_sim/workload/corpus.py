@@ -18,7 +18,6 @@ from ndcmh.core.query import Queries
 from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.datasets.drawn import draw_dataset
-from ndcmh.datasets.load import load_dataset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import Scores, rank_codes, score
 from ndcmh.features.image import open_image
@@ -153,19 +152,8 @@ def load_corpus(scenario: Scenario) -> Corpus:
     if (data := scenario.data) is None:
         raise InvalidInputError('the scenario has no items; add [data] with path = "generated"')
     with TemporaryDirectory(prefix="ndcmh-") as scratch:
-        path = draw_dataset(Path(scratch)) if data.path == GENERATED else data.path
-        dataset = load_dataset(
-            path,
-            views=data.view,
-            labels=data.labels,
-            ids=data.ids,
-            root=data.root,
-            encoding=data.encoding,
-            items_in=data.items_in,
-            split=data.split_file,
-            seed=data.split_seed,
-        )
-        return corpus_of(dataset, scenario.model, data.items)
+        path = draw_dataset(Path(scratch)) if data.path == GENERATED else Path(data.path)
+        return corpus_of(data.load(path), scenario.model, data.items)
 
 
 def corpus_of(dataset: Dataset, settings: Model, most_items: int) -> Corpus:
