@@ -65,12 +65,12 @@ def one_item(_):
     def encoder(modality, item):
         return lambda: model.encode_queries(modality, [item])
 
-    vector, points = views["vector"][0], model.function("vector").machine.points
+    vector, points = views["vector"][0], model.function("vector").machine.support_vectors
     with threadpool_limits(1):
         floor = "Its product with the support vectors", lambda: points @ vector
         compare("256 features", encoder("vector", vector), *floor, 200)
     words = " ".join(views["text"]).split()
-    points = model.function("text").machine.points.T.tocsr()
+    points = model.function("text").machine.support_vectors.T.tocsr()
     for n_words, repeats in ((10, 200), (10_000, 5)):
         text = " ".join(words[:n_words])
         features = model.features("text", [text])

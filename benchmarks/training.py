@@ -11,7 +11,7 @@ from learning_data import cell, generated_pairs, run, timed
 from ndcmh import NDCMH
 from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.hashing.codewords import label_codes
-from ndcmh.hashing.function import FeatureMap, HashFunction
+from ndcmh.hashing.hash_function import FeatureMap, HashFunction
 from ndcmh.hashing.svm import fit_exact
 from ndcmh.hashing.tuning import LOSSES, KernelSettings
 

@@ -1,7 +1,7 @@
-"""Feature matrices, dense or sparse: the check on the way in, and what both kinds must do.
+"""Operations on feature matrices that work on dense and sparse ones alike.
 
-Sparse ones are CSR with sorted indices. Results share those indices, and SciPy would sort unsorted
-ones in place, under the other matrix's values.
+A sparse matrix is CSR with sorted indices. Results share their input's indices, so unsorted ones
+would be unsafe: SciPy sorts them in place, which would scramble the other matrix.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,19 @@ from scipy import sparse
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.errors import InvalidInputError
 
-BLOCK_CELLS = 4_000_000
+BLOCK_CELLS = 4_000_000  # the most numbers in a temporary array; see `row_blocks`
+# From this many sparse rows on, the columns that this share of them use are multiplied as dense.
 MANY_ROWS = 256
-COMMON_SHARE = 0.05  # a column that more of the rows use than this is faster dense
+COMMON_SHARE = 0.05
 
 
 def as_matrix(rows: Any, name: str) -> Matrix:
-    """Return finite floating-point features with one row per item. A vector is one item."""
+    """Return `rows` as an (n, d) floating-point matrix. A vector becomes one row.
+
+    Raises:
+        InvalidInputError: `rows` are ragged, not numeric or not finite. The message calls them
+            `name`.
+    """
     try:
         matrix: Matrix = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
     except ValueError:
@@ -60,7 +66,7 @@ def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-def single(array: Any) -> Floats:
+def as_float32(array: Any) -> Floats:
     """Return `array` as contiguous float32."""
     return np.ascontiguousarray(array, np.float32)
 
@@ -93,17 +99,17 @@ def unit_rows(matrix: Matrix) -> Matrix:
 def scale_columns(matrix: Matrix, factors: Floats) -> Matrix:
     """Return `matrix` with each column times its factor, as float32."""
     if sparse.issparse(matrix):
-        return with_values(matrix, single(matrix.data * factors[matrix.indices]))
-    return single(matrix * factors)
+        return with_values(matrix, as_float32(matrix.data * factors[matrix.indices]))
+    return as_float32(matrix * factors)
 
 
-def widened(matrix: Matrix, n_columns: int) -> Matrix:
+def append_zero_columns(matrix: Matrix, n_columns: int) -> Matrix:
     """Return a sparse `matrix` with `n_columns` of zeros appended."""
     shape = matrix.shape[0], matrix.shape[1] + n_columns
     return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), shape)
 
 
-def varies(matrix: Matrix) -> bool:
+def rows_differ(matrix: Matrix) -> bool:
     """Return whether any two rows differ."""
     return bool((dense(matrix.max(axis=0)) != dense(matrix.min(axis=0))).any())
 
@@ -127,14 +133,19 @@ def squared_distances(rows: Matrix, others: Matrix, others_norms: Floats | None 
     return np.maximum(distances, 0, out=distances)
 
 
-def blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
+def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     """Cover `n_rows` with slices whose temporary arrays of `n_columns` stay small."""
     size = max(1, BLOCK_CELLS // max(1, n_columns))
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 class Centred:
-    """`scale` times a matrix less its column means, never formed, so that sparse stays sparse."""
+    """The matrix `scale * (matrix - column means)`, kept implicit so that sparse stays sparse.
+
+    Attributes:
+        mean: The column means, (d,).
+        squared_norm: The sum of the squares of all its entries.
+    """
 
     def __init__(self, matrix: Matrix, scale: float = 1.0) -> None:
         self.matrix, self.scale = matrix, scale
@@ -147,7 +158,7 @@ class Centred:
         product = self.matrix @ right.astype(self.matrix.dtype)
         return np.asarray(self.scale * (product - self.mean @ right))
 
-    def project(self, left: Floats) -> Floats:
+    def moment(self, left: Floats) -> Floats:
         """Return left.T @ self."""
         product = left.T.astype(self.matrix.dtype) @ self.matrix
         return np.asarray(self.scale * (product - np.outer(left.sum(axis=0), self.mean)))

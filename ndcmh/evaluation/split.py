@@ -14,7 +14,7 @@ from ndcmh.datasets.dataset import Dataset, Subset, join_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.views import extract, fit_extractor
-from ndcmh.hashing.correlation import principal_axes
+from ndcmh.hashing.cca import principal_axes
 
 TEXT_VIEWS = ("text", "tags")
 

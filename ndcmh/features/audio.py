@@ -16,7 +16,7 @@ from scipy import fft
 
 from ndcmh.core import limits
 from ndcmh.core.arrays import Floats
-from ndcmh.core.matrices import BLOCK_CELLS, blocks, single
+from ndcmh.core.matrices import BLOCK_CELLS, as_float32, row_blocks
 from ndcmh.core.media import Medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
@@ -82,7 +82,7 @@ def _mel_filters(frame: int, rate: int) -> Floats:
     position = (
         (np.log1p(fft.rfftfreq(2 * frame, 1 / rate) / 700) - low) / (high - low) * (BANDS + 1)
     )
-    return single((1 - np.abs(position[:, None] - np.arange(1, BANDS + 1))).clip(0))
+    return as_float32((1 - np.abs(position[:, None] - np.arange(1, BANDS + 1))).clip(0))
 
 
 def log_mel(samples: Floats, rate: int) -> Floats:
@@ -91,7 +91,7 @@ def log_mel(samples: Floats, rate: int) -> Floats:
     window, filters = np.hamming(frame).astype(np.float32), _mel_filters(frame, rate)
     loudest = _loudest(samples)
     energy = np.empty((n_frames, BANDS), np.float32)
-    for part in blocks(n_frames, frame):
+    for part in row_blocks(n_frames, frame):
         span = (len(energy[part]) - 1) * hop + frame
         level = samples[part.start * hop :][:span] / loudest
         frames = sliding_window_view(np.pad(level, (0, span - len(level))), frame)[::hop]

@@ -17,7 +17,7 @@ from PIL import Image
 
 from ndcmh.core import limits
 from ndcmh.core.arrays import Floats
-from ndcmh.core.matrices import single
+from ndcmh.core.matrices import as_float32
 from ndcmh.core.media import Medium
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError
 from ndcmh.features import network
@@ -27,8 +27,8 @@ from ndcmh.features.image import decoding_bytes, open_image
 from ndcmh.features.pooling import Pooling, image_pooling, pool, text_pooling
 from ndcmh.features.text import check_text
 
-MOST_TOKENS = 256
-MOST_CHARACTERS = 64 * MOST_TOKENS  # a tokeniser splits all that it is given, before it truncates
+MAX_TOKENS = 256
+MAX_CHARACTERS = 64 * MAX_TOKENS  # a tokeniser splits all that it is given, before it truncates
 # What running a network may take, beside its weights.
 RUNNING_BYTES = 64 * limits.MIB
 RUNNING_BYTES_PER_PIXEL = 1024
@@ -204,20 +204,20 @@ class PretrainedImage(Pretrained):
         loaded = self._network  # which explains a missing PyTorch
         import torch
 
-        pixels = single(np.moveaxis((prepared / 255 - self.mean) / self.spread, -1, 0))
+        pixels = as_float32(np.moveaxis((prepared / 255 - self.mean) / self.spread, -1, 0))
         return loaded.run(pixel_values=torch.from_numpy(pixels)[None])
 
 
 @dataclass(frozen=True)
 class PretrainedText(Pretrained):
-    """The first MOST_TOKENS tokens of the first `most_characters`, pooled, at unit length."""
+    """The first MAX_TOKENS tokens of the first `most_characters`, pooled, at unit length."""
 
     medium: ClassVar[Medium] = "text"
     _usual_pooling: ClassVar[Pooling] = "mean"
     most_characters: int | None = None
 
     def _configured(self, folder: Path) -> Self:
-        return replace(self, most_characters=MOST_CHARACTERS)
+        return replace(self, most_characters=MAX_CHARACTERS)
 
     def memory_needed(self, item: Any) -> int:
         text = check_text(item)
@@ -230,7 +230,7 @@ class PretrainedText(Pretrained):
         return text_pooling(self._network, outputs, folder)
 
     def _example(self) -> np.ndarray:
-        return self._prepared(" ".join(map(str, range(MOST_TOKENS))))
+        return self._prepared(" ".join(map(str, range(MAX_TOKENS))))
 
     def _prepared(self, item: Any) -> np.ndarray:
         text = check_text(item).strip()[: self.most_characters]
@@ -239,7 +239,7 @@ class PretrainedText(Pretrained):
     def _run(self, prepared: np.ndarray) -> Any:
         loaded = self._network
         positions = getattr(loaded.module.config, "max_position_embeddings", -1)
-        most = min(MOST_TOKENS, loaded.tokeniser.model_max_length)
+        most = min(MAX_TOKENS, loaded.tokeniser.model_max_length)
         if positions > 0:  # a network without a limit may say -1
             most = min(most, positions)
         with _tokenising:
@@ -251,7 +251,7 @@ class PretrainedText(Pretrained):
         if not len(prepared):
             return np.zeros(self.n_features, np.float32)
         pooled = super()._embed(prepared)
-        return single(pooled / np.linalg.norm(pooled))
+        return as_float32(pooled / np.linalg.norm(pooled))
 
     def check(self, reading: Floats) -> None:
         if not reading.any():

@@ -11,7 +11,7 @@ STRIP_PIXELS = 500_000
 STRIP_BYTES_PER_PIXEL = 64  # in all the steps of a conversion
 TOP_OF_16_BITS = 65_535
 OUTLIER_SHARE = 0.001  # hot pixels and glints, which must not darken the rest
-LEAST_WHITE = 1e-30  # whose reciprocal is finite in float32
+MIN_WHITE = 1e-30  # whose reciprocal is finite in float32
 
 Box = tuple[int, int, int, int]
 
@@ -104,7 +104,7 @@ def _white(highlight: float, top: float) -> float:
     """
     if top / 4 < highlight < top:
         return float(np.interp(highlight, (top / 4, top / 2), (top / 4, top)))
-    return max(highlight, LEAST_WHITE)
+    return max(highlight, MIN_WHITE)
 
 
 def _scaled(levels: Floats, white: float) -> Bytes:

@@ -19,8 +19,8 @@ from ndcmh.core.media import Medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 
-MOST_WORDS = 50_000
-MOST_WORDS_WITH_UPDATES = 100_000
+MAX_WORDS = 50_000
+MAX_WORDS_WITH_UPDATES = 100_000
 PASSAGE_BYTES = 65_536
 SPELLED_OUT_WORDS = 4096
 BYTES_PER_WORD = 180  # its string, its place in a Counter, and the arrays that make its row
@@ -140,10 +140,10 @@ class TextFeatures(Extractor):
     def fitted(self, readings: Sequence[Counter[str]]) -> Self:
         if not any(readings):
             raise InvalidInputError("the training texts have no words")
-        return self._with_words(readings, MOST_WORDS)
+        return self._with_words(readings, MAX_WORDS)
 
     def extended(self, readings: Sequence[Counter[str]]) -> Self:
-        return self._with_words(readings, MOST_WORDS_WITH_UPDATES)
+        return self._with_words(readings, MAX_WORDS_WITH_UPDATES)
 
     def _with_words(self, readings: Sequence[Counter[str]], most: int) -> Self:
         texts_with = Counter(chain.from_iterable(readings))

@@ -22,12 +22,12 @@ BUILT_IN: dict[str, type[Extractor]] = {
 EXTRACTORS: tuple[type, ...] = (*BUILT_IN.values(), PretrainedImage, PretrainedText)
 
 
-def count_rows(views: Mapping[str, Any], least_views: int = 2) -> int:
+def count_rows(views: Mapping[str, Any], min_views: int = 2) -> int:
     """Return the number of items, or raise unless every view has one row for each."""
     named = isinstance(views, Mapping) and all(isinstance(name, str) and name for name in views)
-    if not named or len(views) < least_views:
+    if not named or len(views) < min_views:
         raise InvalidInputError(
-            f"views must be a dict of {least_views} or more named modalities, "
+            f"views must be a dict of {min_views} or more named modalities, "
             'such as {"image": X, "text": Y}'
         )
     for name, view in views.items():

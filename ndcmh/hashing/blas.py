@@ -13,10 +13,11 @@ from typing import Any
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS, so that it is found)
 from threadpoolctl import ThreadpoolController
 
-# Where the threads start to pay: the rows to train on, and the items to encode.
-THREADED_ROWS, THREADED_BATCH = 3000, 256
+MAX_UNTHREADED_ROWS = 3000  # training on more rows than this gains from threads
+MIN_THREADED_BATCH = 256  # and so does encoding this many items
 
-# The limit is the whole process's. A second holder would take it for the usual count, and keep it.
+# The limit applies to the whole process, so only one block may set it at a time. A second block
+# would save the limited thread count as the original one, and restore that for good.
 _limiting = threading.Lock()
 
 

@@ -6,44 +6,55 @@ from scipy import sparse
 from ndcmh.core.arrays import Flags, Floats
 from ndcmh.core.matrices import dense, unit_rows
 
+# Choosing the codewords of a fit.
 SWEEPS = 4
-DESCENTS, MOST_FLIPS = 64, 24
-WORK = 2e10  # multiplications to spend at most
+MIN_CANDIDATES, MAX_CANDIDATES = 16, 256  # random splits of the classes to try for each bit
+MAX_MULTIPLICATIONS = 2e10
+
+# Adding a codeword in an update.
+RESTARTS = 64
+MAX_FLIPS = 24
 
 
 def class_codewords(n_classes: int, n_bits: int, rng: np.random.Generator) -> Floats:
-    """Return (n_classes, n_bits) of -1/+1: each bit halves the classes, which lie evenly apart.
+    """Return (n_classes, n_bits) codewords of -1/+1 that lie about equally far apart.
 
-    Each bit in turn becomes the one of many random halvings that best parts the closest classes.
-    That reaches the spacing of Hadamard rows, for any numbers of classes and bits.
+    Each bit splits the classes in half. In turn, each is replaced by whichever of many random
+    splits best separates the closest classes. That reaches the spacing of the rows of a Hadamard
+    matrix, for any numbers of classes and bits. With very many classes, the splits stay random.
     """
-    affordable = int(WORK / (SWEEPS * n_bits * n_classes**2))
-    halving = np.resize(np.array([1, -1], np.float32), n_classes)
-    words = rng.permuted(np.tile(halving, (n_bits, 1)), axis=1)
-    similarity = words.T @ words
-    for bit in list(range(n_bits)) * (SWEEPS if affordable >= 16 else 0):
-        similarity -= np.outer(words[bit], words[bit])
-        np.fill_diagonal(similarity, -np.inf)
-        crowding = np.exp((similarity - similarity.max()) * (2 / n_bits**0.5))
-        tried = rng.permuted(np.tile(halving, (min(affordable, 256), 1)), axis=1)
-        tried[0] = words[bit]
-        words[bit] = tried[((tried @ crowding) * tried).sum(axis=1).argmin()]
-        similarity += np.outer(words[bit], words[bit])
-    return np.asarray(words.T * rng.choice([-1.0, 1.0], n_bits))
+    affordable = int(MAX_MULTIPLICATIONS / (SWEEPS * n_bits * n_classes**2))
+    n_candidates = min(affordable, MAX_CANDIDATES)
+    n_sweeps = SWEEPS if n_candidates >= MIN_CANDIDATES else 0
+    even_split = np.resize(np.array([1, -1], np.float32), n_classes)
+    bits = rng.permuted(np.tile(even_split, (n_bits, 1)), axis=1)
+    similarity = bits.T @ bits
+    for _ in range(n_sweeps):
+        for bit in range(n_bits):
+            similarity -= np.outer(bits[bit], bits[bit])
+            np.fill_diagonal(similarity, -np.inf)
+            closeness = np.exp((similarity - similarity.max()) * (2 / n_bits**0.5))
+            candidates = rng.permuted(np.tile(even_split, (n_candidates, 1)), axis=1)
+            candidates[0] = bits[bit]
+            costs = ((candidates @ closeness) * candidates).sum(axis=1)
+            bits[bit] = candidates[costs.argmin()]
+            similarity += np.outer(bits[bit], bits[bit])
+    return np.asarray(bits.T * rng.choice([-1.0, 1.0], n_bits))
 
 
 def label_codes(labels: Flags, n_bits: int, rng: np.random.Generator) -> Floats:
     """Return a -1/+1 code for each labelled row: its class's codeword, or a vote among several."""
     used = sparse.csr_array(labels)[:, labels.any(axis=0)].astype(np.float64)
-    words = class_codewords(used.shape[1], n_bits, rng)
+    codewords = class_codewords(used.shape[1], n_bits, rng)
     if (used.sum(axis=1) == 1).all():
-        return np.asarray(used @ words)
-    votes = unit_rows(used) @ (words * rng.uniform(0.9, 1.1, words.shape))  # uneven, to break ties
+        return np.asarray(used @ codewords)
+    jitter = rng.uniform(0.9, 1.1, codewords.shape)  # breaks ties
+    votes = unit_rows(used) @ (codewords * jitter)
     return np.where(votes > votes.mean(axis=0), 1.0, -1.0)
 
 
 def fit_codebook(labels: Flags, codes: Floats) -> Floats:
-    """Return a row per class, such that an item's rows add up to about its learned code.
+    """Return (n_classes, n_bits) rows whose mean over an item's classes is about its code.
 
     A class that no item has gets zeros.
     """
@@ -66,24 +77,26 @@ def with_new_classes(
         codebook[new] = np.where(labels[:, new].T @ margins > 0, 1, -1)
         return codebook
     for column in new:
-        codebook[column] = _farthest(np.sign(codebook[codebook.any(axis=1)]), rng)
+        codebook[column] = _farthest_codeword(np.sign(codebook[codebook.any(axis=1)]), rng)
     return codebook
 
 
-def _farthest(words: Floats, rng: np.random.Generator) -> Floats:
-    """Return a word near none of `words`: the best of several descents, a bit at a time.
+def _farthest_codeword(codewords: Floats, rng: np.random.Generator) -> Floats:
+    """Return a codeword that is far from all `codewords`, by greedy bit flips from random starts.
 
-    A descent lowers the sum of (similarity + 1)^4. Opposites count too, since they would make
-    every bit the same question.
+    The cost is the sum of (similarity + 1)^4. It penalises the opposite of a codeword too, since
+    between opposites every bit's SVM would learn the same thing.
     """
-    tried = rng.choice(np.array([-1, 1], np.float32), (DESCENTS, words.shape[1]))
-    for _ in range(MOST_FLIPS):
-        near = tried @ words.T + 1
+    candidates = rng.choice(np.array([-1, 1], np.float32), (RESTARTS, codewords.shape[1]))
+    for _ in range(MAX_FLIPS):
+        near = candidates @ codewords.T + 1
         # What flipping each bit would save: near^4 less (near -+ 2)^4, expanded and divided by 8.
         squares = near * near
-        savings = tried * (((squares + 4) * near) @ words) - (3 * squares + 2).sum(axis=1)[:, None]
-        moving = np.flatnonzero(savings.max(axis=1) > 0)
-        if not len(moving):
+        savings = candidates * (((squares + 4) * near) @ codewords)
+        savings -= (3 * squares + 2).sum(axis=1)[:, None]
+        improving = np.flatnonzero(savings.max(axis=1) > 0)
+        if not len(improving):
             break
-        tried[moving, savings[moving].argmax(axis=1)] *= -1
-    return np.asarray(tried[np.square(np.square(tried @ words.T + 1)).sum(axis=1).argmin()])
+        candidates[improving, savings[improving].argmax(axis=1)] *= -1
+    costs = np.square(np.square(candidates @ codewords.T + 1)).sum(axis=1)
+    return np.asarray(candidates[costs.argmin()])

@@ -1,14 +1,14 @@
-"""Kernel machines on a fixed number of vectors, whatever the number of rows."""
+"""Kernel machines on a fixed number of vectors, the landmarks (the Nystroem method)."""
 
 import numpy as np
 from scipy import linalg
 
 from ndcmh.core import progress
 from ndcmh.core.arrays import Floats, Matrix
-from ndcmh.core.matrices import blocks, single
-from ndcmh.hashing.function import KernelMachine, rbf_kernel
+from ndcmh.core.matrices import as_float32, row_blocks
+from ndcmh.hashing.hash_function import KernelMachine, rbf_kernel
 
-LANDMARKS = 3000
+MAX_LANDMARKS = 3000
 HINGE_STEPS = 12
 JITTER = 1e-3  # on the diagonal, so that a float32 kernel of repeated rows can be factorised
 
@@ -23,18 +23,28 @@ def cholesky(symmetric: Floats, ridge: Floats | float) -> Floats:
 def fit_ridge(
     mapped: Matrix, targets: Floats, gamma: float, c: float, weights: Floats
 ) -> KernelMachine:
-    """Return `LandmarkSpace.fit_ridge` with every row a landmark: one system, with no whitening."""
-    factor = cholesky(rbf_kernel(mapped, mapped, gamma), 1 / (c * weights) + JITTER), False
-    both = single(np.column_stack([targets, np.ones(len(targets))]))
-    fitted, constant = np.split(linalg.cho_solve(factor, both, check_finite=False), [-1], axis=1)
+    """Return the weighted kernel ridge regression to (n, n_bits) `targets`, with a ridge of 1 / c.
+
+    This is what `LandmarkSpace.fit_ridge` gives if every row is a landmark, and is faster.
+    """
+    upper = cholesky(rbf_kernel(mapped, mapped, gamma), 1 / (c * weights) + JITTER)
+    with_ones = as_float32(np.column_stack([targets, np.ones(len(targets))]))
+    solved = linalg.cho_solve((upper, False), with_ones, check_finite=False)
+    fitted, constant = solved[:, :-1], solved[:, -1:]
     intercepts = fitted.sum(axis=0) / constant.sum()
-    return KernelMachine(mapped, gamma, single(fitted - constant * intercepts), intercepts)
+    return KernelMachine(mapped, gamma, as_float32(fitted - constant * intercepts), intercepts)
 
 
 class LandmarkSpace:
     """Rows in the Nystroem features of a few landmarks, where a kernel machine is a linear one.
 
     Time and memory are linear in the rows, and the result has the format of an exact SVM.
+
+    Args:
+        mapped: The (n, d) training rows, after their feature map.
+        landmarks: (m, d) rows, which become the machine's vectors.
+        gamma: The RBF kernel's parameter.
+        weights: The weight of each training row; by default 1.
     """
 
     def __init__(
@@ -42,13 +52,15 @@ class LandmarkSpace:
     ) -> None:
         n, m = mapped.shape[0], landmarks.shape[0]
         self.landmarks, self.gamma = landmarks, gamma
-        self.weights = single(np.ones(n) if weights is None else weights)
-        among = rbf_kernel(landmarks.astype(np.float64), landmarks.astype(np.float64), gamma)
-        upper = cholesky(among, 1e-4).astype(np.float32)
+        self.weights = as_float32(np.ones(n) if weights is None else weights)
+        landmark_kernel = rbf_kernel(
+            landmarks.astype(np.float64), landmarks.astype(np.float64), gamma
+        )
+        upper = cholesky(landmark_kernel, 1e-4).astype(np.float32)
         self.whitener = linalg.lapack.strtri(upper, overwrite_c=True)[0]
         self.features, gram = np.empty((n, m), np.float32), np.zeros((m, m))
         advance = progress.stage("Training SVMs on landmarks", n)
-        for part in blocks(n, m // 4):
+        for part in row_blocks(n, m // 4):
             kernel = rbf_kernel(mapped[part], landmarks, gamma)
             self.features[part] = linalg.blas.strmm(1, self.whitener, kernel.T, trans_a=1).T
             weighted = self.features[part] * np.sqrt(self.weights[part, None])
@@ -65,15 +77,19 @@ class LandmarkSpace:
     def fit_hinge(self, codes: Floats, c: float) -> KernelMachine:
         """Return SVMs with the squared hinge loss for the -1/+1 `codes`.
 
-        A row beyond its margin takes its own output as target, so that it pulls on nothing. That
-        bounds the loss by a least-squares one, whose factorisation serves every step and bit.
+        Each step is a least-squares fit in which a row beyond its margin has its own output as
+        target, and so no error. One factorisation therefore serves every step and bit. Nesterov's
+        extrapolation speeds the steps up.
         """
-        factor, before = self._factor(c), codes
+        factor = self._factor(c)
+        previous = codes
         linear, intercepts = self._solve(factor, codes)
         for step in range(HINGE_STEPS):
-            outputs = self.features @ single(linear) + intercepts
-            ahead, before = outputs + step / (step + 3) * (outputs - before), outputs
-            linear, intercepts = self._solve(factor, np.where(ahead * codes > 1, ahead, codes))
+            outputs = self.features @ as_float32(linear) + intercepts
+            extrapolated = outputs + step / (step + 3) * (outputs - previous)
+            targets = np.where(extrapolated * codes > 1, extrapolated, codes)
+            linear, intercepts = self._solve(factor, targets)
+            previous = outputs
         return self._machine(linear, intercepts)
 
     def _factor(self, c: float) -> Floats:
@@ -81,10 +97,10 @@ class LandmarkSpace:
 
     def _solve(self, factor: Floats, targets: Floats) -> tuple[Floats, Floats]:
         centre = self.weights @ targets / self.total
-        moment = (single((targets - centre) * self.weights[:, None]).T @ self.features).T
+        moment = (as_float32((targets - centre) * self.weights[:, None]).T @ self.features).T
         linear = linalg.cho_solve((factor, False), moment, check_finite=False)
         return linear, centre - self.mean @ linear
 
     def _machine(self, linear: Floats, intercepts: Floats) -> KernelMachine:
-        coefficients = single(self.whitener @ linear)
-        return KernelMachine(self.landmarks, self.gamma, coefficients, single(intercepts))
+        coefficients = as_float32(self.whitener @ linear)
+        return KernelMachine(self.landmarks, self.gamma, coefficients, as_float32(intercepts))

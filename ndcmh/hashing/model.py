@@ -1,5 +1,6 @@
 """HashModel: what a fog node needs to turn items into codes."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,15 +14,12 @@ from ndcmh.core.files import replacing
 from ndcmh.core.media import Medium
 from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError
-from ndcmh.features.views import EXTRACTORS, count_rows, extract
-from ndcmh.hashing.function import FeatureMap, HashFunction, KernelMachine, Projection
-from ndcmh.hashing.model_file import MALFORMED, TRAINING, ModelFile
+from ndcmh.features.views import count_rows, extract
+from ndcmh.hashing.hash_function import HashFunction
+from ndcmh.hashing.model_file import HEADER_ERRORS, TRAINING_PART, ModelFile
 
-# The root mean square of a query's detail weights; its surest label bit weighs MAX_WEIGHT.
+# The root mean square of a query's detail weights; its most confident label bit weighs MAX_WEIGHT.
 DETAIL_WEIGHT = 4.0
-
-# The names and fields of these classes are the file's format: they may gain fields with defaults.
-_CLASSES: tuple[type, ...] = (HashFunction, FeatureMap, KernelMachine, Projection, *EXTRACTORS)
 
 
 class HashModel:
@@ -30,23 +28,28 @@ class HashModel:
     Attributes:
         n_bits: The bits trained on labels. `detail_bits` follow them, making `code_bits`.
         code_space: Shared by the models whose codes can be compared: a fit and its descendants.
-        version: The code space, "-" and a digest. `parent` is the version it was made from.
+        version: The code space, "-" and a digest.
+        parent: The version that this one was updated or shrunk from, or "".
+        functions: The `HashFunction` of each modality.
     """
 
     def __init__(self, file: ModelFile, name: str = "the model") -> None:
-        self.file, self.version, header = file, file.version, file.header
+        self.file = file
+        self.version = file.version
+        header = file.header
         try:
             self.n_bits, self.detail_bits = int(header["n_bits"]), int(header["detail_bits"])
             self.code_bits = check_width(self.n_bits + self.detail_bits)
             self.code_space, self.parent = str(header["code_space"]), str(header["parent"])
             self.functions: dict[str, HashFunction] = {
-                part: file.part(part, _CLASSES) for part in file.parts if part != TRAINING
+                part: file.part(part) for part in file.parts if part != TRAINING_PART
             }
-            for function in self.functions.values():  # also warms up what is computed once
+            # Encoding one row proves that the arrays' shapes fit, and fills the caches.
+            for function in self.functions.values():
                 function.margins(np.zeros((1, function.n_features))).reshape(self.code_bits)
                 if function.extractor is not None:
                     function.check_columns(function.extractor.matrix([]))
-        except MALFORMED as error:
+        except HEADER_ERRORS as error:
             raise InvalidInputError(f"{name} is not a usable ndcmh model: {error!r}") from None
 
     @classmethod
@@ -92,41 +95,53 @@ class HashModel:
         return self.functions[modality]
 
     def features(self, modality: str, items: Any, *, checked: bool = False) -> Matrix:
-        """Return the feature vectors of `items`, which every other method takes in their place."""
+        """Return the (n, d) features of `items`, which every other method takes in their place.
+
+        With `checked`, an item that gives a search nothing to go by, such as a text with no known
+        word, raises InvalidInputError. See `encode` for the rest.
+        """
         return extract(modality, items, self.function(modality).extractor, checked=checked)
 
     def margins(self, modality: str, items: Any, *, checked: bool = False) -> Floats:
-        """Return (n, code_bits) decision values. A bit is set where its margin is positive."""
+        """Return (n, code_bits) decision values, positive where a bit is set. See `features`."""
         return self.function(modality).margins(self.features(modality, items, checked=checked))
 
     def encode(self, modality: str, items: Any) -> Bytes:
         """Return packed codes, (n, ceil(code_bits / 8)) uint8 in `numpy.packbits` order.
 
-        `items` is a matrix of features with a row per item or, if the modality was trained on raw
-        items, a list of texts, paths, files' bytes or PIL images. A wrong width, NaN, a broken
-        file, or a text with no known word raises InvalidInputError.
+        Args:
+            modality: The name of one of the views that the model was trained on.
+            items: An (n, d) matrix of features or, if the modality was trained on raw items, a
+                list of texts, paths, files' bytes or PIL images.
+
+        Raises:
+            InvalidInputError: The modality is unknown, the features have a wrong width or NaN, a
+                file is broken, or a text has no known word.
         """
         return np.packbits(self.margins(modality, items, checked=True) > 0, axis=1)
 
     def encode_queries(self, modality: str, items: Any) -> Queries:
-        """Return codes with a weight from 0 to 15 per bit, which find more than plain ones."""
+        """Return the codes of `encode` with a weight from 0 to 15 for each bit.
+
+        Weighted queries rank better than plain codes. Arguments and errors are those of `encode`.
+        """
         return self.weigh(self.margins(modality, items, checked=True))
 
     def encode_jointly(self, views: Mapping[str, Any]) -> Bytes:
         """Return one code per item from several of its views, by adding their margins."""
-        count_rows(views, least_views=1)
+        count_rows(views, min_views=1)
         margins = np.sum([self.margins(name, view) for name, view in views.items()], axis=0)
         return np.packbits(margins > 0, axis=1)
 
     def weigh(self, margins: Floats) -> Queries:
-        """Turn margins into queries in which a bit weighs as much as it is sure."""
-        weights = np.zeros((len(margins), -(-self.code_bits // 8) * 8), np.uint8)
-        sureness = np.abs(margins)
-        label_bits = sureness[:, : self.n_bits]
+        """Turn (n, code_bits) margins into queries whose weights grow with each margin's size."""
+        weights = np.zeros((len(margins), 8 * math.ceil(self.code_bits / 8)), np.uint8)
+        confidence = np.abs(margins)
+        label_bits = confidence[:, : self.n_bits]
         label_bits *= MAX_WEIGHT / np.maximum(label_bits.max(axis=1, keepdims=True), 1e-20)
         if self.detail_bits:
-            details = sureness[:, self.n_bits :]
+            details = confidence[:, self.n_bits :]
             lengths = np.linalg.norm(details, axis=1, keepdims=True)
             details *= DETAIL_WEIGHT * self.detail_bits**0.5 / np.maximum(lengths, 1e-20)
-        weights[:, : self.code_bits] = np.minimum(sureness + 0.5, MAX_WEIGHT)
+        weights[:, : self.code_bits] = np.minimum(confidence + 0.5, MAX_WEIGHT)
         return Queries(np.packbits(margins > 0, axis=1), weights)

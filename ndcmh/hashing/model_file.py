@@ -17,12 +17,41 @@ import safetensors.numpy
 from scipy import sparse
 
 from ndcmh.errors import InvalidInputError, NotFoundError
+from ndcmh.features.audio import AudioFeatures
+from ndcmh.features.image import ImageFeatures
+from ndcmh.features.pretrained import PretrainedImage, PretrainedText
+from ndcmh.features.text import TextFeatures
+from ndcmh.hashing.hash_function import FeatureMap, HashFunction, KernelMachine, Projection
+from ndcmh.hashing.training_record import TrainingRecord
 
 FORMAT = 2
 READABLE_FORMATS = (1, 2)
-TRAINING = ""  # the part that fog nodes do without; no modality can have this name
-# What using a header of the wrong shape can raise.
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+TRAINING_PART = ""  # the part that fog nodes do without; no modality can have this name
+# What reading a header of the wrong shape can raise.
+HEADER_ERRORS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
+
+# The dataclasses that a file may hold, by the name under which each is stored. These names and
+# the classes' fields are the format, and never change. A class may gain a field with a default.
+STORED_TYPES: dict[str, type] = {
+    "HashFunction": HashFunction,
+    "FeatureMap": FeatureMap,
+    "KernelMachine": KernelMachine,
+    "Projection": Projection,
+    "ImageFeatures": ImageFeatures,
+    "TextFeatures": TextFeatures,
+    "AudioFeatures": AudioFeatures,
+    "PretrainedImage": PretrainedImage,
+    "PretrainedText": PretrainedText,
+    "TrainingRecord": TrainingRecord,
+}
+_STORED_NAMES = {stored_type: name for name, stored_type in STORED_TYPES.items()}
 
 
 def digest(text: str) -> str:
@@ -44,44 +73,59 @@ class ModelFile:
     arrays: Mapping[str, np.ndarray]
 
     @classmethod
-    def of(cls, facts: Mapping[str, Any], parts: Mapping[str, Any]) -> Self:
-        """Describe `parts`, which are nests of dataclasses, dicts, arrays and JSON values."""
+    def of(cls, metadata: Mapping[str, Any], parts: Mapping[str, Any]) -> Self:
+        """Return the file that holds `parts`, with the JSON values of `metadata` in its header.
+
+        A part is made of STORED_TYPES, dicts, dense or sparse arrays, and JSON values.
+        """
         arrays: dict[str, np.ndarray] = {}
-        described = {}
+        descriptions = {}
         for number, (name, part) in enumerate(parts.items()):
-            own: dict[str, np.ndarray] = {}
-            described[name] = {"value": _flatten(part, str(number), own)}
-            described[name]["digests"] = {key: _checksum(array) for key, array in own.items()}
-            arrays |= own
-        return cls(json.dumps({"format": FORMAT, **facts, "parts": described}), arrays)
+            part_arrays: dict[str, np.ndarray] = {}
+            value = _to_json(part, str(number), part_arrays)
+            digests = {key: _checksum(array) for key, array in part_arrays.items()}
+            descriptions[name] = {"value": value, "digests": digests}
+            arrays |= part_arrays
+        return cls(json.dumps({"format": FORMAT, **metadata, "parts": descriptions}), arrays)
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str = "the model") -> Self:
         """Parse and verify a file, or raise InvalidInputError."""
         try:
             arrays = safetensors.numpy.load(data)
-            outer = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-            version, text = outer["__metadata__"]["ndcmh"].split(" ", 1)
-        except (safetensors.SafetensorError, *MALFORMED):
+            # safetensors reads the metadata of a path, but not of bytes.
+            header_bytes = int.from_bytes(data[:8], "little")
+            container = json.loads(data[8 : 8 + header_bytes])
+            version, text = container["__metadata__"]["ndcmh"].split(" ", 1)
+        except (safetensors.SafetensorError, *HEADER_ERRORS):
             raise InvalidInputError(
                 f"{name} is not an ndcmh model, or is cut short; `ndcmh train` writes one"
             ) from None
         file = cls(text, arrays)
-        if not file._is_whole(version, name):
+        if not file._is_intact(version, name):
             raise InvalidInputError(f"{name} is damaged: its contents do not match their checksums")
         return file
 
-    def _is_whole(self, version: str, name: str) -> bool:
+    def _is_intact(self, version: str, name: str) -> bool:
+        """Return whether the header matches `version`, and the arrays match the header.
+
+        Raises:
+            InvalidInputError: The header is intact, but of a format that this release cannot read.
+        """
         try:
-            if self.header["format"] in READABLE_FORMATS or self.version != version:
-                promised = {k: v for part in self.parts for k, v in self._digests(part).items()}
-                found = {key: _checksum(array) for key, array in self.arrays.items()}
-                return self.version == version and found == promised
-        except MALFORMED:
+            file_format = self.header["format"]
+            if self.version != version:
+                return False
+            if file_format in READABLE_FORMATS:
+                expected = {}
+                for part in self.parts:
+                    expected.update(self._digests(part))
+                return expected == {key: _checksum(array) for key, array in self.arrays.items()}
+        except HEADER_ERRORS:
             return False
         raise InvalidInputError(
-            f"{name} has format {self.header['format']}, but this release reads formats up to "
-            f"{FORMAT}; upgrade ndcmh"
+            f"{name} has format {file_format}, but this release reads formats up to {FORMAT}; "
+            "upgrade ndcmh"
         )
 
     def to_bytes(self) -> bytes:
@@ -104,52 +148,58 @@ class ModelFile:
     def only(self, parts: Collection[str]) -> Self:
         """Return the same version with the arrays of `parts` alone."""
         if missing := set(parts) - set(self.parts):
-            known = [part for part in self.parts if part != TRAINING]
+            known = [part for part in self.parts if part != TRAINING_PART]
             raise NotFoundError(f"the model has no modality {min(missing)!r}; it has {known}")
         keys = [key for part in parts for key in self._digests(part)]
         return type(self)(self.text, {key: self.arrays[key] for key in keys})
 
-    def part(self, name: str, classes: Collection[type] = ()) -> Any:
-        """Rebuild a part, which may contain only the dataclasses listed in `classes`.
+    def part(self, name: str) -> Any:
+        """Return a part as objects. A field that an older format lacks takes its default.
 
-        A field that an older format lacks takes its dataclass's default.
+        A malformed header raises one of HEADER_ERRORS.
         """
-        known = {kind.__name__: kind for kind in classes}
-        return _rebuild(self.header["parts"][name]["value"], self.arrays, known)
+        return _from_json(self.header["parts"][name]["value"], self.arrays)
 
     def _digests(self, part: str) -> dict[str, str]:
         return dict(self.header["parts"][part]["digests"])
 
 
-def _flatten(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
+def _to_json(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
+    """Return the header's description of `value`, and add its arrays to `arrays` under `path`."""
     if isinstance(value, np.ndarray):
         arrays[path] = np.ascontiguousarray(value)
         return {"type": "array", "name": path}
     if sparse.issparse(value):
-        kind = "csr"
+        type_name = "csr"
         members = {key: getattr(value, key) for key in ("data", "indices", "indptr", "shape")}
     elif is_dataclass(value):
-        kind, members = (
-            type(value).__name__,
-            {f.name: getattr(value, f.name) for f in fields(value)},
-        )
+        type_name = _STORED_NAMES[type(value)]
+        members = {field.name: getattr(value, field.name) for field in fields(value)}
     elif isinstance(value, Mapping):
-        kind, members = "dict", dict(value)
+        type_name = "dict"
+        members = dict(value)
     else:
         return value
-    flat = {k: _flatten(v, f"{path}.{i}", arrays) for i, (k, v) in enumerate(members.items())}
-    return {"type": kind, "fields": flat}
+    descriptions = {
+        key: _to_json(member, f"{path}.{position}", arrays)
+        for position, (key, member) in enumerate(members.items())
+    }
+    return {"type": type_name, "fields": descriptions}
 
 
-def _rebuild(flat: Any, arrays: Mapping[str, np.ndarray], known: Mapping[str, type]) -> Any:
-    if not isinstance(flat, dict):
-        return flat
-    if flat["type"] == "array":
-        return arrays[flat["name"]]
-    members = {key: _rebuild(value, arrays, known) for key, value in flat["fields"].items()}
-    if flat["type"] == "csr":
+def _from_json(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Return the value that `_to_json` described."""
+    if not isinstance(description, dict):
+        return description
+    type_name = description["type"]
+    if type_name == "array":
+        return arrays[description["name"]]
+    members = {key: _from_json(member, arrays) for key, member in description["fields"].items()}
+    if type_name == "dict":
+        return members
+    if type_name == "csr":
         stored = members["data"], members["indices"], members["indptr"]
         matrix = sparse.csr_array(stored, tuple(members["shape"]))
         matrix.check_format(full_check=True)  # SciPy's loops trust the indices
         return matrix
-    return members if flat["type"] == "dict" else known[flat["type"]](**members)
+    return STORED_TYPES[type_name](**members)

@@ -7,6 +7,13 @@ and codes B (n, k), bases U (k, d), labels C (n, c), classifier Q (k, c). The ob
         + gamma (sum_t |U_t|^2 + |Q|^2 + |V|^2)
 
 with alpha = 1 / (number of views). The term in C covers the labelled rows only.
+
+`solve` repeats these steps, each of which minimises the objective over one variable:
+
+    Eq. 19          the classifier Q    solve_ridge
+    Eq. 20 and 21   the bases U         solve_ridge
+    Eq. 22          the latent V        solve_latent
+    Eq. 26          the codes B         solve_codes
 """
 
 from collections.abc import Sequence
@@ -17,14 +24,22 @@ import numpy as np
 
 from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.core.matrices import Centred, squared_norms
-from ndcmh.hashing.graph import Laplacian
+from ndcmh.hashing.laplacian import Laplacian
 
-CONVERGED = 1e-3  # iteration stops once the objective falls by less than this share
-MOST_SWEEPS = 10
+TOLERANCE = 1e-3  # iteration stops once the objective falls by less than this share
+MAX_SWEEPS = 10  # over all bits, in one call of `solve_codes`
 
 
 class TradeOffs(NamedTuple):
-    """The weights of Eq. 17. The paper calls the last four lambda, xi, mu and gamma."""
+    """The weights of the terms of Eq. 17. Each is 0 or more, and `ridge` is above 0.
+
+    Attributes:
+        factorisation: How closely the latent matrix must reproduce the views (alpha, in total).
+        graph: How close neighbours and items that share a label must stay (lambda).
+        quantisation: How close the latent matrix and the codes must be (xi).
+        classification: How well the codes must predict the labels (mu).
+        ridge: The penalty on the size of every real-valued variable (gamma).
+    """
 
     factorisation: float = 1.0
     graph: float = 1.0
@@ -58,19 +73,21 @@ class Solution(NamedTuple):
 
 
 def solve_ridge(inputs: Floats, moment: Floats, weight: float, ridge: float) -> Floats:
-    """Return the W that minimises weight |Y - inputs W|^2 + ridge |W|^2, given inputs' Y.
+    """Return the W that minimises weight |Y - inputs W|^2 + ridge |W|^2.
 
-    This is Eq. 19 for the classifier, and Eq. 20 and 21 for the bases.
+    `moment` is inputs.T @ Y. This is Eq. 19 for the classifier, and Eq. 20 and 21 for the bases.
     """
     gram = weight * (inputs.T @ inputs) + ridge * np.eye(inputs.shape[1])
     return np.linalg.solve(gram, weight * moment)
 
 
 def solve_latent(problem: Problem, bases: Sequence[Floats], codes: Floats, start: Floats) -> Floats:
-    """Return the V that solves the Sylvester equation, Eq. 22.
+    """Return the (n, k) latent V that solves Eq. 22, the Sylvester equation
 
-    Its k x k matrix is symmetric. In that matrix's eigenvectors, the columns of V are k
-    independent shifted Laplacian systems.
+        lambda L V + V (alpha sum_t U_t U_t' + (xi + gamma) I) = alpha sum_t X_t U_t' + xi B
+
+    The k x k matrix is symmetric. In the basis of its eigenvectors, each column of V is a linear
+    system of its own, which `Laplacian.solve` solves by conjugate gradients from `start`.
     """
     alpha, weights = problem.alpha, problem.weights
     shifts, rotation = np.linalg.eigh(alpha * np.sum([basis @ basis.T for basis in bases], axis=0))
@@ -83,7 +100,10 @@ def solve_latent(problem: Problem, bases: Sequence[Floats], codes: Floats, start
 
 
 def solve_codes(problem: Problem, latent: Floats, classifier: Floats, start: Floats) -> Floats:
-    """Return codes that no single bit can improve in Eq. 26: discrete cyclic coordinate descent."""
+    """Return (n, k) codes of -1/+1 that no single flip can improve in Eq. 26.
+
+    This is discrete cyclic coordinate descent from `start`. An unlabelled row takes the signs of V.
+    """
     weights, labelled = problem.weights, problem.labelled
     codes = np.where(weights.quantisation * latent == 0, start, np.sign(latent))
     coupling = weights.classification * classifier @ classifier.T
@@ -91,15 +111,19 @@ def solve_codes(problem: Problem, latent: Floats, classifier: Floats, start: Flo
     pull = weights.classification * classifier @ problem.labels.T
     pull += weights.quantisation * latent[labelled].T
     bits = np.ascontiguousarray(start[labelled].T)  # a row per bit, as in the paper
-    codes[labelled], items = bits.T, np.flatnonzero(labelled)
-    for _ in range(MOST_SWEEPS):
+    codes[labelled] = bits.T
+    items = np.flatnonzero(labelled)
+    for _ in range(MAX_SWEEPS):
         # Items are independent, so one that no bit improves is done.
         unsettled = ((pull - coupling @ bits) * bits < 0).any(axis=0)
         if not unsettled.any():
             break
-        items, pull, bits = (part.compress(unsettled, axis=-1) for part in (items, pull, bits))
+        items = items[unsettled]
+        pull = pull.compress(unsettled, axis=1)
+        bits = bits.compress(unsettled, axis=1)
         for bit in range(len(bits)):
-            bits[bit, (pull[bit] - coupling[bit] @ bits) * bits[bit] < 0] *= -1
+            preferred = pull[bit] - coupling[bit] @ bits
+            bits[bit, preferred * bits[bit] < 0] *= -1
         codes[items] = bits.T
     return codes
 
@@ -118,21 +142,26 @@ def objective(problem: Problem, solution: Solution, moments: Sequence[Floats]) -
         for view, basis, moment in zip(problem.views, bases, moments, strict=True)
     )
     known, labels = codes[problem.labelled], problem.labels
-    size = squared_norms(labels).sum()
-    mistakes = _squared_error(size, known.T @ known, known.T @ labels, classifier)
+    labels_norm = squared_norms(labels).sum()
+    classification = _squared_error(labels_norm, known.T @ known, known.T @ labels, classifier)
     return float(
         problem.alpha * factorisation
         + weights.graph * np.vdot(latent, problem.laplacian @ latent)
         + weights.quantisation * np.square(codes - latent).sum()
-        + weights.classification * mistakes
+        + weights.classification * classification
         + weights.ridge * sum(np.square(part).sum() for part in (*bases, classifier, latent))
     )
 
 
 def solve(problem: Problem, start: Floats, max_iter: int) -> tuple[Solution, list[float]]:
-    """Run Algorithm 1 from the -1/+1 codes `start`. Also return each iteration's objective."""
-    weights, codes, latent = problem.weights, start, start
-    moments = [view.project(latent) for view in problem.views]
+    """Run Algorithm 1 from `start`, (n, k) codes of -1/+1, for at most `max_iter` iterations.
+
+    Returns:
+        The last solution, and the objective after each iteration.
+    """
+    weights = problem.weights
+    codes = latent = start
+    moments = [view.moment(latent) for view in problem.views]
     history: list[float] = []
     while True:
         known = codes[problem.labelled]
@@ -141,9 +170,9 @@ def solve(problem: Problem, start: Floats, max_iter: int) -> tuple[Solution, lis
         bases = [solve_ridge(latent, moment, problem.alpha, weights.ridge) for moment in moments]
         latent = solve_latent(problem, bases, codes, latent)
         codes = solve_codes(problem, latent, classifier, codes)
-        moments = [view.project(latent) for view in problem.views]
+        moments = [view.moment(latent) for view in problem.views]
         solution = Solution(codes, latent, bases, classifier)
         history.append(objective(problem, solution, moments))
-        converged = len(history) > 1 and history[-2] - history[-1] <= CONVERGED * history[-1]
+        converged = len(history) > 1 and history[-2] - history[-1] <= TOLERANCE * history[-1]
         if converged or len(history) == max_iter:
             return solution, history

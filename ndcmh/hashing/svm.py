@@ -7,21 +7,25 @@ from sklearn.svm import SVC
 from ndcmh.core import progress
 from ndcmh.core.arrays import Floats, Ints, Matrix
 from ndcmh.core.labels import distinct_rows
-from ndcmh.core.matrices import blocks, single
+from ndcmh.core.matrices import as_float32, row_blocks
 from ndcmh.core.threads import thread_count, thread_map
-from ndcmh.hashing.function import KernelMachine, rbf_kernel
-from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace
+from ndcmh.hashing.hash_function import KernelMachine, rbf_kernel
+from ndcmh.hashing.landmarks import MAX_LANDMARKS, LandmarkSpace
 from ndcmh.hashing.tuning import SQUARED_HINGE
 
-EXACT_ROWS = 6000  # beyond this, the kernel matrix and its solver grow too fast
-EXACT_WORK = 32 * EXACT_ROWS**2  # LIBSVM's time goes as the distinct bits times the rows squared
+MAX_EXACT_ROWS = 6000  # beyond this, the kernel matrix and its solver grow too fast
+MAX_EXACT_WORK = (
+    32 * MAX_EXACT_ROWS**2
+)  # LIBSVM's time goes as the distinct bits times the rows squared
 
 
 def is_exact(codes: Floats, loss: str) -> bool:
     """Return whether LIBSVM trains these bits. If not, they are trained together, on landmarks."""
-    if len(codes) > EXACT_ROWS:
+    if len(codes) > MAX_EXACT_ROWS:
         return False
-    return loss != SQUARED_HINGE or len(_distinct_bits(codes)[0]) * len(codes) ** 2 <= EXACT_WORK
+    return (
+        loss != SQUARED_HINGE or len(_distinct_bits(codes)[0]) * len(codes) ** 2 <= MAX_EXACT_WORK
+    )
 
 
 def _distinct_bits(codes: Floats) -> tuple[Ints, Ints]:
@@ -43,25 +47,29 @@ def fit_machine(
     """
     if is_exact(codes, loss):
         return fit_exact(mapped, codes, gamma, c, loss)
-    landmarks = mapped[np.sort(rng.choice(len(codes), min(len(codes), LANDMARKS), replace=False))]
+    rows = rng.choice(len(codes), min(len(codes), MAX_LANDMARKS), replace=False)
+    landmarks = mapped[np.sort(rows)]
     return LandmarkSpace(mapped, landmarks, gamma).fit_hinge(codes, c)
 
 
 def fit_exact(mapped: Matrix, codes: Floats, gamma: float, c: float, loss: str) -> KernelMachine:
     """Train LIBSVM on one shared kernel matrix. Equal or opposite bits need only one fit."""
-    n, signs, bound = len(codes), codes[0], c
+    n = len(codes)
+    signs = codes[0]  # times these, a bit and its opposite are equal
     kernel = np.empty((n, n))
-    for part in blocks(n, n):
+    for part in row_blocks(n, n):
         kernel[part] = rbf_kernel(mapped[part], mapped, gamma)
+    bound = c
     if loss == SQUARED_HINGE:  # the same as a hard margin on a kernel with a ridge
         kernel[np.diag_indices(n)] += 1 / c
         bound = 1e6 * c
-    first, pattern = _distinct_bits(codes)
+    first, group_of_bit = _distinct_bits(codes)
     advance = progress.stage("Training an SVM per bit", len(first))
 
     def fit(bit: int) -> tuple[Floats, float]:
-        coefficients, intercept, targets = np.zeros(n), 1.0, codes[:, bit] * signs[bit]
-        if targets.min() < 0:
+        targets = codes[:, bit] * signs[bit]
+        coefficients, intercept = np.zeros(n), 1.0
+        if targets.min() < 0:  # a constant bit needs no SVM
             with config_context(assume_finite=True):
                 svm = SVC(C=bound, kernel="precomputed", random_state=0).fit(kernel, targets)
             coefficients[svm.support_], intercept = svm.dual_coef_[0], svm.intercept_[0]
@@ -69,8 +77,8 @@ def fit_exact(mapped: Matrix, codes: Floats, gamma: float, c: float, loss: str) 
         return coefficients, intercept
 
     fits = thread_map(fit, first.tolist(), thread_count())
-    coefficients, intercepts = (
-        single(np.array(column)[pattern].T * signs) for column in zip(*fits, strict=True)
-    )
+    group_coefficients, group_intercepts = zip(*fits, strict=True)
+    coefficients = as_float32(np.array(group_coefficients)[group_of_bit].T * signs)
+    intercepts = as_float32(np.array(group_intercepts)[group_of_bit] * signs)
     support = np.flatnonzero(coefficients.any(axis=1))
     return KernelMachine(mapped[support], gamma, coefficients[support], intercepts)

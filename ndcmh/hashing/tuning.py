@@ -1,5 +1,6 @@
 """Choosing a modality's kernel settings from its training rows."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,24 +12,32 @@ from ndcmh.core.arrays import Floats, Ints, Matrix
 from ndcmh.core.matrices import squared_distances, squared_norms, values
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.blas import one_blas_thread
-from ndcmh.hashing.function import MAPS, FeatureMap
+from ndcmh.hashing.hash_function import FEATURE_MAPS, FeatureMap
 from ndcmh.hashing.landmarks import JITTER, cholesky
 
-MAP_ROWS, TUNING_ROWS = 1200, 2400
-LEAST_RUNS = 64  # holding out more than this share of the rows would skew the classes
-LEAST_GAIN, LUCK = 2e-4, 4.0
+FEATURE_MAP_ROWS = 1200  # the sample on which the feature map is chosen
+TUNING_ROWS = 2400  # the sample on which gamma and c are chosen
+MIN_RUNS = 64  # holding out more than one row in so many at a time would skew the classes
+# Settings win only by more than MIN_GAIN + NOISE_FACTOR * (1 - correlation^2) / rows.
+MIN_GAIN = 2e-4
+NOISE_FACTOR = 4.0
+
 SQUARED_HINGE = "squared-hinge"
 LOSSES = (SQUARED_HINGE, "hinge")
-GAMMAS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0)
-CS = (0.5, 1.0, 2.0, 5.0, 15.0)
+GRID = {"gamma": (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0), "c": (0.5, 1.0, 2.0, 5.0, 15.0)}
+DEFAULT_GAMMA = 3.0
+DEFAULT_C = 1.0
 
 
 class KernelSettings(NamedTuple):
-    """An SVM's settings; training chooses those left as None.
+    """The settings of one modality's SVMs. Training chooses those left as None.
 
-    `feature_map` is one of `function.MAPS`. The kernel is exp(-gamma d), with d the squared
-    distance in units of its mean over the training rows. `c` is LIBSVM's C. The "hinge"
-    `loss` is the paper's; the margins of the squared one rank an item's classes better.
+    Attributes:
+        feature_map: "plain", "root", "unit", "root-unit" or "standard"; see `FeatureMap`.
+        gamma: The kernel is exp(-gamma d), where d is the squared distance in units of its mean
+            over the training rows.
+        c: LIBSVM's C, the cost of a margin violation.
+        loss: "squared-hinge", whose margins rank an item's classes better, or the paper's "hinge".
     """
 
     feature_map: str | None = None
@@ -37,8 +46,11 @@ class KernelSettings(NamedTuple):
     loss: str = SQUARED_HINGE
 
 
-class Tuned(NamedTuple):
-    """Complete settings, and the correlation of held-out margins with bits, if it was measured."""
+class TunedKernel(NamedTuple):
+    """Complete `KernelSettings`.
+
+    `agreement` is their `held_out_correlation`, or None if nothing was left to choose.
+    """
 
     feature_map: str
     gamma: float
@@ -47,21 +59,23 @@ class Tuned(NamedTuple):
     agreement: float | None = None
 
 
-def runs_of(codes: Floats) -> list[slice]:
+def held_out_runs(codes: Floats) -> list[slice]:
     """Return the runs of two or more rows that are held out together.
 
     Neighbouring rows of one class are often near-copies: a burst of photos, the tiles of a scene.
     Held out alone, each would be found through its twin, and settings that memorise would win.
     """
-    edges = np.flatnonzero(np.r_[True, (codes[1:] != codes[:-1]).any(axis=1), True]).tolist()
+    code_changes = (codes[1:] != codes[:-1]).any(axis=1)
+    edges = np.flatnonzero(np.r_[True, code_changes, True]).tolist()
     runs = []
     for start, stop in pairwise(edges):
-        if (size := min((stop - start) // 4, len(codes) // LEAST_RUNS)) > 1:
+        size = min((stop - start) // 4, len(codes) // MIN_RUNS)
+        if size > 1:
             runs += [slice(first, first + size) for first in range(start, stop - size + 1, size)]
     return runs
 
 
-def held_out_agreement(kernel: Floats, codes: Floats, c: float) -> float:
+def held_out_correlation(kernel: Floats, codes: Floats, c: float) -> float:
     """Return how well each row's code is predicted from the rows outside its run, as a correlation.
 
     The least-squares SVM stands in for the SVM, because its held-out outputs have a closed form:
@@ -71,38 +85,62 @@ def held_out_agreement(kernel: Floats, codes: Floats, c: float) -> float:
     root = linalg.lapack.strtri(cholesky(kernel, 1 / c + JITTER), overwrite_c=True)[0]
     solved = root @ (root.T @ centred)
     held_out = centred - solved / squared_norms(root)[:, None]
-    for run in runs_of(codes):
+    for run in held_out_runs(codes):
         held_out[run] = centred[run] - np.linalg.solve(root[run] @ root[run].T, solved[run])
     size = np.sqrt(np.square(held_out).sum() * np.square(centred).sum())
     return float((held_out * centred).sum() / size) if size else 0.0
 
 
-@one_blas_thread()
-def tune(features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.Generator) -> Tuned:
-    """Complete the `given` settings: choose the map on a few rows, then gamma and c on more."""
+def tune(
+    features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.Generator
+) -> TunedKernel:
+    """Choose the settings that `given` leaves as None, by cross-validation on a sample of rows.
+
+    Args:
+        features: (n, d), before any feature map.
+        codes: The (n, n_bits) codes of -1/+1 that the SVMs are to predict.
+        given: The settings that are fixed.
+        rng: Draws the sample.
+
+    Raises:
+        InvalidInputError: A given setting is malformed.
+    """
     _check(given)
-    signed = values(features).min(initial=0) < 0
-    maps = [name for name in MAPS if not (signed and "root" in name)]
-    maps = maps[:-1] if sparse.issparse(features) else maps  # "standard" needs dense rows
-    usual = Tuned(
-        given.feature_map or ("plain" if signed else "root"),
-        float(given.gamma or 3),
-        float(given.c or 1),
+    has_negatives = values(features).min(initial=0) < 0
+    default = TunedKernel(
+        given.feature_map or ("plain" if has_negatives else "root"),
+        float(given.gamma or DEFAULT_GAMMA),
+        float(given.c or DEFAULT_C),
         given.loss,
     )
     if None not in given:
-        return usual
-    best, rows = usual, rng.permutation(len(codes))
-    if given.feature_map is None:
-        judge = _Judge(features, codes, rows[:MAP_ROWS])
-        best = judge.climb(best, given)
-        for name in maps:
-            best = judge.better(best, best._replace(feature_map=name))
-    judge = _Judge(features, codes, rows[:TUNING_ROWS])
-    best = judge.climb(best, given)
-    # A best within the noise says nothing, and tends to be a machine that ignores its input.
-    measured = judge.agreement(best)
-    return (best if is_signal(measured, len(codes)) else usual)._replace(agreement=measured)
+        return default
+
+    free = [name for name in GRID if getattr(given, name) is None]
+    rows = rng.permutation(len(codes))
+    best = default
+    with one_blas_thread():
+        if given.feature_map is None:
+            validation = _CrossValidation(features, codes, rows[:FEATURE_MAP_ROWS])
+            best = validation.local_search(best, free)
+            for name in _suitable_maps(has_negatives, sparse.issparse(features)):
+                best = validation.better_of(best, best._replace(feature_map=name))
+        validation = _CrossValidation(features, codes, rows[:TUNING_ROWS])
+        best = validation.local_search(best, free)
+        correlation = validation.score(best)
+    # Settings chosen among noise tend to give a machine that ignores its input.
+    chosen = best if beats_chance(correlation, len(codes)) else default
+    return chosen._replace(agreement=correlation)
+
+
+def _suitable_maps(has_negatives: bool, is_sparse: bool) -> list[str]:
+    """Return the feature maps worth trying. Roots suit counts, and "standard" needs dense rows."""
+    names = list(FEATURE_MAPS)
+    if has_negatives:
+        names = [name for name in names if "root" not in name]
+    if is_sparse:
+        names.remove("standard")
+    return names
 
 
 def _check(given: KernelSettings) -> None:
@@ -115,46 +153,51 @@ def _check(given: KernelSettings) -> None:
         raise InvalidInputError(f"the kernel's loss must be one of {LOSSES}, not {given.loss!r}")
 
 
-class _Judge:
-    """Compares settings on some rows."""
+class _CrossValidation:
+    """Scores and compares kernel settings on a sample of the training rows."""
 
     def __init__(self, features: Matrix, codes: Floats, rows: Ints) -> None:
-        self.features, self.codes = features[np.sort(rows)], codes[np.sort(rows)]
-        self.agreements: dict[Tuned, float] = {}
-        self.mapped_by, self.distances = "", np.empty(0, np.float32)
+        rows = np.sort(rows)  # `held_out_runs` needs the original order
+        self._features = features[rows]
+        self._codes = codes[rows]
+        self._scores: dict[TunedKernel, float] = {}
+        # The squared distances between the rows, under the feature map that was last scored.
+        self._feature_map: str | None = None
+        self._distances = np.empty(0, np.float32)
 
-    def agreement(self, settings: Tuned) -> float:
-        if settings not in self.agreements:
-            if self.mapped_by != settings.feature_map:
-                mapped = FeatureMap.fit(settings.feature_map, self.features)(self.features)
+    def score(self, settings: TunedKernel) -> float:
+        """Return the `held_out_correlation` of `settings`."""
+        if settings not in self._scores:
+            if self._feature_map != settings.feature_map:
+                mapped = FeatureMap.fit(settings.feature_map, self._features)(self._features)
                 # The ceiling keeps subnormal numbers out of the kernel, at any gamma.
-                self.distances = squared_distances(mapped, mapped).clip(max=5)
-                self.mapped_by = settings.feature_map
-            kernel = self.distances * -settings.gamma
+                self._distances = squared_distances(mapped, mapped).clip(max=5)
+                self._feature_map = settings.feature_map
+            kernel = self._distances * -settings.gamma
             np.exp(kernel, out=kernel)
-            self.agreements[settings] = held_out_agreement(kernel, self.codes, settings.c)
-        return self.agreements[settings]
+            self._scores[settings] = held_out_correlation(kernel, self._codes, settings.c)
+        return self._scores[settings]
 
-    def better(self, held: Tuned, tried: Tuned) -> Tuned:
-        """Return `tried` if it wins by more than luck would give on so few rows."""
-        now = self.agreement(held)
-        luck = LUCK * (1 - now**2) / len(self.codes) + LEAST_GAIN
-        return tried if self.agreement(tried) > now + luck else held
+    def better_of(self, current: TunedKernel, candidate: TunedKernel) -> TunedKernel:
+        """Return `candidate` if it wins by more than sampling noise, and otherwise `current`."""
+        score = self.score(current)
+        margin = NOISE_FACTOR * (1 - score**2) / len(self._codes) + MIN_GAIN
+        return candidate if self.score(candidate) > score + margin else current
 
-    def climb(self, best: Tuned, given: KernelSettings) -> Tuned:
-        """Step to a neighbouring gamma or c for as long as that is better."""
-        ladders: dict[str, Any] = {"gamma": GAMMAS, "c": CS}
-        start = None
-        while start != best:
-            start = best
-            for name, ladder in ladders.items():
-                if getattr(given, name) is None:
-                    place = ladder.index(getattr(best, name))
-                    for rung in ladder[max(0, place - 1) : place + 2][::-1]:
-                        best = self.better(best, best._replace(**{name: rung}))
+    def local_search(self, best: TunedKernel, free: Sequence[str]) -> TunedKernel:
+        """Move each setting named in `free` to a neighbour in GRID, until no move is better."""
+        previous = None
+        while best != previous:
+            previous = best
+            for name in free:
+                position = GRID[name].index(getattr(best, name))
+                neighbours = GRID[name][max(0, position - 1) : position + 2]
+                for value in reversed(neighbours):
+                    change: dict[str, Any] = {name: value}
+                    best = self.better_of(best, best._replace(**change))
         return best
 
 
-def is_signal(agreement: float, n_rows: int) -> bool:
-    """Return whether an agreement on `n_rows` is more than features of pure noise would reach."""
-    return bool(agreement > 2 / min(n_rows, TUNING_ROWS) ** 0.5)
+def beats_chance(correlation: float, n_rows: int) -> bool:
+    """Return whether a held-out correlation is more than pure noise would reach on `n_rows`."""
+    return bool(correlation > 2 / min(n_rows, TUNING_ROWS) ** 0.5)

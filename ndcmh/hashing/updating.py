@@ -1,8 +1,8 @@
-"""Teaching trained hash functions new rows, in the same code space and without the old rows.
+"""Training existing hash functions on new rows, in the same code space and without the old rows.
 
-A machine's own vectors are the memory. An update adds a correction that takes the new rows to
-their codes while it holds the outputs at those vectors, each as firmly as the rows it stands for.
-The sum is then pruned back to a fixed number of vectors.
+A machine's support vectors stand in for the old rows. An update adds a correction that takes the
+new rows to their codes and is zero at those vectors, each weighted by the rows that it stands for.
+The sum of the two machines is then pruned back to a bounded number of vectors.
 """
 
 from collections.abc import Mapping
@@ -14,27 +14,34 @@ import numpy as np
 from ndcmh.core import progress
 from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.core.labels import Labels, Positions
-from ndcmh.core.matrices import single, stack, widened
+from ndcmh.core.matrices import append_zero_columns, as_float32, stack
 from ndcmh.core.media import view_medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.views import extract
-from ndcmh.hashing.blas import THREADED_ROWS, one_blas_thread
+from ndcmh.hashing.blas import MAX_UNTHREADED_ROWS, one_blas_thread
 from ndcmh.hashing.codewords import with_new_classes
-from ndcmh.hashing.function import HashFunction, KernelMachine
-from ndcmh.hashing.landmarks import LANDMARKS, LandmarkSpace, fit_ridge
+from ndcmh.hashing.hash_function import HashFunction, KernelMachine
+from ndcmh.hashing.landmarks import MAX_LANDMARKS, LandmarkSpace, fit_ridge
 from ndcmh.hashing.model import HashModel
-from ndcmh.hashing.record import TrainingRecord, class_names, learned_codes
-from ndcmh.hashing.shrinking import Pruner, Summary
+from ndcmh.hashing.pruning import CountedMachine, Pruner
+from ndcmh.hashing.training_record import TrainingRecord, pack_class_names, pack_learned_codes
 
-LEAST_MEMORY = 500  # vectors that a model may grow to, however small its updates
-MEMORY_CHUNKS = 3
-FRESH_FAVOUR = 3.0  # new rows are about to be indexed, and their own vectors encode them best
-LEAST_TRIAL_ROWS = 10
-WORTH_REENCODING = 0.05
+# A machine may grow to this many vectors for each row of an update, and always to the minimum.
+VECTORS_PER_NEW_ROW = 3
+MIN_VECTOR_LIMIT = 500
+NEW_ROW_PRIORITY = 3.0  # new rows are about to be indexed, and their own vectors encode them best
+MIN_HELD_OUT_ROWS = 10
+MIN_REENCODING_GAIN = 0.05  # of accuracy
 
 
-class Trial(NamedTuple):
-    """The share of `rows` held-out new items whose code is nearest to a class of their own."""
+class HeldOutAccuracy(NamedTuple):
+    """How well one modality classifies new items that were held out of a trial update.
+
+    Attributes:
+        rows: The number of held-out items.
+        before: The share of them whose code was nearest to the codeword of a class of their own.
+        after: The same share after the trial update.
+    """
 
     rows: int
     before: float
@@ -43,7 +50,7 @@ class Trial(NamedTuple):
     @property
     def reencode(self) -> bool:
         """Whether the gain is large enough to pay for indexing again, and is not noise."""
-        return self.after - self.before > max(WORTH_REENCODING, self.rows**-0.5)
+        return self.after - self.before > max(MIN_REENCODING_GAIN, self.rows**-0.5)
 
 
 class Update(NamedTuple):
@@ -51,7 +58,7 @@ class Update(NamedTuple):
 
     new_classes: tuple[str, ...]
     new_words: int
-    trials: dict[str, Trial]
+    trials: dict[str, HeldOutAccuracy]
 
 
 def update(
@@ -63,7 +70,10 @@ def update(
 ) -> tuple[dict[str, HashFunction], TrainingRecord, Update]:
     """Return the hash functions and the record of a model that has also learned these items.
 
-    The first columns of `labels` are the model's classes; see `classes.matched`.
+    The first columns of `labels` are the model's classes; see `class_matching.match_classes`.
+
+    Raises:
+        InvalidInputError: `views` are not the model's modalities, or an item is malformed.
     """
     if views.keys() != model.functions.keys():
         raise InvalidInputError(
@@ -72,38 +82,43 @@ def update(
     functions, features = {}, {}
     for name, function in model.functions.items():
         functions[name], features[name] = with_new_words(name, function, views[name])
+
+    # A labelled item takes its classes' codewords. An unlabelled one takes its views' vote.
     margins = np.sum([f.margins(features[name]) for name, f in functions.items()], axis=0)
-    votes, details = np.split(margins, [model.n_bits], axis=1)
-    flags, classes = labels
-    codebook = with_new_classes(record.codebook, flags, votes, rng)
-    # An unlabelled item's views teach each other: its code is the one that they vote for.
-    votes = np.where(flags.any(axis=1, keepdims=True), flags @ codebook, votes)
+    votes, detail_margins = np.split(margins, [model.n_bits], axis=1)
+    codebook = with_new_classes(record.codebook, labels.matrix, votes, rng)
+    is_labelled = labels.matrix.any(axis=1, keepdims=True)
+    votes = np.where(is_labelled, labels.matrix @ codebook, votes)
     codes = np.where(votes > 0, 1.0, -1.0)
+
     counts, trials = {}, {}
     advance = progress.stage("Updating the hash functions", len(functions))
     for name, function in functions.items():
-        old, c = Summary(function.machine, record.counts[name]), record.kernels[name]["c"]
+        old = CountedMachine(function.machine, record.counts[name])
+        c = record.kernels[name]["c"]
         mapped = function.feature_map(features[name])
-        threads = one_blas_thread(len(old.counts) + len(codes) <= THREADED_ROWS)
-        with threads, progress.listening(lambda name, total: lambda steps: None):
-            if tried := trial(old, mapped, codes, flags, codebook, c, rng):
-                trials[name] = tried
-            machine, counts[name] = updated(old, mapped, codes, c, rng)
+        is_small = len(old.counts) + len(codes) <= MAX_UNTHREADED_ROWS
+        with one_blas_thread(is_small), progress.listening(lambda name, total: lambda steps: None):
+            accuracy = held_out_accuracy(old, mapped, codes, labels.matrix, codebook, c, rng)
+            machine, counts[name] = update_machine(old, mapped, codes, c, rng)
+        if accuracy is not None:
+            trials[name] = accuracy
         functions[name] = replace(function, machine=machine)
         advance(1)
-    now, before = (np.flatnonzero(book.any(axis=1)) for book in (codebook, record.codebook))
-    new = tuple(classes[column] for column in np.setdiff1d(now, before))
-    words = sum(f.n_features - model.functions[name].n_features for name, f in functions.items())
-    learned = learned_codes(codes, [details])
+
+    known_before = np.flatnonzero(record.codebook.any(axis=1))
+    known_now = np.flatnonzero(codebook.any(axis=1))
+    new_classes = tuple(labels.classes[column] for column in np.setdiff1d(known_now, known_before))
+    new_words = sum(f.n_features - model.functions[m].n_features for m, f in functions.items())
     record = replace(
         record,
-        codes=learned,
-        class_names=class_names(classes),
-        classes_are_named=not isinstance(classes, Positions),
+        codes=pack_learned_codes(codes, detail_margins),
+        class_names=pack_class_names(labels.classes),
+        classes_are_named=not isinstance(labels.classes, Positions),
         codebook=codebook,
         counts=counts,
     )
-    return functions, record, Update(new, words, trials)
+    return functions, record, Update(new_classes, new_words, trials)
 
 
 def with_new_words(name: str, function: HashFunction, view: Any) -> tuple[HashFunction, Matrix]:
@@ -114,65 +129,82 @@ def with_new_words(name: str, function: HashFunction, view: Any) -> tuple[HashFu
     extractor = function.extractor.extended(readings)
     features = extractor.matrix(readings)
     feature_map, machine = function.feature_map, function.machine
-    if added := features.shape[1] - function.n_features:
+    added = features.shape[1] - function.n_features
+    if added:
         feature_map = replace(feature_map, scale=np.pad(feature_map.scale, (0, added), "edge"))
-        machine = replace(machine, vectors=widened(machine.points, added), step=None)
+        machine = replace(
+            machine, vectors=append_zero_columns(machine.support_vectors, added), step=None
+        )
     return HashFunction(extractor, feature_map, machine, function.detail), features
 
 
-def corrected(
-    summary: Summary, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
-) -> Summary:
-    """Return the machine that also takes the `mapped` rows to their -1/+1 `codes`."""
-    old, counts = summary
-    fresh = np.sort(rng.permutation(len(codes))[:LANDMARKS])
-    vectors, outputs = stack([old.points, mapped[fresh]]), old.margins(mapped)
+def add_correction(
+    old: CountedMachine, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
+) -> CountedMachine:
+    """Return a larger machine, which also takes the `mapped` rows to their -1/+1 `codes`."""
+    machine, counts = old
+    added = np.sort(rng.permutation(len(codes))[:MAX_LANDMARKS])
+    vectors = stack([machine.support_vectors, mapped[added]])
+    outputs = machine.margins(mapped)
     errors = np.where(outputs * codes > 1, 0, codes - outputs)  # as in the hinge loss
     weights = np.append(counts, np.ones(len(codes)))
-    targets = np.pad(errors, ((len(counts), 0), (0, 0)))
-    if len(fresh) == len(codes):
-        change = fit_ridge(vectors, targets, old.gamma, c, weights)
+    targets = np.pad(errors, ((len(counts), 0), (0, 0)))  # zero at the old vectors
+    if len(added) == len(codes):
+        correction = fit_ridge(vectors, targets, machine.gamma, c, weights)
     else:
-        space = LandmarkSpace(stack([old.points, mapped]), vectors, old.gamma, weights)
-        change = space.fit_ridge(targets, c)
-    coefficients = change.coefficients + np.pad(old.coefficients, ((0, len(fresh)), (0, 0)))
-    machine = KernelMachine(vectors, old.gamma, coefficients, old.intercepts + change.intercepts)
-    return Summary(machine, single(np.append(counts, [len(codes) / len(fresh)] * len(fresh))))
+        rows = stack([machine.support_vectors, mapped])
+        correction = LandmarkSpace(rows, vectors, machine.gamma, weights).fit_ridge(targets, c)
+    coefficients = correction.coefficients + np.pad(machine.coefficients, ((0, len(added)), (0, 0)))
+    intercepts = machine.intercepts + correction.intercepts
+    added_counts = np.full(len(added), len(codes) / len(added))
+    return CountedMachine(
+        KernelMachine(vectors, machine.gamma, coefficients, intercepts),
+        as_float32(np.append(counts, added_counts)),
+    )
 
 
-def updated(
-    summary: Summary, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
-) -> Summary:
-    """Return `corrected`, pruned to a size that depends on the largest update, not their number."""
-    most = max(len(summary.counts), min(max(LEAST_MEMORY, MEMORY_CHUNKS * len(codes)), LANDMARKS))
-    grown = corrected(summary, mapped, codes, c, rng)
-    if len(grown.counts) <= most:
+def update_machine(
+    old: CountedMachine, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
+) -> CountedMachine:
+    """Correct the machine, then prune it. Its size follows the largest update, not their number."""
+    limit = min(max(MIN_VECTOR_LIMIT, VECTORS_PER_NEW_ROW * len(codes)), MAX_LANDMARKS)
+    limit = max(limit, len(old.counts))
+    grown = add_correction(old, mapped, codes, c, rng)
+    if len(grown.counts) <= limit:
         return grown
-    favour = np.where(np.arange(len(grown.counts)) < len(summary.counts), 1, FRESH_FAVOUR)
-    return Pruner(grown, most, favour).keep(most)
+    priority = np.ones(len(grown.counts))
+    priority[len(old.counts) :] = NEW_ROW_PRIORITY
+    return Pruner(grown, limit, priority).keep(limit)
 
 
-def share_placed(margins: Floats, labels: Flags, codebook: Floats) -> float:
+def _nearest_codeword_accuracy(margins: Floats, labels: Flags, codebook: Floats) -> float:
     """Return the share of rows whose code is nearest to the codeword of one of their classes."""
     lengths = np.linalg.norm(codebook, axis=1)
-    nearness = np.where(lengths > 0, np.sign(margins) @ codebook.T / lengths.clip(1e-9), -np.inf)
-    return float(labels[np.arange(len(labels)), nearness.argmax(axis=1)].mean())
+    similarity = np.where(lengths > 0, np.sign(margins) @ codebook.T / lengths.clip(1e-9), -np.inf)
+    return float(labels[np.arange(len(labels)), similarity.argmax(axis=1)].mean())
 
 
-def trial(
-    summary: Summary,
+def held_out_accuracy(
+    old: CountedMachine,
     mapped: Matrix,
     codes: Floats,
     labels: Flags,
     codebook: Floats,
     c: float,
     rng: np.random.Generator,
-) -> Trial | None:
-    """Update on a sample of the new rows, and compare both machines on a third as many others."""
-    rows = rng.permutation(np.flatnonzero(labels.any(axis=1)))[: 2 * LEAST_MEMORY]
-    held, taught = np.split(rows, [len(rows) // 4])
-    if len(held) < LEAST_TRIAL_ROWS:
+) -> HeldOutAccuracy | None:
+    """Try an update on three quarters of a sample of labelled rows, and score it on the rest.
+
+    Return None if there are too few labelled rows.
+    """
+    rows = rng.permutation(np.flatnonzero(labels.any(axis=1)))[: 2 * MIN_VECTOR_LIMIT]
+    held_out, training = np.split(rows, [len(rows) // 4])
+    if len(held_out) < MIN_HELD_OUT_ROWS:
         return None
-    after = corrected(summary, mapped[taught], codes[taught], c, rng).machine
-    margins = (machine.margins(mapped[held]) for machine in (summary.machine, after))
-    return Trial(len(held), *(share_placed(each, labels[held], codebook) for each in margins))
+
+    def accuracy(machine: KernelMachine) -> float:
+        margins = machine.margins(mapped[held_out])
+        return _nearest_codeword_accuracy(margins, labels[held_out], codebook)
+
+    new = add_correction(old, mapped[training], codes[training], c, rng)
+    return HeldOutAccuracy(len(held_out), accuracy(old.machine), accuracy(new.machine))

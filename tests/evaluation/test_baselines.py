@@ -32,7 +32,7 @@ def test_every_baseline_finds_the_class_of_items_it_never_saw(name, data):
 
 @pytest.mark.parametrize("name", BASELINES)
 def test_every_baseline_takes_a_third_sparse_view_and_several_or_no_labels(name, data):
-    def widened(items):
+    def append_zero_columns(items):
         rng, labels = np.random.default_rng(len(items)), items.labels.copy()
         tags = rng.random((len(items), 600)) < 0.005 + 0.3 * np.tile(labels, 150) * (
             np.arange(600) < 80
@@ -40,7 +40,12 @@ def test_every_baseline_takes_a_third_sparse_view_and_several_or_no_labels(name,
         labels[::9, 0], labels[::20] = True, False
         return replace(items, views=items.views | {"tags": sparse.csr_array(tags)}, labels=labels)
 
-    assert never_seen_lift(name, Split.of(widened(data.train), widened(data.query))) > 0.05
+    assert (
+        never_seen_lift(
+            name, Split.of(append_zero_columns(data.train), append_zero_columns(data.query))
+        )
+        > 0.05
+    )
 
 
 @pytest.mark.parametrize("name", [n for n, method in BASELINES.items() if not method.needs_labels])

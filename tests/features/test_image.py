@@ -151,14 +151,14 @@ def test_a_black_deep_picture_stays_black_and_a_lone_light_shows():
 def test_a_model_file_without_full_range_scales_as_its_stored_codes_did(brightest, white):
     extractor, _ = fit_extractor("image", [PICTURE, GREY])
     file = ModelFile.of({}, {"image": extractor})
-    assert file.part("image", [ImageFeatures]).full_range is True
+    assert file.part("image").full_range is True
     del file.header["parts"]["image"]["value"]["fields"]["full_range"]
-    older = file.part("image", [ImageFeatures])
+    older = file.part("image")
 
     levels = np.asarray(Image.open(io.BytesIO(deep(brightest))), float)
     expected = older.read(Image.fromarray(np.rint(levels * 255 / white).astype(np.uint8)))
     assert (older.read(deep(brightest)) == expected).all()
-    assert ModelFile.of({}, {"image": older}).part("image", [ImageFeatures]).full_range is False
+    assert ModelFile.of({}, {"image": older}).part("image").full_range is False
     assert fit_extractor("image", [PICTURE, GREY], older)[0].full_range is True
 
 

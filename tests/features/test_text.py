@@ -51,7 +51,7 @@ def test_features_equal_scikit_learns_tf_idf(texts):
 
 
 def test_the_commonest_words_are_kept_and_new_ones_are_appended(monkeypatch):
-    monkeypatch.setattr(text, "MOST_WORDS", 2)
+    monkeypatch.setattr(text, "MAX_WORDS", 2)
     extractor, _ = fit_extractor("text", ["b c", "b c a", "c"])
     assert [*extractor.columns] == ["c", "b"]
     longer = extractor.extended(extractor.read_all(["a c"]))

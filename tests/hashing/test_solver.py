@@ -8,9 +8,10 @@ from scipy import linalg, sparse
 from scipy.spatial.distance import cdist
 
 from ndcmh.core.matrices import Centred
-from ndcmh.hashing import graph, solver
+from ndcmh.hashing import neighbours, solver
 from ndcmh.hashing.codewords import class_codewords, with_new_classes
-from ndcmh.hashing.graph import Laplacian, neighbour_graph
+from ndcmh.hashing.laplacian import Laplacian
+from ndcmh.hashing.neighbours import neighbour_graph
 from ndcmh.hashing.solver import Problem, Solution, TradeOffs
 
 N, BITS = 30, 5
@@ -68,7 +69,7 @@ def test_the_bases_are_equations_20_and_21(seed, weights):
     c = Case(seed, weights)
     for view, x in zip(c.problem.views, c.X, strict=True):
         expected = x @ c.V.T @ np.linalg.inv(c.V @ c.V.T + c.gamma / c.alpha * np.eye(BITS))
-        found = solver.solve_ridge(c.V.T, view.project(c.V.T), c.problem.alpha, c.gamma)
+        found = solver.solve_ridge(c.V.T, view.moment(c.V.T), c.problem.alpha, c.gamma)
         assert np.allclose(found.T, expected)
 
 
@@ -116,7 +117,7 @@ def test_the_objective_never_rises(seed, weights, unlabelled):
 
 
 def test_many_label_sets_give_the_cosine_graph_without_a_matrix_of_them(monkeypatch):
-    monkeypatch.setattr(graph, "EXACT_LABEL_SETS", 10)
+    monkeypatch.setattr("ndcmh.hashing.laplacian.MAX_EXACT_LABEL_SETS", 10)
     flags = np.random.default_rng(0).random((60, 8)) < 0.4
     unit = flags / np.linalg.norm(flags, axis=1, keepdims=True).clip(1)
     similar, laplacian = unit @ unit.T, Laplacian([], flags)
@@ -127,8 +128,8 @@ def test_many_label_sets_give_the_cosine_graph_without_a_matrix_of_them(monkeypa
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_trees_find_most_true_neighbours(monkeypatch, form):
-    monkeypatch.setattr(graph, "EXACT_ROWS", 100)
-    monkeypatch.setattr(graph, "LEAF_ROWS", 200)
+    monkeypatch.setattr(neighbours, "MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr(neighbours, "LEAF_ROWS", 200)
     rng = np.random.default_rng(0)
     features = rng.standard_normal((1200, 6)) @ rng.standard_normal((6, 40))
     found, true = neighbour_graph(form(features), 5, rng).toarray(), dense_neighbours(features, 5)

@@ -6,10 +6,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, LinearSVC
 
 from ndcmh import NDCMH
-from ndcmh.hashing import function, landmarks, svm, tuning
-from ndcmh.hashing.function import MAPS, FeatureMap
+from ndcmh.hashing import hash_function, landmarks, svm, tuning
+from ndcmh.hashing.hash_function import FEATURE_MAPS, FeatureMap
 from ndcmh.hashing.landmarks import LandmarkSpace
-from ndcmh.hashing.tuning import KernelSettings, held_out_agreement, tune
+from ndcmh.hashing.tuning import KernelSettings, held_out_correlation, tune
 
 GAMMA, C = 2.0, 3.0
 
@@ -81,7 +81,7 @@ def test_ridge_on_all_rows_is_that_of_a_landmark_at_every_row(pairs):
 
 
 def test_many_distinct_bits_are_trained_together_unless_the_loss_is_hinge(pairs, monkeypatch):
-    monkeypatch.setattr(svm, "EXACT_WORK", 160**2)
+    monkeypatch.setattr(svm, "MAX_EXACT_WORK", 160**2)
     monkeypatch.setattr(SVC, "fit", lambda *_: 1 / 0)
     assert pairs.never_seen(NDCMH(random_state=0).fit(*pairs[:160])) > 0.9
     with pytest.raises(ZeroDivisionError):
@@ -89,7 +89,7 @@ def test_many_distinct_bits_are_trained_together_unless_the_loss_is_hinge(pairs,
 
 
 def test_a_loss_that_landmarks_cannot_give_is_not_replaced_in_silence(pairs, monkeypatch):
-    monkeypatch.setattr(svm, "EXACT_ROWS", 100)
+    monkeypatch.setattr(svm, "MAX_EXACT_ROWS", 100)
     with pytest.warns(UserWarning, match="use the squared hinge loss"):
         NDCMH(8, kernel=KernelSettings("plain", GAMMA, C, "hinge")).fit(*pairs[:160])
 
@@ -98,14 +98,14 @@ def test_a_loss_that_landmarks_cannot_give_is_not_replaced_in_silence(pairs, mon
 def test_sparse_rows_with_common_and_rare_columns_have_the_dense_kernel(n_rows):
     rng = np.random.default_rng(0)
     rows = np.float32(rng.random((400, 200)) * (rng.random((400, 200)) < 1 / np.arange(1, 201)))
-    found = function.rbf_kernel(sparse.csr_array(rows[:n_rows]), sparse.csc_array(rows), GAMMA)
+    found = hash_function.rbf_kernel(sparse.csr_array(rows[:n_rows]), sparse.csc_array(rows), GAMMA)
     assert np.allclose(found, rbf_kernel(rows, gamma=GAMMA)[:n_rows], atol=1e-5)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_large_set_gets_a_fixed_number_of_vectors(make_pairs, monkeypatch, form):
-    monkeypatch.setattr(svm, "EXACT_ROWS", 100)
-    monkeypatch.setattr(svm, "LANDMARKS", 40)
+    monkeypatch.setattr(svm, "MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr(svm, "MAX_LANDMARKS", 40)
     pairs = make_pairs(400)
     views, labels = pairs[:320]
     model = NDCMH(16, random_state=0).fit(views | {"text": form(views["text"])}, labels)
@@ -116,7 +116,7 @@ def test_a_large_set_gets_a_fixed_number_of_vectors(make_pairs, monkeypatch, for
 
 @pytest.mark.parametrize(("order", "run"), [(np.r_[:32], 1), (np.r_[0:64:4, 1:64:4], 4)])
 def test_the_tuning_score_is_that_of_really_leaving_each_run_out(pairs, monkeypatch, order, run):
-    monkeypatch.setattr(tuning, "LEAST_RUNS", 4)
+    monkeypatch.setattr(tuning, "MIN_RUNS", 4)
     rows, codes = pairs.views["text"][order] / 5, np.where(pairs.labels[order], 1.0, -1.0)
     codes -= codes.mean(axis=0)
     ridge = KernelRidge(alpha=1 / C + 1e-3, kernel="rbf", gamma=1.0)
@@ -126,7 +126,7 @@ def test_the_tuning_score_is_that_of_really_leaving_each_run_out(pairs, monkeypa
     ]
     expected = np.vdot(left_out, codes) / np.linalg.norm(left_out) / np.linalg.norm(codes)
     kernel = rbf_kernel(rows, gamma=1.0).astype(np.float32)
-    assert held_out_agreement(kernel, codes, C) == pytest.approx(expected, abs=1e-3)
+    assert held_out_correlation(kernel, codes, C) == pytest.approx(expected, abs=1e-3)
 
 
 def test_tuning_evens_out_columns_of_wildly_different_units(pairs):
@@ -136,7 +136,7 @@ def test_tuning_evens_out_columns_of_wildly_different_units(pairs):
     assert (tuned.feature_map, tuned.c) == ("standard", 2)
 
 
-@pytest.mark.parametrize("name", MAPS)
+@pytest.mark.parametrize("name", FEATURE_MAPS)
 def test_mapped_rows_lie_at_a_mean_squared_distance_of_one(pairs, name):
     features = np.abs(pairs.views["image"]) * 1e3
     mapped = FeatureMap.fit(name, features)(features)

@@ -9,11 +9,11 @@ from sklearn.metrics.pairwise import rbf_kernel
 from ndcmh import NDCMH
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import rank_codes, score
-from ndcmh.hashing import shrinking, updating
+from ndcmh.hashing import pruning, updating
 
 
 def test_chunks_reach_what_one_fit_does_in_a_model_that_stops_growing(make_pairs, monkeypatch):
-    monkeypatch.setattr(updating, "LEAST_MEMORY", 120)
+    monkeypatch.setattr(updating, "MIN_VECTOR_LIMIT", 120)
     pairs, model, sizes = make_pairs(680, n_classes=8, noise=1.1), NDCMH(random_state=0), []
     for start in range(0, 600, 60):
         sizes.append(len(model.partial_fit(*pairs[start : start + 60]).to_bytes()))
@@ -106,21 +106,21 @@ def test_a_shrunk_model_fits_its_budget_and_gives_nearly_the_same_codes(drawn, d
 
 
 def test_each_vector_chosen_is_the_one_that_most_lowers_the_error(pairs, monkeypatch):
-    monkeypatch.setattr(shrinking, "PANEL", 3)
+    monkeypatch.setattr(pruning, "PANEL_ROWS", 3)
     kernel, outputs = rbf_kernel(pairs.views["text"][:30], gamma=0.02), pairs.views["image"][:30]
 
     def explained(rows):
-        among = kernel[np.ix_(rows, rows)] + shrinking.JITTER * np.eye(len(rows))
+        among = kernel[np.ix_(rows, rows)] + pruning.JITTER * np.eye(len(rows))
         return np.vdot(outputs[rows], np.linalg.solve(among, outputs[rows]))
 
     expected = []
     for _ in range(10):
         expected.append(max({*range(30)} - {*expected}, key=lambda i: explained([*expected, i])))
-    assert shrinking.choose_vectors(kernel, outputs, 10, 1.0).tolist() == expected
+    assert pruning.choose_vectors(kernel, outputs, 10, 1.0).tolist() == expected
 
 
 def test_an_update_of_more_rows_than_landmarks_learns_from_them(make_pairs, monkeypatch):
-    monkeypatch.setattr(updating, "LANDMARKS", 60)
+    monkeypatch.setattr(updating, "MAX_LANDMARKS", 60)
     pairs = make_pairs(400, noise=1.1)
     model = NDCMH(random_state=0).fit(*pairs[:24])
     before = pairs.never_seen(model)
@@ -131,8 +131,8 @@ def test_an_update_of_more_rows_than_landmarks_learns_from_them(make_pairs, monk
 def test_a_small_update_takes_nothing_from_a_model_of_more_vectors_than_landmarks(
     make_pairs, monkeypatch
 ):
-    monkeypatch.setattr(updating, "LANDMARKS", 60)
-    monkeypatch.setattr(updating, "LEAST_MEMORY", 20)
+    monkeypatch.setattr(updating, "MAX_LANDMARKS", 60)
+    monkeypatch.setattr(updating, "MIN_VECTOR_LIMIT", 20)
     pairs = make_pairs(400, n_classes=8, noise=1.5)
     model = NDCMH(random_state=0).fit(*pairs[:240])
     old, (views, _) = copy(model), pairs[:240]

@@ -105,7 +105,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model or update one, score it on the query split, and save it."""
-    from ndcmh.hashing.classes import named
+    from ndcmh.hashing.class_matching import name_classes
     from ndcmh.hashing.estimator import NDCMH
 
     if update and new != NewModel():
@@ -119,7 +119,8 @@ def train(
         raise InvalidInputError("--max-mb must be a number, not nan")
     _check_target(out, data)
     parent = NDCMH.load(update) if update else None
-    dataset = reading.load(data, named(parent.classes_, _names(model_classes)) if parent else ())
+    known_classes = name_classes(parent.classes_, _names(model_classes)) if parent else ()
+    dataset = reading.load(data, known_classes)
     rows = dataset.items if all_rows else dataset.train
     with output.progress_bars():
         start = time.perf_counter()
@@ -170,7 +171,7 @@ def _describe_update(update: "Update") -> dict[str, Any]:
 def _score(model: "HashModel", query: "Subset | None") -> dict[str, Any]:
     import numpy as np
 
-    from ndcmh.hashing.held_out import score_held_out
+    from ndcmh.evaluation.held_out import score_held_out
 
     if not query:
         return {"held_out_items": 0, "held_out": []}

@@ -13,7 +13,8 @@ from ndcmh.core.matrices import Centred, dense, unit_rows, values
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.inputs import Inputs
 from ndcmh.evaluation.method import Trained, by_sign
-from ndcmh.hashing.graph import Laplacian, neighbour_graph
+from ndcmh.hashing.laplacian import Laplacian
+from ndcmh.hashing.neighbours import neighbour_graph
 from ndcmh.hashing.solver import Problem, TradeOffs, solve_latent, solve_ridge
 
 ITERATIONS = 50

@@ -6,7 +6,7 @@ import numpy as np
 
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.core.matrices import Centred, dense
-from ndcmh.hashing.correlation import principal_axes
+from ndcmh.hashing.cca import principal_axes
 
 WIDEST = 512
 

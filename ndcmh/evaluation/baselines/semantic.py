@@ -10,7 +10,7 @@ from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.subspace import correlation_matching
 from ndcmh.evaluation.method import PLAIN, REAL, WEIGHTED, Encode, Trained
-from ndcmh.hashing.function import FeatureMap
+from ndcmh.hashing.hash_function import FeatureMap
 from ndcmh.hashing.svm import fit_machine
 from ndcmh.hashing.tuning import KernelSettings, tune
 

@@ -10,7 +10,7 @@ No row of B, A or R is longer than 1. Rows are items.
 import numpy as np
 
 from ndcmh.core.arrays import Floats, Matrix
-from ndcmh.core.matrices import blocks, unit_rows
+from ndcmh.core.matrices import row_blocks, unit_rows
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.inputs import Inputs
 from ndcmh.evaluation.method import Trained, by_sign
@@ -49,7 +49,7 @@ def lssh(train: Subset, n_bits: int, seed: int) -> Trained:
         rows = prepare(name, features)
         if name != first:
             return _latent({name: rows}, bases, 0.0)
-        return np.vstack([lasso(rows[part], atoms) @ link for part in blocks(len(rows), ATOMS)])
+        return np.vstack([lasso(rows[part], atoms) @ link for part in row_blocks(len(rows), ATOMS)])
 
     return by_sign(margins, _latent(texts, bases, margins(first, train.views[first])))
 

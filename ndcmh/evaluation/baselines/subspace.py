@@ -7,10 +7,10 @@ from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.datasets.dataset import Subset
 from ndcmh.evaluation.baselines.inputs import Inputs
 from ndcmh.evaluation.method import REAL, Trained, by_sign
-from ndcmh.hashing.correlation import canonical_projections
-from ndcmh.hashing.graph import Laplacian
+from ndcmh.hashing.cca import canonical_projections
+from ndcmh.hashing.laplacian import Laplacian
 
-MOST_VARIATES = 32
+MAX_VARIATES = 32
 RIDGE = 1e-3  # as a share of a view's mean variance
 
 
@@ -20,7 +20,7 @@ def correlation_matching(train: Subset, n_bits: int, seed: int) -> Trained:
     projections = dict(zip(train.views, found, strict=True))
 
     def embed(modality: str, features: Matrix) -> Floats:
-        return projections[modality](features)[:, :MOST_VARIATES]
+        return projections[modality](features)[:, :MAX_VARIATES]
 
     return Trained(embed, {REAL: embed})
 

@@ -10,10 +10,10 @@ from scipy import sparse
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.core.matrices import (
     Centred,
-    blocks,
+    as_float32,
     dense,
+    row_blocks,
     scale_columns,
-    single,
     squared_distances,
     squared_norms,
     unit_rows,
@@ -22,20 +22,24 @@ from ndcmh.core.matrices import (
 )
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
-from ndcmh.hashing.blas import THREADED_BATCH, one_blas_thread
+from ndcmh.hashing.blas import MIN_THREADED_BATCH, one_blas_thread
 
-# The feature maps that training chooses among.
-MAPS = ("plain", "root", "unit", "root-unit", "standard")
+FEATURE_MAPS = ("plain", "root", "unit", "root-unit", "standard")
 SPARSE_SHARE = 0.1  # dense features with fewer nonzeros than this are made sparse
+SAMPLE_ROWS = 20_000  # about as many rows as a feature map is fitted on
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureMap:
-    """Prepares features, so that their units and origin cannot matter.
+    """Normalises features, so that their units and origin do not matter.
 
-    "root" takes square roots, which suits histograms; "unit" scales each row to length 1;
-    "standard" gives each column the same variance. Training rows then lie at a mean squared
-    distance of 1 from each other. Sparse features have no `shift`.
+    Mapped training rows lie at a mean squared distance of 1 from each other.
+
+    Attributes:
+        name: One of FEATURE_MAPS. "root" first takes square roots, which suits histograms. "unit"
+            scales each row to length 1. "standard" gives each column the same variance.
+        shift: (d,), subtracted from each row. It is None for sparse features, which stay sparse.
+        scale: (d,), by which each row is then multiplied.
     """
 
     name: str
@@ -43,15 +47,16 @@ class FeatureMap:
     scale: Floats
 
     def __post_init__(self) -> None:
-        if self.name not in MAPS:
-            raise InvalidInputError(f"feature_map must be one of {MAPS}, not {self.name!r}")
+        if self.name not in FEATURE_MAPS:
+            raise InvalidInputError(f"feature_map must be one of {FEATURE_MAPS}, not {self.name!r}")
 
     @classmethod
     def fit(cls, name: str, features: Matrix) -> Self:
         """Fit the map called `name` to training rows."""
         n, width = features.shape
-        sample = cls(name, None, np.ones(width))._shaped(features[:: max(1, n // 20_000)])
-        sample, scale = sample.astype(np.float64), np.ones(width)
+        scale = np.ones(width)
+        sample = features[:: max(1, n // SAMPLE_ROWS)]
+        sample = cls(name, None, scale)._transform_rows(sample).astype(np.float64)
         if sparse.issparse(sample) or np.count_nonzero(sample) < SPARSE_SHARE * sample.size:
             return cls(name, None, scale / (np.sqrt(2 * _variance(sample)) or 1))
         shift = sample.mean(axis=0)
@@ -61,7 +66,7 @@ class FeatureMap:
             scale = np.divide(1, spread, np.zeros(width), where=spread > 1e-9 * np.abs(shift))
         return cls(name, shift, scale / (np.sqrt(2 * _variance(centred * scale)) or 1))
 
-    def _shaped(self, features: Matrix) -> Matrix:
+    def _transform_rows(self, features: Matrix) -> Matrix:
         if "root" in self.name:
             stored = values(features)
             features = with_values(features, np.copysign(np.sqrt(np.abs(stored)), stored))
@@ -71,10 +76,10 @@ class FeatureMap:
         """Return the mapped rows as float32."""
         if self.shift is None:
             rows = features if sparse.issparse(features) else sparse.csr_array(features)
-            return scale_columns(self._shaped(rows), self.scale)
+            return scale_columns(self._transform_rows(rows), self.scale)
         mapped = np.empty(features.shape, np.float32)
-        for part in blocks(*features.shape):
-            mapped[part] = (self._shaped(dense(features[part])) - self.shift) * self.scale
+        for part in row_blocks(*features.shape):
+            mapped[part] = (self._transform_rows(dense(features[part])) - self.shift) * self.scale
         return mapped
 
 
@@ -92,35 +97,44 @@ def rbf_kernel(rows: Matrix, vectors: Matrix, gamma: float, norms: Floats | None
 
 @dataclass(frozen=True, eq=False)
 class KernelMachine:
-    """All bits' SVMs at once: the union of their support vectors, and a coefficient per bit.
+    """The RBF SVMs of all bits, which share one set of support vectors.
 
-    `vectors` are in units of `step`, which lets a small model keep them as bytes.
+    Attributes:
+        vectors: (m, d), dense or sparse.
+        gamma: The kernel's parameter.
+        coefficients: (m, n_bits).
+        intercepts: (n_bits,).
+        step: (d,). If it is given, `vectors` are int8 multiples of it, which makes the model small.
     """
 
-    vectors: Matrix  # (m, d)
+    vectors: Matrix
     gamma: float
-    coefficients: Floats  # (m, n_bits)
+    coefficients: Floats
     intercepts: Floats
     step: Floats | None = None
 
     @cached_property
-    def points(self) -> Matrix:
+    def support_vectors(self) -> Matrix:
         """The support vectors as float32."""
         return self.vectors if self.step is None else scale_columns(self.vectors, self.step)
 
     @cached_property
     def _operands(self) -> tuple[Matrix, Floats, Floats]:
         # By columns, SciPy multiplies a sparse row without converting all the vectors first.
-        points = self.points.tocsc() if sparse.issparse(self.points) else self.points
-        return points, squared_norms(self.points), single(self.coefficients)
+        vectors = (
+            self.support_vectors.tocsc()
+            if sparse.issparse(self.support_vectors)
+            else self.support_vectors
+        )
+        return vectors, squared_norms(self.support_vectors), as_float32(self.coefficients)
 
     def margins(self, mapped: Matrix) -> Floats:
         """Return each SVM's decision value, (n, n_bits)."""
         margins = np.empty((mapped.shape[0], len(self.intercepts)), np.float32)
-        points, norms, coefficients = self._operands
-        for part in blocks(len(margins), len(coefficients)):
+        vectors, norms, coefficients = self._operands
+        for part in row_blocks(len(margins), len(coefficients)):
             rows = mapped if len(margins) == 1 else mapped[part]  # slicing sparse rows is slow
-            kernel = rbf_kernel(rows, points, self.gamma, norms)
+            kernel = rbf_kernel(rows, vectors, self.gamma, norms)
             margins[part] = kernel @ coefficients + self.intercepts
         return margins
 
@@ -138,7 +152,14 @@ class Projection:
 
 @dataclass(frozen=True, eq=False)
 class HashFunction:
-    """The path from one modality's raw item to a signed margin for each bit of its code."""
+    """The path from one modality's raw item to a signed margin for each bit of its code.
+
+    Attributes:
+        extractor: Turns raw items into features. It is None if the modality takes vectors.
+        feature_map: Normalises the features.
+        machine: Gives the margins of the bits that were trained on labels.
+        detail: Gives the margins of the detail bits, if there are any.
+    """
 
     extractor: Extractor | None
     feature_map: FeatureMap
@@ -158,18 +179,25 @@ class HashFunction:
             )
 
     def margins(self, features: Matrix) -> Floats:
-        """Return (n, code_bits) margins of checked features; a bit is set where they are > 0."""
+        """Return the (n, code_bits) margins of finite features. A bit is set where they are > 0.
+
+        Raises:
+            InvalidInputError: The features have the wrong width, or are so large as to overflow.
+        """
         self.check_columns(features)
-        few = features.shape[0] < THREADED_BATCH
-        with np.errstate(over="ignore", invalid="ignore"), one_blas_thread(few):
+        is_small_batch = features.shape[0] < MIN_THREADED_BATCH
+        with np.errstate(over="ignore", invalid="ignore"), one_blas_thread(is_small_batch):
             mapped = self.feature_map(features)
             margins = self.machine.margins(mapped)
             if self.detail is not None:
-                known = len(self.detail.matrix)
-                if known < self.n_features:  # words learned since must not move the detail bits
-                    first = FeatureMap(self.feature_map.name, None, self.feature_map.scale[:known])
-                    mapped = first(unit_rows(sparse.csr_array(features)[:, :known]))
+                if len(self.detail.matrix) < self.n_features:
+                    mapped = self._map_first_columns(features, len(self.detail.matrix))
                 margins = np.hstack([margins, self.detail(mapped)])
         if not np.isfinite(margins).all():
             raise InvalidInputError("features are far too large for the scale of the training rows")
         return margins
+
+    def _map_first_columns(self, features: Matrix, n_columns: int) -> Matrix:
+        """Map texts without the words that updates have added, which must not move detail bits."""
+        original_map = FeatureMap(self.feature_map.name, None, self.feature_map.scale[:n_columns])
+        return original_map(unit_rows(sparse.csr_array(features)[:, :n_columns]))

@@ -1,4 +1,4 @@
-"""Matching the classes of new items with a model's, where that is certain."""
+"""Matching the classes of an update's items with those of the model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +12,12 @@ _NAME_THE_MODEL = "the model's columns, in order, with --model-classes (model_cl
 _NAME_THE_DATA = "the new items' columns, in order, with --classes (classes= in Python)"
 
 
-def named(classes: tuple[str, ...], names: Sequence[Any] | None) -> tuple[str, ...]:
-    """Return a model's `classes`, under the `names` that the caller gives to its columns."""
+def name_classes(classes: tuple[str, ...], names: Sequence[Any] | None) -> tuple[str, ...]:
+    """Return a model's `classes`, under the `names` that the caller gives to its label columns.
+
+    Raises:
+        InvalidInputError: The model has other names already, or another number of classes.
+    """
     if names is None:
         return classes
     given = as_classes(names)
@@ -32,11 +36,11 @@ def named(classes: tuple[str, ...], names: Sequence[Any] | None) -> tuple[str, .
     return given
 
 
-def matched(classes: tuple[str, ...], labels: Labels) -> Labels:
+def match_classes(classes: tuple[str, ...], labels: Labels) -> Labels:
     """Return `labels` with a column for each of a model's `classes`, and then for the new ones.
 
     Raises:
-        InvalidInputError: Which of them are the same could only be guessed.
+        InvalidInputError: The match would be a guess, as when only one side names its classes.
     """
     if not labels.matrix.any():
         return Labels(np.zeros((len(labels.matrix), len(classes)), bool), classes)

@@ -19,30 +19,30 @@ class TrainingRecord:
     class_names: Bytes  # JSON, in an array so that it stays out of what a fog node fetches
     codebook: Floats  # (classes, n_bits); see `codewords.fit_codebook`
     counts: dict[str, Floats]  # by modality: the rows that each support vector stands for
-    kernels: dict[str, dict[str, Any]]  # by modality: the fields of `tuning.Tuned`
+    kernels: dict[str, dict[str, Any]]  # by modality: the fields of `tuning.TunedKernel`
     objective: Floats
     trade_offs: dict[str, float]
     n_neighbours: int
     max_iter: int
-    classes_are_named: bool | None = None  # format 1 does not say
+    classes_are_named: bool | None = None  # None in format 1
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The classes' names, or their Positions.
 
-        In format 1, "0" to "n - 1" could be either. They count as positions, which match less.
+        In format 1, "0" to "n - 1" could be either. They count as positions, so that an update
+        with named classes is refused and not mismatched.
         """
         names = as_classes(json.loads(self.class_names.tobytes()))
         positions = Positions.of(len(names))
         return positions if names == positions and not self.classes_are_named else names
 
 
-def class_names(classes: Sequence[str]) -> Bytes:
+def pack_class_names(classes: Sequence[str]) -> Bytes:
     """Return `classes` in the form that a record holds."""
     return np.frombuffer(json.dumps(list(classes)).encode(), np.uint8)
 
 
-def learned_codes(label_bits: Floats, details: Sequence[Floats]) -> Bytes:
-    """Pack -1/+1 `label_bits`, followed by the bits that the views' detail margins vote for."""
-    votes = [np.sum(details, axis=0)] if details else []
-    return np.packbits(np.hstack([label_bits, *votes]) > 0, axis=1)
+def pack_learned_codes(label_bits: Floats, detail_margins: Floats) -> Bytes:
+    """Pack (n, n_bits) codes of -1/+1, followed by the signs of (n, detail_bits) margins."""
+    return np.packbits(np.hstack([label_bits, detail_margins]) > 0, axis=1)

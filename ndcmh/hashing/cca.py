@@ -7,7 +7,7 @@ from scipy import linalg
 
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.core.matrices import Centred
-from ndcmh.hashing.function import Projection
+from ndcmh.hashing.hash_function import Projection
 
 RANK = 192  # principal components kept for each view
 SHRINKAGE = 0.01  # added to each component's variance, as a share of the total
@@ -15,11 +15,11 @@ DETAIL_SHRINKAGE = 0.3  # the same for detail bits, before dividing by the rows
 PAIR_SHRINKAGE = 1.0  # so large that the views' strongest themes lead, as classes would
 SAY_POWER = 4
 ROTATION_STEPS = 30
-MOST_ROWS = 30_000
+MAX_ROWS = 30_000
 
 
 def _sample(view: Matrix) -> Matrix:
-    return view[:: -(-view.shape[0] // MOST_ROWS)]
+    return view[:: -(-view.shape[0] // MAX_ROWS)]
 
 
 def principal_axes(view: Centred, rank: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -27,7 +27,7 @@ def principal_axes(view: Centred, rank: int, rng: np.random.Generator) -> tuple[
     (n, width), precision = view.matrix.shape, view.matrix.dtype
     axes = rng.standard_normal((width, min(rank + 16, width, n)))
     for _ in range(3):
-        axes = linalg.qr(view.project(view.times(axes)).T.astype(precision), mode="economic")[0]
+        axes = linalg.qr(view.moment(view.times(axes)).T.astype(precision), mode="economic")[0]
     scores = view.times(axes)
     variances, turn = np.linalg.eigh(scores.T @ scores / n)
     return (axes @ turn)[:, ::-1][:, :rank], variances[::-1][:rank].clip(0)
@@ -87,7 +87,7 @@ def detail_projections(
     views: Sequence[Matrix], n_bits: int, rng: np.random.Generator
 ) -> list[Projection]:
     """Return `shared_bits` that reach the faint variates, since labels cover the strong ones."""
-    shrinkage = DETAIL_SHRINKAGE / min(views[0].shape[0], MOST_ROWS)
+    shrinkage = DETAIL_SHRINKAGE / min(views[0].shape[0], MAX_ROWS)
     return shared_bits(views, n_bits, rng, shrinkage, sharpness=2)
 
 
@@ -100,7 +100,7 @@ def pair_codes(views: Sequence[Matrix], n_bits: int, rng: np.random.Generator) -
     projections = shared_bits(views, n_bits, rng, PAIR_SHRINKAGE, sharpness=0)
     for view, projection in zip(views, projections, strict=True):
         margins, centred = projection(view).astype(np.float64), Centred(view)
-        moment = centred.project(margins)
+        moment = centred.moment(margins)
         fit = np.linalg.lstsq(margins.T @ margins, moment, rcond=1e-8)[0]
         votes += (np.vdot(fit, moment) / centred.squared_norm) ** SAY_POWER * margins
     return np.where(votes > 0, 1.0, -1.0)
