@@ -309,22 +309,10 @@ def main(word=""):
     over = []
     for title, prepare in CASES.items():
         if word in title:
-            import time
-
-            t0 = time.time()
             ((alone,), grown), (outcomes, grown_together) = measure(prepare)
-            answered = outcomes.count("answered")
-            row(
-                title,
-                alone,
-                *(n // MIB for n in grown),
-                answered,
-                *(n // MIB for n in grown_together),
-            )
-            if (
-                alone in ("overloaded", "timed out")
-                or max(*grown, *grown_together) > MOST_HELD_BYTES
-            ):
+            peaks = [n_bytes // MIB for n_bytes in (*grown, *grown_together)]
+            row(title, alone, *peaks[:2], outcomes.count("answered"), *peaks[2:])
+            if alone in ("overloaded", "timed out") or max(peaks) * MIB > MOST_HELD_BYTES:
                 over.append(title)
     assert not over, f"past the budget: {over}"
 

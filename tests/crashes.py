@@ -99,6 +99,9 @@ class Operator:
         )
         self.gone += [item.stamp for key, item in self.items.items() if key in keys]
         self.items = {key: item for key, item in self.items.items() if key not in keys}
+        for name, earlier in self.retired.items():
+            kept = {key: item for key, item in earlier.items.items() if key not in keys}
+            self.retired[name] = earlier._replace(items=kept)
         self.n_writes += 1
         self.counts["delete"] += 1
 

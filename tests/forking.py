@@ -7,7 +7,9 @@ disk it runs in a user namespace, where it mounts a tmpfs that vanishes with it.
 import errno
 import json
 import os
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -50,8 +52,18 @@ class Clouds:
             self._ask("wait")
             self.pid = None
 
+    @contextmanager
+    def reading_the_store(self):
+        """Hold a read transaction of the store open, as loading a replica does."""
+        self._ask("read", str(self._disk / "cloud/store.sqlite"))
+        try:
+            yield
+        finally:
+            self._ask("end the read")
+
     def fill_disk(self):
         """Take all the room that is left, as another program might."""
+        assert shutil.disk_usage(self.disk).total < 1 << 30, "this is not a small disk"
         with (self.disk / "filler").open("ab", buffering=0) as file:
             for size in (1 << 20, 4096):
                 try:
@@ -79,6 +91,7 @@ def clouds(folder, disk_bytes=None, settings=None, **options):
         (folder / "log").open("a") as log,
         subprocess.Popen(command, stderr=log, **pipes, **options) as parent,
     ):
+        assert parent.stdout.readline() == "ready\n"  # so the disk is mounted
         servers = Clouds(parent, disk, free_address(), folder / "log")
         try:
             yield servers
@@ -94,9 +107,15 @@ def _fork_servers(settings):
         module, _, name = place.rpartition(".")
         assert hasattr(import_module(module), name), place
         setattr(import_module(module), name, value)
+    print("ready", flush=True)
     for line in sys.stdin:
         if (arguments := json.loads(line)) == ["wait"]:
             print(os.wait(), flush=True)
+        elif arguments[0] == "read":
+            reader = sqlite3.connect(arguments[1])
+            print(reader.executescript("BEGIN; SELECT count(*) FROM facts"), flush=True)
+        elif arguments == ["end the read"]:
+            print(reader.close(), flush=True)
         elif os.fork() == 0:
             print(os.getpid(), flush=True)
             sys.argv[1:] = arguments

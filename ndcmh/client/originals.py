@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -24,6 +26,8 @@ Content = str | bytes  # a raw item as it travels to the fog
 
 KINDS = {"text": "text", "image": "file", "audio": "file", "vector": "vector"}
 FILES_AT_ONCE, OTHERS_AT_ONCE = 16, 1000
+DATA, PAYLOAD, URI = "--data", "its payload", "the file at its URI"
+LEAST_WRONG = 5  # fewer wrong items say little about a place
 ROUNDING = 1e-4  # a margin this near zero may have had the other sign in another batch
 
 
@@ -35,14 +39,32 @@ class Missing(NamedTuple):
     reason: str
 
 
-class _Stored(NamedTuple):
-    """One item as the cloud holds it."""
+@dataclass
+class _Item:
+    """One item as the cloud holds it, and the search for what it was made from."""
 
     name: str | int
     code: Bytes
     source: int
     tags: Sequence[str]
     payload: Payload
+    candidates: dict[Content, list[str]] = field(default_factory=dict)  # and the places of each
+    matches: list[Content] = field(default_factory=list)
+
+    def add_candidate(self, content: Content | None, place: str) -> None:
+        if content is not None:
+            self.candidates.setdefault(content, []).append(place)
+
+    def reason(self) -> str:
+        """Say why it has no match, or several."""
+        if self.matches:
+            differing = " and ".join(self.candidates[content][0] for content in self.matches)
+            return f"{differing} differ, and either may be what was indexed"
+        if self.candidates:
+            places = " or ".join(chain(*self.candidates.values()))
+            return f"what was indexed is not what is now in {places}"
+        at_uri = f", and cannot be read at {self.payload.uri}" if self.payload.uri else ""
+        return f"it is not in the cloud or in --data{at_uri}"
 
 
 class Originals:
@@ -54,6 +76,8 @@ class Originals:
 
     Attributes:
         missing: The items that `entries` has had to leave out so far.
+        doubted: Items that it yielded but that must be left out too. They matched by their code
+            alone, from a place where most others did not, so they may have matched by chance.
     """
 
     def __init__(
@@ -70,8 +94,10 @@ class Originals:
         published = [each.version for each in reversed(cloud.list_models())]
         self._versions = [each for each in published if code_space_of(each) == code_space]
         self._old_models: dict[tuple[str, str], HashModel] = {}
-        self._data_agrees = Counter[tuple[str, bool]]()  # per modality of vectors
+        self._agreement = Counter[tuple[str, bool]]()  # per place, for the present modality
+        self._matched_by_code: list[tuple[str | int, list[str]]] = []
         self.missing: list[Missing] = []
+        self.doubted: list[Missing] = []
 
     def entries(self) -> Iterator[Entry]:
         """Yield every item that can be had, with its name, tags and payload."""
@@ -82,72 +108,67 @@ class Originals:
     def _entries_of(self, modality: str) -> Iterator[Entry]:
         kind = KINDS[self._new_model.modalities[modality]]
         step = FILES_AT_ONCE if kind == "file" else OTHERS_AT_ONCE
+        self._agreement, self._matched_by_code = Counter(), []
         for page in self._cloud.export(self._collection.name, modality, with_payloads=True):
             ids = page.ids.tolist()
             names = [key or number for number, key in zip(ids, page.keys or (), strict=True)]
             sources = [UNKNOWN] * len(page) if page.sources is None else page.sources.tolist()
             payloads = page.payloads or [Payload()] * len(page)
-            items = list(map(_Stored, names, page.codes, sources, page.tags, payloads))
-            items.sort(key=lambda item: isinstance(item.name, str))  # a batch has keys or ids
-            for start in range(0, len(items), step):
-                yield from self._find(modality, kind, items[start : start + step])
-        if self._data_agrees[modality, False] and not self._data_agrees[modality, True]:
+            rows = zip(names, page.codes, sources, page.tags, payloads, strict=True)
+            while items := [_Item(*row) for row in islice(rows, step)]:
+                yield from self._find(modality, kind, items)
+        if kind == "vector" and self._agreement[DATA, False] and not self._agreement[DATA, True]:
             raise FailedPreconditionError(
                 f"none of the {modality!r} vectors in --data is one that was indexed; if they are "
                 "new features of the same items, add --trust-data"
             )
+        for name, places in self._matched_by_code:
+            if all(map(self._is_mostly_wrong, places)):
+                reason = f"its code fits {places[0]}, but most other items' codes do not fit theirs"
+                self.doubted.append(Missing(modality, name, reason))
 
-    def _find(self, modality: str, kind: str, items: Sequence[_Stored]) -> Iterator[Entry]:
-        if kind == "vector" and self._versions and self._old_kind(modality) != "vector":
-            kind_held = ""  # any stored vectors are features by the old model's own extractor
-        else:
-            kind_held = kind
-        given = [_content(self._data.get(modality, {}).get(item.name), kind) for item in items]  # type: ignore[arg-type]
-        candidates = [
-            {} if self._trust_data and own is not None else _candidates(item, kind_held, own)
-            for item, own in zip(items, given, strict=True)
-        ]
-        matches = self._matches(modality, kind, items, candidates)
-        for item, own, places, found in zip(items, given, candidates, matches, strict=True):
-            if self._trust_data and own is not None:
-                found = [own]
-            if kind == "vector" and own is not None and found:
-                self._data_agrees[modality, own in found] += 1
-            if len(found) == 1:
-                yield Entry(modality, item.name, _item(found[0], kind), item.tags, item.payload)
-            else:
-                self.missing.append(Missing(modality, item.name, _reason(item, places, found)))
+    def _is_mostly_wrong(self, place: str) -> bool:
+        n_wrong = self._agreement[place, False]
+        return n_wrong >= LEAST_WRONG and n_wrong > self._agreement[place, True]
 
-    def _matches(
-        self,
-        modality: str,
-        kind: str,
-        items: Sequence[_Stored],
-        candidates: Sequence[Mapping[Content, str]],
-    ) -> list[list[Content]]:
-        """Return, for each item, those of its candidates that its code was made from."""
-        matches: list[list[Content]] = [[] for _ in items]
-        undecided: list[tuple[int, Content]] = []
-        for row, (item, own) in enumerate(zip(items, candidates, strict=True)):
-            if item.source == UNKNOWN:
-                undecided += [(row, content) for content in own]
-            else:
-                matches[row] = [each for each in own if source_of(kind, each) == item.source]
-        if undecided and (not self._versions or self._old_kind(modality) != kind):
-            return matches
+    def _find(self, modality: str, kind: str, items: Sequence[_Item]) -> Iterator[Entry]:
+        data = self._data.get(modality, {})
+        # Otherwise a stored vector would be features by the old model's own extractor.
+        is_same_kind = not self._versions or self._old_kind(modality) == kind
+        for item in items:
+            given = _content(data.get(item.name), kind) if isinstance(item.name, str) else None
+            if self._trust_data and given is not None:
+                item.matches = [given]
+            elif is_same_kind:
+                item.add_candidate(given, DATA)
+                _match_by_source(item, kind)
+        self._match_by_code(modality, kind, [item for item in items if item.source == UNKNOWN])
+        for item in items:
+            for content, places in item.candidates.items():
+                self._agreement.update((place, content in item.matches) for place in places)
+            if len(item.matches) != 1:
+                self.missing.append(Missing(modality, item.name, item.reason()))
+                continue
+            (content,) = item.matches
+            if item.source == UNKNOWN and item.candidates:
+                self._matched_by_code.append((item.name, item.candidates[content]))
+            yield Entry(modality, item.name, _raw_item(content, kind), item.tags, item.payload)
+
+    def _match_by_code(self, modality: str, kind: str, items: Sequence[_Item]) -> None:
+        """Find the candidates that give their item's code under any version of the old model."""
+        undecided = [(item, content) for item in items for content in item.candidates]
         for version in self._versions:
             if not undecided:
-                break
+                return
             tried, undecided = undecided, []
-            raw = [_item(content, kind) for _, content in tried]
-            codes = [items[row].code for row, _ in tried]
+            raw = [_raw_item(content, kind) for _, content in tried]
+            codes = [item.code for item, _ in tried]
             agrees = _give_codes(self._old_model(version, modality), modality, raw, codes)
-            for (row, content), is_match in zip(tried, agrees, strict=True):
+            for (item, content), is_match in zip(tried, agrees, strict=True):
                 if is_match:
-                    matches[row].append(content)
+                    item.matches.append(content)
                 else:
-                    undecided.append((row, content))
-        return matches
+                    undecided.append((item, content))
 
     def _old_model(self, version: str, modality: str) -> HashModel:
         if (version, modality) not in self._old_models:
@@ -158,19 +179,20 @@ class Originals:
         return KINDS[self._old_model(self._collection.model, modality).modalities[modality]]
 
 
-def _candidates(item: _Stored, kind: str, given: Content | None) -> dict[Content, str]:
-    """Return the different things of this kind that may be the item, and where each is."""
-    found: dict[Content | None, str] = {given: "--data"} if kind else {}
-    payload = item.payload
-    if payload.data and kind == "text":
+def _match_by_source(item: _Item, kind: str) -> None:
+    """Add the candidates that the item's payload leads to, and keep any that has its source."""
+    data = item.payload.data
+    if data and kind == "text":
         with suppress(UnicodeDecodeError):
-            found[payload.data.decode()] = "its payload"
-    elif payload.data and (kind == "file" or (kind == "vector" and len(payload.data) % 4 == 0)):
-        found[payload.data] = "its payload"
-    is_found = any(each is not None and source_of(kind, each) == item.source for each in found)
-    if kind == "file" and not is_found:
-        found[_content(_local_file(payload.uri), kind)] = payload.uri
-    return {content: place for content, place in found.items() if content is not None}
+            item.add_candidate(data.decode(), PAYLOAD)
+    elif data and (kind == "file" or len(data) % 4 == 0):
+        item.add_candidate(data, PAYLOAD)
+    item.matches = [each for each in item.candidates if source_of(kind, each) == item.source]
+    if kind == "file" and not item.matches:
+        linked = _content(_local_file(item.payload.uri), kind)
+        item.add_candidate(linked, URI)
+        if linked is not None and source_of(kind, linked) == item.source:
+            item.matches = [linked]
 
 
 def _local_file(uri: str) -> Path | None:
@@ -194,9 +216,10 @@ def _content(item: Any, kind: str) -> Content | None:
     return None
 
 
-def _item(content: Content, kind: str) -> Any:
-    is_vector = kind == "vector" and isinstance(content, bytes)
-    return np.frombuffer(content, "<f4") if is_vector else content  # type: ignore[arg-type]
+def _raw_item(content: Content, kind: str) -> Any:
+    if kind == "vector" and isinstance(content, bytes):
+        return np.frombuffer(content, "<f4")
+    return content
 
 
 def _give_codes(
@@ -214,13 +237,3 @@ def _give_codes(
     bits = np.unpackbits(np.array(codes), axis=1, count=model.code_bits)
     agrees = ((margins > 0) == bits) | (np.abs(margins) < ROUNDING)
     return [bool(each) for each in agrees.all(axis=1)]
-
-
-def _reason(item: _Stored, places: Mapping[Content, str], found: Sequence[Content]) -> str:
-    if found:
-        differing = " and ".join(places[content] for content in found)
-        return f"{differing} differ, and either may be what was indexed"
-    if places:
-        return f"what was indexed is not what is now in {' or '.join(places.values())}"
-    at_uri = f", and cannot be read at {item.payload.uri}" if item.payload.uri else ""
-    return f"it is not in the cloud or in --data{at_uri}"

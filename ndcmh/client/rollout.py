@@ -66,9 +66,13 @@ def roll_out(
         old = cloud.describe_collection(name)
         originals = Originals(cloud, old, model, data or {}, trust_data)
         tally = index(target, originals.entries(), sum(old.counts.values()))
-        if missing := [*originals.missing, *map(Missing._make, tally.failures)]:
-            if leave_out is None or not tally.stored:
+        failed = [Missing(*failure) for failure in tally.failures]
+        by_item = {each[:2]: each for each in (*originals.missing, *originals.doubted, *failed)}
+        if missing := list(by_item.values()):
+            if leave_out is None or len(missing) == sum(old.counts.values()):
                 raise MissingItemsError(name, missing)
+            for each in originals.doubted:
+                cloud.delete(target, each.modality, each.name)
             leave_out(missing)
         try:
             cloud.finish_rollout(target, len(missing))

@@ -22,8 +22,13 @@ DEFAULT = "default"
 class Collection:
     """`tables` gives each modality's table number. An `open` collection takes new modalities.
 
-    From the sequence number `revised_at` until its next write, it has the `revision` of the
-    collection that it replaced. It is `retired` if callers were moved from it to another.
+    The last five fields are its history. Numbers among them are sequence numbers.
+
+    Attributes:
+        origin: When it was created, or else the collection that rollouts made it from.
+        revision: `State.revision` of the collection that it replaced, at `revised_at`.
+        deleted_at: The last delete from the collections that it replaced.
+        retired: Whether callers were moved from it to another.
     """
 
     name: str
@@ -33,8 +38,10 @@ class Collection:
     tables: Mapping[str, int] = field(default_factory=dict)
     open: bool = False
     read_only: bool = False
+    origin: int = 0
     revision: int = 0
     revised_at: int = 0
+    deleted_at: int = 0
     retired: bool = False
 
     def table(self, modality: str) -> int:
@@ -131,6 +138,17 @@ class Catalog:
     def numbers(self) -> set[int]:
         return {*self.tables, *(model.number for model in self.models.values())}
 
+    def removes_from(self, earlier: "Catalog") -> bool:
+        """Return whether it lacks a table, a model or an alias that `earlier` has."""
+        return bool(earlier.numbers - self.numbers or earlier.aliases.keys() - self.aliases.keys())
+
+    def retired_copies(self, collection: Collection) -> list[Collection]:
+        """Return the frozen collections that rollouts to and from this one have left."""
+        if collection.retired:
+            return []
+        relatives = (each for each in self.collections.values() if each.origin == collection.origin)
+        return [each for each in relatives if each.retired and each.read_only]
+
     def resolve(self, name: str) -> Collection:
         """Return the collection of this name or alias."""
         found = self.collections.get(
@@ -220,7 +238,9 @@ class Catalog:
         collections = {**self.collections, collection.name: grown}
         return replace(self, collections=collections, next_number=self.next_number + len(new))
 
-    def created(self, name: str, n_bits: int, model: str, modalities: Sequence[str]) -> Self:
+    def created(
+        self, name: str, n_bits: int, model: str, modalities: Sequence[str], origin: int
+    ) -> Self:
         self._check_free(name)
         if not model and not n_bits:
             raise InvalidInputError("a collection needs n_bits, or a model")
@@ -230,7 +250,7 @@ class Catalog:
                 raise InvalidInputError(f"{model} makes {info.code_bits}-bit codes, not {n_bits}")
             n_bits, modalities = info.code_bits, [*info.modalities, *modalities]
         collection = Collection(
-            name, self.next_number, check_width(n_bits), model, {}, not modalities
+            name, self.next_number, check_width(n_bits), model, {}, not modalities, origin=origin
         )
         return replace(self, next_number=self.next_number + 1).with_collection(
             collection, modalities
@@ -278,12 +298,20 @@ class Catalog:
         else:
             if name not in aliases:
                 self._check_free(name)
+            elif self.resolve(name) is self.resolve(collection):
+                return self
             aliases[name] = Alias(self.resolve(collection).name, sequence)
         return replace(self, aliases=aliases)
 
     def with_model(self, info: ModelInfo) -> Self:
+        """Return the catalog with a model in it, which no rollout's undoing will then remove."""
         if info.version in self.models:
-            return self
+            rollouts = {
+                target: replace(rollout, publishes_model=False)
+                for target, rollout in self.rollouts.items()
+                if self.collections[target].model == info.version
+            }
+            return replace(self, rollouts={**self.rollouts, **rollouts})
         limits.MODELS.check(len(self.models) + 1)
         models = {**self.models, info.version: Published(self.next_number, info)}
         return replace(self, models=models, next_number=self.next_number + 1)

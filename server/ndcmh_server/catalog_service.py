@@ -15,7 +15,7 @@ from ndcmh.rpc import wire
 from ndcmh.rpc.calls import Call
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
-from ndcmh_server import history, memory
+from ndcmh_server import history
 from ndcmh_server.catalog import Catalog
 from ndcmh_server.cloud import Cloud, Plan
 from ndcmh_server.leases import Leases
@@ -74,7 +74,7 @@ class CatalogService:
     async def create_collection(self, request: pb.CreateCollectionRequest, call: Call) -> Receipt:
         def change(state: State) -> Catalog:
             return state.catalog.created(
-                request.name, request.n_bits, request.model, request.modalities
+                request.name, request.n_bits, request.model, request.modalities, state.sequence + 1
             )
 
         return await self._change_catalog(
@@ -129,7 +129,7 @@ class CatalogService:
             if name in catalog:
                 catalog = state.rebound(catalog, name, info.version)
             elif name:
-                catalog = catalog.created(name, 0, info.version, ())
+                catalog = catalog.created(name, 0, info.version, (), state.sequence + 1)
             return Write(catalog, model_file=(info.version, data), size_bytes=len(data))
 
         return await self._write_logged(
@@ -139,7 +139,7 @@ class CatalogService:
     async def fetch_model(self, request: pb.FetchModelRequest, call: Call) -> pb.FileReply:
         with self._cloud.shared_reader() as reader, naming_damage(self._cloud.state):
             model = self._cloud.state.catalog.model_for(request.name)
-            call.hold(int(memory.REPLY_COPIES * model.info.size_bytes))
+            call.hold((2 + MODEL_COPIES) * model.info.size_bytes)  # as to publish it
             data = await reader.call(Reader.model_file, model.number)
         if parts := request.modalities[:]:
             data = await asyncio.to_thread(

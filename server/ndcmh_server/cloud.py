@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from ndcmh.rpc.batching import Batcher
 from ndcmh_server.rows import SharedReader
 from ndcmh_server.shard import Counts
 from ndcmh_server.shards import Shards
-from ndcmh_server.state import State
+from ndcmh_server.state import State, TableHead
 from ndcmh_server.store.store import Store
 from ndcmh_server.store.writes import Entry, Outcome, Request, Write
 
@@ -38,7 +38,7 @@ class Cloud:
         self._committing = self.state  # a reader of the store may see it before `state` moves
         self._pins = Counter[int]()
         self._reader: SharedReader | None = None
-        self._holders: dict[BeforeCommit, State] = {}
+        self._holders: dict[BeforeCommit, Collection[int]] = {}
         self.n_commits = 0
         self._turn = asyncio.Lock()
         self._writes = Batcher(self._write_group, lanes=1, halved_on=NdcmhError)
@@ -89,20 +89,21 @@ class Cloud:
         """Return the lock whose holder knows that no write is under way."""
         return self._turn
 
-    def hold(self, before_commit: BeforeCommit) -> ExitStack:
+    def hold(self, before_commit: BeforeCommit, numbers: Collection[int]) -> ExitStack:
         """Pin the newest state, and call `before_commit` ahead of each write, until closed.
 
+        The rows of the tables and models in `numbers` stay if they are dropped meanwhile.
         Call it `between_writes`, so that it misses none.
         """
         stack = ExitStack()
-        self._holders[before_commit] = stack.enter_context(self.pinned())
+        stack.enter_context(self.pinned())
+        self._holders[before_commit] = numbers
         stack.callback(self._holders.pop, before_commit)
         return stack
 
     def held_numbers(self) -> set[int]:
-        """Return the tables and models of the states that are held, or that may be next."""
-        states = (self.state, *self._holders.values())
-        return {number for state in states for number in state.catalog.numbers}
+        """Return the tables and models that are held, or that may be next."""
+        return self.state.catalog.numbers.union(*self._holders.values())
 
     async def write(self, request: Request, plan: Plan, share: float = 1) -> Outcome:
         """Commit what `plan` makes of the newest state. If cancelled, it may still commit.
@@ -143,8 +144,12 @@ class Cloud:
         def commit(counts: list[Counts]) -> list[Outcome]:
             state, entries = before, []
             for (request, _), write, own in zip(group, writes, counts, strict=True):
-                changed = sum(abs(n - state.heads.get(table, (0,))[0]) for table, n in own.items())
-                state = state.following(write.catalog, own)
+                changed = sum(
+                    abs(count - state.heads.get(table, TableHead()).items)
+                    for table, count in own.items()
+                    if table not in write.copies
+                )
+                state = state.following(write.catalog, own, write.copies)
                 entries.append(Entry(request, write, Receipt(state.sequence, state.epoch, changed)))
             self._committing = state
             self.store.commit(entries, before, state)

@@ -22,7 +22,7 @@ def begin_rollout(state: State, name: str, model: ModelInfo, target: str) -> Cat
         if n_items and modality not in model.modalities:
             raise InvalidInputError(f"the model has no modality {modality!r}, which {name!r} holds")
     rollout = Rollout(name, source.number, publishes_model=model.version not in catalog.models)
-    catalog = catalog.with_model(model).created(target, 0, model.version, ())
+    catalog = catalog.with_model(model).created(target, 0, model.version, (), source.origin)
     return replace(catalog, rollouts={**catalog.rollouts, target: rollout})
 
 
@@ -41,7 +41,7 @@ async def finish_rollout(state: State, shards: Shards, target: str, left_out: in
     catalog = replace(catalog.without_rollout(target), collections=others)
     if old.name == rollout.name:
         retired_name = _free_name(catalog, rollout.name, code_space_of(old.model) or "old")
-        catalog = catalog.renamed(old, retired_name, state.sequence + 1)
+        catalog = catalog.renamed(old, retired_name, 0)
     new = replace(new, name=_free_name(catalog, rollout.name, code_space_of(new.model)))
     return _replaced(state, catalog.with_collection(new), catalog.numbered(old.number), new)
 
@@ -69,22 +69,21 @@ async def roll_back(state: State, shards: Shards, alias: str, earlier: str) -> C
 async def set_alias(state: State, shards: Shards, alias: str, to: str, *, force: bool) -> Catalog:
     """Create, move or remove one alias."""
     catalog = state.catalog.with_alias(alias, to, state.sequence + 1)
-    if to and catalog.resolve(to).name in catalog.rollouts:
-        catalog.check_no_rollout(catalog.resolve(to))
-    if alias not in state.catalog.aliases:
+    if catalog is state.catalog:
         return catalog
-    old = state.catalog.resolve(alias)
-    if to and old is catalog.resolve(to):
+    for target, rollout in catalog.rollouts.items():
+        if alias == rollout.name or to == target:
+            raise FailedPreconditionError(
+                f"the rollout {target!r} of {rollout.name!r} is under way; wait for it to end"
+            )
+    if not to or alias not in state.catalog.aliases:
         return catalog
-    if any(rollout.name == alias for rollout in catalog.rollouts.values()):
-        catalog.check_no_rollout(old)
-    if not to:
-        return catalog
+    old, new = state.catalog.resolve(alias), catalog.resolve(to)
     if not force:
-        await _check_move(state, shards, alias, catalog.resolve(to))
-    if state.catalog.aliases_of(catalog.resolve(to).name):  # in use, with a history of its own
-        return catalog.with_collection(replace(old, retired=True))
-    return _succeeded(state, catalog, old, catalog.resolve(to))
+        await _check_move(state, shards, alias, new)
+    if state.catalog.aliases_of(new.name):  # in use, with a history of its own
+        return _retiring(catalog, old)
+    return _succeeded(state, catalog, old, replace(new, retired=False))
 
 
 async def _check_move(state: State, shards: Shards, alias: str, new: Collection) -> None:
@@ -93,14 +92,15 @@ async def _check_move(state: State, shards: Shards, alias: str, new: Collection)
     if state.revision(old) == state.revision(new):
         return
     move = f"moving {alias!r} from {old.name!r} to {new.name!r}"
-    is_newer = state.last_write(new) > state.last_write(old)
-    is_unwritten = state.last_write(old) < state.catalog.aliases[alias].moved_at
-    if not is_newer and (new.retired or not is_unwritten):
+    is_unwritten = state.revision(old) < state.catalog.aliases[alias].moved_at
+    if state.revision(new) < state.revision(old) and (new.retired or not is_unwritten):
         raise FailedPreconditionError(f"{move} would hide the newest writes; {remedy}")
-    if new.retired and (n_extra := sum((await _lacking(state, shards, new, old)).values())):
-        raise FailedPreconditionError(
-            f"{move} would bring back {n_extra:,} items, which may have been deleted; {remedy}"
-        )
+    if state.last_delete(old) > max(new.origin, 0):
+        n_extra = sum((await _lacking(state, shards, new, old)).values())
+        if n_extra:
+            raise FailedPreconditionError(
+                f"{move} would bring back {n_extra:,} items, which may have been deleted; {remedy}"
+            )
 
 
 async def _check_hides_no_item(
@@ -130,16 +130,28 @@ async def _lacking(
 
 def _replaced(state: State, catalog: Catalog, old: Collection, new: Collection) -> Catalog:
     """Move all of `old`'s aliases, since one left behind would answer from a frozen collection."""
-    for alias in catalog.aliases_of(old.name):
-        catalog = catalog.with_alias(alias, new.name, state.sequence + 1)
-    frozen, successor = replace(old, read_only=True), replace(new, read_only=old.read_only)
-    return _succeeded(state, catalog, frozen, successor)
+    moved = {
+        a: replace(catalog.aliases[a], collection=new.name) for a in catalog.aliases_of(old.name)
+    }
+    catalog = replace(catalog, aliases={**catalog.aliases, **moved})
+    successor = replace(new, read_only=old.read_only, retired=old.retired)
+    return _succeeded(state, catalog, replace(old, read_only=True), successor)
 
 
 def _succeeded(state: State, catalog: Catalog, old: Collection, new: Collection) -> Catalog:
     """Record that callers have moved from `old` to `new`."""
-    new = replace(new, revision=state.revision(old), revised_at=state.sequence + 1, retired=False)
-    return catalog.with_collection(replace(old, retired=True)).with_collection(new)
+    new = replace(
+        new,
+        revision=state.revision(old),
+        revised_at=state.sequence + 1,
+        deleted_at=max(new.deleted_at, state.last_delete(old)),
+    )
+    return _retiring(catalog.with_collection(new), old)
+
+
+def _retiring(catalog: Catalog, old: Collection) -> Catalog:
+    """Mark `old` as retired, unless another alias still stands for it."""
+    return catalog.with_collection(replace(old, retired=not catalog.aliases_of(old.name)))
 
 
 def _free_name(catalog: Catalog, name: str, suffix: str) -> str:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 
-from ndcmh.errors import NdcmhError
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.state import State
 from ndcmh_server.store.writes import Request, Write
@@ -44,6 +43,6 @@ class Leases:
         try:
             await self._cloud.write(Request("", 0), plan)
             log.warning("undid the rollout %r, whose caller has gone", rollout)
-        except NdcmhError as error:
+        except Exception as error:  # whatever it is, a later try may succeed
             log.warning("cannot undo the rollout %r: %s", rollout, error)
             await asyncio.sleep(10 * PERIOD_S)

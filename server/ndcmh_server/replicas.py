@@ -90,8 +90,8 @@ class RayShards(Shards):
                     shard,
                     time.monotonic() - start,
                 )
-            except NdcmhError as error:
-                replica.lose(str(error))
+            except (NdcmhError, MemoryError) as error:
+                replica.lose(repr(error))
                 await asyncio.sleep(RETRY_S * (100 if isinstance(error, DataLossError) else 1))
 
     async def _load(self, store: Store, replicas: list[Replica]) -> None:

@@ -123,7 +123,7 @@ class CloudService(CatalogService):
                     yield pb.ItemsReply(items=wire.items_fields(records))
 
     async def backup(self, request: pb.BackupRequest, call: Call) -> AsyncIterator[pb.FileReply]:
-        async with self._slow_reads.begin(lambda state: state.catalog.tables) as read:
+        async with self._slow_reads.begin(lambda state: state.catalog.numbers) as read:
             with naming_damage(read.state):
                 async for piece in exports.backup(self._cloud, read, call):
                     yield pb.FileReply(data=piece)
@@ -167,12 +167,16 @@ class CloudService(CatalogService):
         async def plan(state: State) -> Write:
             collection = state.catalog.resolve(request.collection)
             state.catalog.check_writable(collection)
-            tables = (
-                [collection.table(request.modality)]
-                if request.modality
-                else collection.tables.values()
-            )
-            return Write(state.catalog, {table: ids for table in tables if table})
+            modalities = [request.modality] if request.modality else list(collection.tables)
+            tables = [collection.table(modality) for modality in modalities]
+            copies = {
+                table
+                for copy in state.catalog.retired_copies(collection)
+                for modality, table in copy.tables.items()
+                if modality in modalities or not request.modality
+            }
+            changes = {table: ids for table in (*tables, *copies) if table}
+            return Write(state.catalog, changes, copies=copies)
 
         named = Request(request.request_id, call.fingerprint)
         return await self._write(named, plan, _share(ids.nbytes))

@@ -130,15 +130,18 @@ class SlowReads:
         self._open: list[SlowRead] = []
 
     @asynccontextmanager
-    async def begin(self, tables_of: Callable[[State], Collection[int]]) -> AsyncIterator[SlowRead]:
-        """Yield a read of the tables that `tables_of` picks from the newest state."""
+    async def begin(
+        self, numbers_of: Callable[[State], Collection[int]]
+    ) -> AsyncIterator[SlowRead]:
+        """Yield a read of the tables and models that `numbers_of` picks from the newest state."""
         cloud = self.cloud
         async with cloud.between_writes():
             with cloud.shared_reader() as reader:
-                wanted = [(shelf, table) for shelf in DETAILS for table in tables_of(cloud.state)]
+                numbers = numbers_of(cloud.state)
+                wanted = [(shelf, number) for shelf in DETAILS for number in numbers]
                 shelves = await reader.call(Reader.having_rows, wanted, is_quick=len(wanted) < 20)
             read = SlowRead(self, cloud.state, shelves)
-            holding = cloud.hold(read.before_commit)
+            holding = cloud.hold(read.before_commit, numbers)
         with holding:
             self._open.append(read)
             try:

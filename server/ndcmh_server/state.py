@@ -1,6 +1,6 @@
 """What the cloud knows of itself at one sequence number."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from ndcmh_server.catalog import Catalog, Collection, Default
 
 
 class TableHead(NamedTuple):
-    """A table's number of items, and the sequence number of its last write."""
+    """A table's number of items, and the sequence numbers of its last write and last delete."""
 
     items: int = 0
     written: int = 0
+    deleted: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +29,23 @@ class State:
     def count(self, table: int) -> int:
         return self.heads[table].items if table else 0
 
-    def following(self, catalog: Catalog, counts: Mapping[int, int]) -> "State":
-        """Return the state after a write that left these counts in the tables that it changed."""
+    def following(
+        self, catalog: Catalog, counts: Mapping[int, int], copies: Container[int] = ()
+    ) -> "State":
+        """Return the state after a write that left these counts in the tables that it changed.
+
+        Repeating a delete in the tables `copies` is not part of their history.
+        """
         sequence, heads = self.sequence + 1, dict(self.heads)
         if catalog is not self.catalog:
             heads = {table: heads.get(table, TableHead()) for table in catalog.tables}
-        heads |= {table: TableHead(count, sequence) for table, count in counts.items()}
+        for table, count in counts.items():
+            head = heads[table]
+            if table in copies:
+                heads[table] = head._replace(items=count)
+            else:
+                deleted = sequence if count < head.items else head.deleted
+                heads[table] = TableHead(count, sequence, deleted)
         return State(self.epoch, sequence, catalog, heads)
 
     def counts(self, collection: Collection) -> dict[str, int]:
@@ -42,8 +54,13 @@ class State:
     def last_write(self, collection: Collection) -> int:
         return max((self.heads[table].written for table in collection.tables.values()), default=0)
 
+    def last_delete(self, collection: Collection) -> int:
+        """Return when an item last left the collection, or those that it replaced."""
+        own = (self.heads[table].deleted for table in collection.tables.values())
+        return max(collection.deleted_at, *own, 0)
+
     def revision(self, collection: Collection) -> int:
-        """Return a number that two collections share only if one is a copy of the other.
+        """Return a number that two collections share if one replaced the other, until a write.
 
         It is the sequence number of the last write to it, or to those that it was made from.
         """
@@ -67,6 +84,7 @@ class State:
                 open=False,
                 revision=self.revision(collection),
                 revised_at=self.sequence,
+                deleted_at=self.last_delete(collection),
             )
         return catalog.with_collection(replace(collection, model=model), info.modalities)
 

@@ -13,16 +13,17 @@ from ndcmh.items import Items
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.reading import read_page
 from ndcmh_server.rows import in_thread
-from ndcmh_server.store import database
+from ndcmh_server.state import TableHead
 from ndcmh_server.store.reader import Reader
 from ndcmh_server.store.shelf import LAST_ID
 
 log = logging.getLogger(__name__)
 
 PERIOD_S = 0.25
+RETRY_PERIODS = 8
 WASTE = 0.3  # the share of a table's live bytes that its history may take before it is compacted
 LEAST_WASTE_BYTES = 65_536
-ROW_BYTES = 256  # what a log row costs to keep and replay, beyond its data
+LOG_ROW_BYTES = 256  # what a log row costs to keep and replay, beyond its data
 QUICK_LOG_BYTES = 32 << 20
 TRIM_BYTES = 8 << 20
 
@@ -36,7 +37,7 @@ async def _repeat(what: str, step: Callable[[], Awaitable[object]]) -> None:
         except Exception as error:
             is_foreseen = isinstance(error, NdcmhError | MemoryError)
             log.warning("%s is put off: %r", what, error, exc_info=not is_foreseen)
-            await asyncio.sleep(20 * PERIOD_S)
+            await asyncio.sleep(RETRY_PERIODS * PERIOD_S)
 
 
 class Upkeep:
@@ -44,8 +45,8 @@ class Upkeep:
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
-        self._seen: dict[int, int] = {}
-        self._shrunk: dict[int, int] = {}
+        self._seen: dict[int, TableHead] = {}
+        self._shrunk: dict[int, TableHead] = {}
         self._item_bytes: dict[int, float] = {}  # per table, tags included, when last compacted
         self._tidied: object = None
         self._checkpointed: object = None
@@ -62,11 +63,12 @@ class Upkeep:
         progress = cloud.state.sequence, cloud.held_numbers()
         if progress != self._tidied:
             await self._tidy()  # first, since compaction may need the room
-            had_room = await self._compact_due_tables()
+            is_done = await self._compact_due_tables()
             await self._tidy()
-            if not had_room:
-                raise database.full()
-            self._tidied = progress
+            if is_done:
+                self._tidied = progress
+            else:
+                await asyncio.sleep(RETRY_PERIODS * PERIOD_S)
         elif progress != self._checkpointed and await in_thread(cloud.store.checkpoint):
             self._checkpointed = progress  # only once writes pause
 
@@ -75,49 +77,70 @@ class Upkeep:
             pass
 
     async def _compact_due_tables(self) -> bool:
-        """Return whether there was room on the disk to compact them all."""
-        state, is_put_off = self._cloud.state, False
+        """Look at each table that has changed. Return whether all of them could be seen to."""
+        state, is_done = self._cloud.state, True
         for table, n_bits in state.catalog.tables.items():
-            n_items, written = state.heads[table]
-            if self._seen.get(table) == written:
+            head = state.heads[table]
+            if self._seen.get(table) == head:
                 continue
-            chunk_bytes, log_rows, log_bytes = await in_thread(self._stored_bytes, table)
-            if not log_rows and n_items:
-                self._item_bytes[table] = chunk_bytes / n_items
-            live = n_items * self._item_bytes.get(table, 8 + code_bytes(n_bits))
-            waste = chunk_bytes + log_bytes - live + log_rows * ROW_BYTES
-            waste += max(0, log_bytes - QUICK_LOG_BYTES) / 2  # live or not, it is slower to load
-            if log_rows and waste > WASTE * live + LEAST_WASTE_BYTES:
-                try:
-                    await self.compact(table, n_bits, max(1, TRIM_BYTES * log_rows // log_bytes))
-                except ResourceExhaustedError:
-                    if self._shrunk.get(table) != written:
-                        await self._shrink_in_place(table, n_bits)
-                        self._shrunk[table] = written
-                    is_put_off = True
-                    continue
-            self._seen[table] = written
-        return not is_put_off
+            try:
+                await self._compact_if_due(table, n_bits, head)
+                self._seen[table] = head
+            except NdcmhError as error:
+                log.warning("compaction of table %d is put off: %s", table, error)
+                is_done = False
+        return is_done
 
-    async def _shrink_in_place(self, table: int, n_bits: int) -> None:
-        """Take deleted items out of a table's chunks and log. Unlike compaction, it adds no row."""
-        cloud = self._cloud
-        for shelf in ("log", "chunks"):
-            first = 0
-            while first <= LAST_ID:
-                with cloud.shared_reader() as reader, cloud.pinned() as state:
-                    row = await reader.call(Reader.change_from, shelf, table, first)
-                    if row is None:
-                        break
-                    (number, items), first = row, row[0] + 1
-                    if not isinstance(items, Items):
-                        continue
-                    found = await cloud.shards.get(state.sequence, table, items.ids, n_bits)
-                is_live = np.isin(items.ids, np.concatenate([each.ids for each in found]))
-                if not is_live.all():
-                    live = items.take(np.flatnonzero(is_live))
-                    cloud.retire_reader()  # or the step would wait for it
-                    await in_thread(cloud.store.shrink_row, shelf, table, number, live)
+    async def _compact_if_due(self, table: int, n_bits: int, head: TableHead) -> None:
+        chunk_bytes, log_rows, log_bytes = await in_thread(self._stored_bytes, table)
+        if not log_rows and head.items:
+            self._item_bytes[table] = chunk_bytes / head.items
+        live = head.items * self._item_bytes.get(table, 8 + code_bytes(n_bits))
+        waste = chunk_bytes + log_bytes - live + log_rows * LOG_ROW_BYTES
+        waste += max(0, log_bytes - QUICK_LOG_BYTES) / 2  # live or not, it is slower to load
+        if self._cloud.store.is_short_of_room:
+            await self._shrink_in_place(table, n_bits, head)
+        if log_rows and waste > WASTE * live + LEAST_WASTE_BYTES:
+            try:
+                await self.compact(table, n_bits, max(1, TRIM_BYTES * log_rows // log_bytes))
+            except ResourceExhaustedError:
+                await self._shrink_in_place(table, n_bits, head)
+                raise
+
+    async def _shrink_in_place(self, table: int, n_bits: int, head: TableHead) -> None:
+        """Take deleted items out of a table's rows, and then the deletes. It adds no row."""
+        if self._shrunk.get(table) == head:
+            return
+        covered = self._cloud.state.sequence
+        deletes = await self._shrink_rows("log", table, n_bits)
+        if deletes:
+            await self._shrink_rows("chunks", table, n_bits)
+        for number in deletes:
+            if number <= covered:
+                await in_thread(self._cloud.store.shrink_row, "log", table, number, None)
+        self._shrunk[table] = head
+
+    async def _shrink_rows(self, shelf: str, table: int, n_bits: int) -> list[int]:
+        """Keep only the live items of each row. Return the ids of the rows that are deletes."""
+        cloud, first, deletes = self._cloud, 0, list[int]()
+        while first <= LAST_ID:
+            with cloud.shared_reader() as reader, cloud.pinned() as state:
+                row = await reader.call(Reader.change_from, shelf, table, first)
+                if row is None:
+                    break
+                number, items = row
+                first = number + 1
+                if not isinstance(items, Items):
+                    deletes.append(number)
+                    continue
+                found = await cloud.shards.get(state.sequence, table, items.ids, n_bits)
+            is_live = np.isin(items.ids, np.concatenate([each.ids for each in found]))
+            if not is_live.all():
+                cloud.retire_reader()  # or the step would wait for it
+                live = items.take(np.flatnonzero(is_live))
+                await in_thread(cloud.store.shrink_row, shelf, table, number, live)
+        cloud.retire_reader()
+        return deletes
 
     def _stored_bytes(self, table: int) -> tuple[int, int, int]:
         with closing(self._cloud.store.reader()) as reader:

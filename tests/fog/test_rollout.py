@@ -15,7 +15,7 @@ from ndcmh.client import bulk
 from ndcmh.client.rollout import MissingItemsError, roll_back, roll_out
 from references import listed
 from services import COMMAND, cloud_server, eventually, fog_server, free_address
-from texts import text_model
+from texts import sentence, text_model
 
 A, B, C = range(3)  # the seeds of three models
 
@@ -127,7 +127,7 @@ def test_a_file_is_taken_from_its_uri_only_while_it_is_the_one_that_was_indexed(
     roll = partial(roll_out, system.cloud, "default", other_model, indexer(system))
 
     shutil.copy(second, file)
-    with pytest.raises(MissingItemsError, match="not what is now in file:"):
+    with pytest.raises(MissingItemsError, match="not what is now in the file at its URI"):
         roll()
     shutil.copy(first, file)
     roll()
@@ -191,8 +191,8 @@ def test_no_way_back_undoes_a_write_made_two_rollouts_ago(texts, write, way_back
 
 def test_writing_to_an_old_collection_does_not_make_it_safe_to_go_back_to(texts):
     cloud, first = texts.cloud, roll(texts, B)
-    cloud.delete("c", None, ["one"])
     cloud.update_collection(first, read_only=False)
+    cloud.delete("c", None, ["one"])
     texts.edge.index(["two"], ["white lamp"], collection=first)
 
     with pytest.raises(errors.FailedPreconditionError, match="bring back 1 items"):
@@ -254,3 +254,56 @@ def test_a_rollout_that_a_cloud_finds_at_its_start_ends_by_itself(tmp_path, monk
 
     with cloud_server(tmp_path) as server, Client(server.address) as cloud:
         assert eventually(lambda: cloud.catalog() == before)
+
+
+def test_a_delete_reaches_the_collections_that_rollouts_left(texts, tmp_path):
+    first = roll(texts, B)
+    roll(texts, C)
+
+    assert texts.cloud.delete("c", None, ["one"]).changed == 1
+
+    texts.cloud.backup(tmp_path / "backup")
+    assert b"white lamp" in (tmp_path / "backup").read_bytes()
+    assert b"green fish" not in (tmp_path / "backup").read_bytes()
+    texts.cloud.set_alias("c", first, force=True)
+    assert texts.cloud.get("c", "text", ["one", "two"]).keys == ["two"]
+
+
+@pytest.mark.parametrize("then", ["a rollout", "a new alias", "the same alias", "a later write"])
+def test_no_alias_moves_to_a_copy_from_before_a_delete(texts, then):
+    cloud, model = texts.cloud, text_model(A)
+    cloud.set_alias("live", "c")
+    cloud.create_collection("copy", model=model)
+    (page,) = cloud.export("c", "text", with_payloads=True)
+    cloud.put("copy", "text", page, model=model)
+    cloud.delete("live", None, ["one"])
+    alias = "new" if then == "a new alias" else "live"
+    if then == "a rollout":
+        roll(texts, B)
+    elif then == "a later write":
+        texts.edge.index(["two"], ["white lamp"], collection="copy")
+    else:
+        cloud.set_alias(alias, "c")
+
+    with pytest.raises(errors.FailedPreconditionError, match=r"would (hide|bring back)"):
+        cloud.set_alias(alias, "copy")
+
+
+def test_payloads_that_are_mostly_other_items_are_not_taken_where_a_code_fits_by_chance(texts):
+    rng, model = np.random.default_rng(0), text_model(A)
+    items, others = ([sentence(rng, "red") for _ in range(300)] for _ in range(2))
+    codes, payloads = model.encode("text", items), [Payload(text.encode()) for text in others]
+    texts.cloud.upsert("c", "text", range(300), codes, payloads=payloads, model=model)
+    assert (codes == model.encode("text", others)).all(axis=1).any()
+
+    roll(texts, B, leave_out=list)
+
+    assert texts.cloud.count("c", "text") == 2
+
+
+def test_a_model_that_was_published_during_its_failed_rollout_stays(texts):
+    texts.cloud.begin_rollout("c", text_model(B), "next")
+    texts.cloud.publish_model(text_model(B))
+    texts.cloud.drop_collection("next")
+
+    assert texts.cloud.list_models()[-1].version == text_model(B).version

@@ -143,3 +143,13 @@ STAGING = ("create", "staging")
 )
 def test_callers_who_name_no_collection_never_reach_another_unasked(tmp_path, steps, default):
     assert default_after(tmp_path, *steps) == default
+
+
+def test_two_collections_can_take_turns_behind_an_alias(cloud):
+    for each in ("left", "right"):
+        cloud.create_collection(each, n_bits=16)
+    cloud.set_alias("turn", "left")
+    for n_items, each in enumerate(["right", "left", "right"], 1):
+        cloud.upsert(each, "m", range(n_items), np.tile(ONE, (n_items, 1)))
+        cloud.set_alias("turn", each)
+        assert cloud.count("turn", "m") == n_items

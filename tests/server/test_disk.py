@@ -6,7 +6,8 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 
 import grpc
 import numpy as np
@@ -94,6 +95,54 @@ def test_on_a_full_disk_an_operator_can_back_up_delete_and_drop(
     assert items_of(cloud.export("c", "m", with_payloads=True)) == right
 
 
+def is_deleted(cloud, ids):
+    """Delete, unless the room that earlier deletes freed has yet to come back."""
+    with suppress(errors.ResourceExhaustedError):
+        return cloud.delete("c", "m", ids)
+
+
+def test_no_run_of_deletes_takes_the_room_that_a_drop_and_a_start_need(small_disk):
+    servers, cloud = small_disk
+    cloud.create_collection("c", 32)
+    put(cloud, "c", range(100), 100_000)
+    servers.fill_disk()
+    for size in (100_000, 10_000, 1):
+        for _ in range(60):
+            is_deleted(cloud, np.arange(size))  # which are absent, and so free nothing
+    servers.stop()
+    servers.start()
+
+    cloud.drop_collection("c")
+
+    eventually(lambda: shutil.disk_usage(servers.disk).free > 8 * MIB)
+
+
+def test_a_refused_write_leaves_the_reserve_to_no_other_program(small_disk):
+    servers, cloud = small_disk
+    cloud.create_collection("c", 32)
+    put(cloud, "c", range(100), 100_000)
+    eventually(lambda: not (servers.folder / "store.sqlite-wal").stat().st_size)
+    servers.fill_disk()
+    with ThreadPoolExecutor(1) as pool:
+        filling = pool.submit(lambda: [servers.fill_disk() for _ in range(3000)])
+        while not filling.done():
+            with pytest.raises(errors.ResourceExhaustedError):
+                put(cloud, "c", [0], 100_000)
+
+    assert (servers.folder / "reserve").stat().st_size == 5 * MIB
+
+
+def test_writes_stop_while_the_log_that_a_reader_holds_can_still_be_moved(small_disk):
+    servers, cloud = small_disk
+    cloud.create_collection("c", 32)
+    with servers.reading_the_store(), pytest.raises(errors.ResourceExhaustedError):
+        for n_stored in range(0, 400, 5):
+            put(cloud, "c", range(n_stored, n_stored + 5), 100_000)
+
+    assert cloud.delete("c", "m", [f"item {n}" for n in range(400)]).changed == n_stored
+    eventually(lambda: shutil.disk_usage(servers.disk).free > 30 * MIB)
+
+
 def test_deleting_bare_codes_frees_a_full_disk(small_disk):
     servers, cloud = small_disk
     cloud.create_collection("c", 512)
@@ -102,7 +151,8 @@ def test_deleting_bare_codes_frees_a_full_disk(small_disk):
         for n_stored in range(0, 10**6, len(codes)):
             cloud.upsert("c", "m", np.arange(len(codes)) + n_stored, codes)
 
-    cloud.delete("c", "m", np.arange(0, n_stored, 2))
+    for ids in np.array_split(np.arange(0, n_stored, 2), 10):
+        eventually(partial(is_deleted, cloud, ids))
 
     eventually(lambda: shutil.disk_usage(servers.disk).free > 12 * MIB)
     servers.stop()

@@ -95,6 +95,7 @@ def test_a_rollout_of_format_1_goes_back_unless_there_was_a_write(released, is_w
     (old,) = [each for each in cloud.list_collections() if each.read_only]
     if is_written:
         cloud.delete("rolled", None, ["a"])
+        assert cloud.count(old.name, "text") == 1
         with pytest.raises(errors.FailedPreconditionError, match="deletes made since"):
             roll_back(cloud, "rolled", old.name)
     else:

@@ -18,6 +18,7 @@ from ndcmh.files import replacing
 FILE_NAME = "store.sqlite"
 FORMAT = 2
 APPLICATION_ID = 0x4E44434D  # "NDCM"
+# A backup names a shelf by its position here.
 SHELVES = ("facts", "log", "chunks", "keys", "payloads", "models", "requests")
 DETAILS = ("keys", "payloads")  # the shelves that have a row for each item
 PAGE_BYTES = 8192
@@ -48,7 +49,7 @@ def damaged(what: str) -> DataLossError:
 def full(cause: object = "only its reserve is left") -> ResourceExhaustedError:
     return ResourceExhaustedError(
         f"the server's disk is full or failing, so nothing was changed ({cause}); "
-        "deleting items, dropping collections and backing up need no free room"
+        "free some room, drop a collection, or delete items in smaller batches"
     )
 
 

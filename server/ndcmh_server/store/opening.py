@@ -1,13 +1,17 @@
 """Opening a data folder: creating or upgrading its store, and checking that no write is missing."""
 
 import logging
+import re
 import shutil
 import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ndcmh.errors import DataLossError
-from ndcmh_server.catalog import Catalog
+from ndcmh.errors import DataLossError, ResourceExhaustedError
+from ndcmh.records import code_space_of
+from ndcmh_server.catalog import Catalog, Collection
 from ndcmh_server.state import State
 from ndcmh_server.store import acknowledged, database, facts
 from ndcmh_server.store.acknowledged import AcknowledgedFile, read_acknowledged
@@ -15,9 +19,26 @@ from ndcmh_server.store.acknowledged import AcknowledgedFile, read_acknowledged
 log = logging.getLogger(__name__)
 
 
-def create_if_absent(path: Path) -> None:
+@contextmanager
+def needing_room(folder: Path) -> Iterator[None]:
+    """Say what to do if the disk has no room to open a store."""
+    try:
+        yield
+    except ResourceExhaustedError:
+        raise ResourceExhaustedError(
+            f"cannot open {folder}: its disk is full or failing; free a megabyte on it"
+        ) from None
+
+
+def check_or_create(path: Path) -> None:
     """Make an empty store at `path`, unless there is one or the folder shows that there was."""
     if path.exists():
+        if path.with_name(f"{path.name}-wal").exists():
+            # Read-only, since closing any other connection would remove a damaged WAL.
+            with closing(
+                sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+            ) as looking:
+                _check_acknowledged(path.parent, _sequence(looking))
         return
     if path.with_name(f"{path.name}-wal").exists():
         raise database.damaged(f"{path} is missing, but its log is there")
@@ -28,20 +49,26 @@ def create_if_absent(path: Path) -> None:
     AcknowledgedFile(path.parent, 0).close()
 
 
-def prepare_for_writing(connection: sqlite3.Connection, path: Path) -> AcknowledgedFile:
+def _sequence(connection: sqlite3.Connection) -> int:
+    return int(facts.read_fact(connection, 0, facts.HEAD)["sequence"])
+
+
+def prepare(connection: sqlite3.Connection, path: Path, was_upgraded: bool) -> AcknowledgedFile:
     """Check the store and bring it to the present format.
 
     If acknowledged writes may have been lost unnoticed, it begins a new epoch, so that their
-    sequence numbers are not used again.
+    sequence numbers are not used again. Format 1 cannot show that, and keeps its epoch unless the
+    folder `was_upgraded` before, and so has had its file replaced.
     """
     database.verify(connection, path)
-    sequence = facts.read_fact(connection, 0, facts.HEAD)["sequence"]
+    sequence = _sequence(connection)
     is_exact = _check_acknowledged(path.parent, sequence)
     if database.format_of(connection) == 1:
         upgrade_format_1(connection)
         shutil.rmtree(path.with_name("scratch"), ignore_errors=True)  # backups cut short
         path.with_name("lock").unlink(missing_ok=True)
-    elif not is_exact:
+        is_exact = not was_upgraded
+    if not is_exact:
         log.warning("cannot tell whether the last writes before this start were kept: new epoch")
         with database.transaction(connection):
             facts.begin_epoch(connection, sequence)
@@ -73,22 +100,34 @@ def upgrade_format_1(connection: sqlite3.Connection) -> None:
 
 
 def _with_history(state: State) -> Catalog:
-    """Recognise what a rollout left: a read-only collection without aliases, and its successor."""
+    """Recognise what rollouts left: read-only collections that are named after an alias."""
     catalog = state.catalog
-    retired = [
-        replace(each, retired=True)
-        for each in sorted(catalog.collections.values(), key=state.last_write)
-        if each.read_only and not catalog.aliases_of(each.name)
-    ]
-    for collection in retired:
-        catalog = catalog.with_collection(collection)
-    for alias in state.catalog.aliases.values():
-        current = catalog.collections[alias.collection]
-        earlier = [each for each in retired if state.last_write(each) < state.last_write(current)]
-        is_unwritten = state.last_write(current) < alias.moved_at
-        if earlier and is_unwritten and state.counts(earlier[-1]) == state.counts(current):
-            revision = state.revision(earlier[-1])
-            catalog = catalog.with_collection(
-                replace(current, revision=revision, revised_at=state.sequence)
+    collections = {
+        name: replace(
+            each,
+            origin=-each.number,  # earlier than any write
+            deleted_at=state.last_write(each),
+            retired=each.read_only and not catalog.aliases_of(name),
+        )
+        for name, each in catalog.collections.items()
+    }
+    for current in list(collections.values()):
+        aliases = catalog.aliases_of(current.name)
+        earlier = [each for each in collections.values() if _was_rolled_out(each, aliases)]
+        if not earlier:
+            continue
+        collections |= {each.name: replace(each, origin=current.origin) for each in earlier}
+        last = max(earlier, key=state.last_write)
+        switched_at = min(catalog.aliases[alias].moved_at for alias in aliases)
+        is_unwritten = state.last_write(last) < state.last_write(current) < switched_at
+        if is_unwritten and state.counts(last) == state.counts(current):
+            collections[current.name] = replace(
+                current, revision=state.last_write(last), revised_at=state.sequence
             )
-    return catalog
+    return replace(catalog, collections=collections)
+
+
+def _was_rolled_out(collection: Collection, aliases: list[str]) -> bool:
+    ending = rf"-{re.escape(code_space_of(collection.model) or 'old')}(-\d+)?"
+    is_named = any(re.fullmatch(re.escape(alias) + ending, collection.name) for alias in aliases)
+    return collection.retired and is_named

@@ -9,7 +9,7 @@ from pathlib import Path
 from ndcmh.limits import MIB
 
 FILE_NAME = "reserve"
-MOST_BYTES = 32 * MIB  # holds the largest delete twice, and the write-ahead log's checkpoint
+MOST_BYTES = 32 * MIB  # half holds a delete of a million ids, in the WAL and the main file
 DISK_SHARE = 8  # a tiny disk keeps back no more than one part in so many
 
 
@@ -17,41 +17,51 @@ class Reserve:
     """A file that takes up room, which no other program can then fill."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
         self.size_bytes = min(MOST_BYTES, shutil.disk_usage(folder).total // DISK_SHARE)
         self._descriptor = os.open(folder / FILE_NAME, os.O_RDWR | os.O_CREAT, 0o600)
-        self._is_whole = False
+        self.is_whole = False
 
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def free_bytes(self) -> int:
-        """Return the room that is left on the disk."""
+    def _free_bytes(self) -> int:
         disk = os.statvfs(self._descriptor)
         return disk.f_bavail * disk.f_frsize
 
+    def _held_bytes(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def available_bytes(self) -> int:
+        """Return the room that there would be with the whole reserve lent."""
+        return self._held_bytes() + self._free_bytes()
+
     def leaves_room_for(self, n_bytes: int) -> bool:
         """Return whether `n_bytes` fit on the disk beside the whole reserve."""
-        if not self._is_whole:
+        if not self.is_whole:
             self._refill()
-        return self._is_whole and n_bytes <= self.free_bytes()
+        return self.is_whole and n_bytes <= self._free_bytes()
 
     @contextmanager
-    def lent(self) -> Iterator[None]:
-        """Free the reserve for the block, and then take back as much of it as there is room for."""
-        self._is_whole = False
-        os.ftruncate(self._descriptor, 0)
+    def lent(self, n_bytes: int) -> Iterator[None]:
+        """Free enough of the reserve for the block to have `n_bytes`, then take back what it can.
+
+        It frees no more, since the program that filled the disk may take whatever is free.
+        """
+        lacking = n_bytes - self._free_bytes()
+        if lacking > 0:
+            self.is_whole = False
+            os.ftruncate(self._descriptor, max(0, self._held_bytes() - lacking))
         try:
             yield
         finally:
             self._refill()
 
     def _refill(self) -> None:
-        held = os.fstat(self._descriptor).st_size
-        size = min(self.size_bytes, held + self.free_bytes())
+        held = self._held_bytes()
+        size = min(self.size_bytes, held + self._free_bytes())
         with suppress(OSError):  # another program took the room first
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(self._descriptor, 0, size)
             else:
                 os.pwrite(self._descriptor, bytes(size - held), held)
-            self._is_whole = size == self.size_bytes
+            self.is_whole = size == self.size_bytes

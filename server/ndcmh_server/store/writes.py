@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from ndcmh_server.store import blobs, database, facts
 from ndcmh_server.store.shelf import Shelf
 
 MODEL_PIECE = 4 * MIB
+GROWTH = 3  # new rows go to the WAL and to the main file, and leave gaps in their pages
 ROWS_AT_ONCE = 20_000
 
 
@@ -56,7 +57,14 @@ class Write:
     changes: Changes = field(default_factory=dict)
     details: Mapping[int, Records] = field(default_factory=dict)  # of an upsert, by table
     model_file: tuple[str, bytes] | None = None  # a version in `catalog`, and its file
-    size_bytes: int = 0  # about how much it adds to the store
+    size_bytes: int = 0  # about how much an upsert or a model adds to the store
+    copies: Collection[int] = ()  # the tables in `changes` that only repeat a delete
+
+    @property
+    def disk_bytes(self) -> int:
+        """The room that committing it takes: in the WAL, and again in the main file."""
+        deletes = (ids for ids in self.changes.values() if not isinstance(ids, Items))
+        return GROWTH * self.size_bytes + 2 * sum(ids.nbytes for ids in deletes)
 
 
 class Entry(NamedTuple):
@@ -84,10 +92,11 @@ def put_entries(
     after: State,
     *,
     put_off_deletes: bool = False,
-) -> None:
+) -> bool:
     """Write the steps from `before` to `after`, inside the caller's transaction.
 
-    With `put_off_deletes`, deleted items' keys and payloads are left to `cleanup.finish_deletes`.
+    With `put_off_deletes`, deleted items' keys and payloads are left to `cleanup`. Return
+    whether any were.
     """
     _put_receipts(connection, [entry for entry in entries if entry.request.id])
     for fact in facts.changed_facts(before, after):
@@ -115,6 +124,7 @@ def put_entries(
                 _remove_details(connection, table, change)
     for table, sequences in unfinished.items():
         facts.write_fact(connection, table, facts.DELETED, sequences)
+    return bool(unfinished)
 
 
 def _put_receipts(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
