@@ -3,6 +3,7 @@
 usage: python benchmarks/store.py [ingest | interference | restart | disk | kills]
 """
 
+import logging
 import multiprocessing
 import sqlite3
 import sys
@@ -156,6 +157,7 @@ def disk():
 def kills(count=1000):
     from crashes import crash_repeatedly
 
+    logging.disable(logging.WARNING)  # the fog node reports each kill
     with tempfile.TemporaryDirectory() as folder:
         counts = crash_repeatedly(Path(folder), count, seed=1)  # raises on any wrong answer
     heading(f"{count:,} kills, with every answer checked against a dict", "what", "times")

@@ -112,9 +112,8 @@ class Operator:
         if not self.items:
             return
         model, before, left_out = self.other_model(), self.settled(), []
-        lost = {
-            k for k, item in self.items.items() if not item.kept and self.data.get(k) != item.text
-        }
+        known = set(self.data.values())
+        lost = {key for key, item in self.items.items() if not item.kept and item.text not in known}
         index = partial(bulk.index_entries, [self.fog], Credentials())
         leave_out = left_out.extend if self.rng.random() < 0.7 else None
         try:
@@ -256,7 +255,7 @@ class Operator:
 
 def until_answered(call):
     """Repeat a streaming call that a kill cuts short."""
-    for _ in range(100):
+    for _ in range(300):
         with suppress(*AWAY):
             return call()
     raise AssertionError("it was never answered")
@@ -297,7 +296,7 @@ def crash_repeatedly(folder, kills, seed=0):
             history = History(servers.address, seed, searchers=1, pause_s=0.01, all_reads=True)
             with history, stepping(operator) as faults:
                 for _ in range(kills):
-                    time.sleep(rng.uniform(0, 1.2))
+                    time.sleep(rng.uniform(0, 1) * rng.choice([1, 10], p=[0.96, 0.04]))
                     if faults or history.faults:
                         break
                     servers.stop()

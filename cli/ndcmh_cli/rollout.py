@@ -31,7 +31,7 @@ def rollout(
     back_to: Annotated[str, Option(help="The earlier collection to move the alias back to.")] = "",
     data: Annotated[Path | None, Option(help="The items, if the cloud does not hold them.")] = None,
     trust_data: Annotated[
-        bool, Option("--trust-data", help="Take the items in --data even if they have changed.")
+        bool, Option("--trust-data", help="Take missing items from --data, unchecked.")
     ] = False,
     leave_out: Annotated[
         bool, Option("--leave-out", help="Go on without the items that cannot be encoded again.")
@@ -63,6 +63,7 @@ def rollout(
                     _items_by_key(reading, data) if data else None,
                     trust_data=trust_data,
                     leave_out=partial(_list, "Left out") if leave_out else None,
+                    tell=output.note,
                 )
             except MissingItemsError as error:
                 _list("Missing", error.missing)

@@ -146,9 +146,11 @@ class Routes:
     def _bind(self, given: str) -> Binding:
         name, known = given or self._listing.default, [*self._named][:10]
         if not name and known:
+            first = "`ndcmh collections update default --rename NAME`, and then "
             raise InvalidInputError(
-                f"no collection is the default, so name one of {known}; or the operator can make "
-                "one the default with `ndcmh collections alias default COLLECTION`"
+                f"no collection is the default, so name one of {known}; or the operator can choose "
+                f"one with {first if 'default' in self._named else ''}"
+                "`ndcmh collections alias default COLLECTION`"
             )
         if name not in self._named:
             remedy = f"there are {known}" if known else FIRST_STEP

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,6 +48,7 @@ class _Item:
     source: int
     tags: Sequence[str]
     payload: Payload
+    given: Content | None = None  # what `data` has under its key
     candidates: dict[Content, list[str]] = field(default_factory=dict)  # and the places of each
     matches: list[Content] = field(default_factory=list)
 
@@ -60,8 +61,10 @@ class _Item:
         if self.matches:
             differing = " and ".join(self.candidates[content][0] for content in self.matches)
             return f"{differing} differ, and either may be what was indexed"
-        if self.candidates:
-            places = " or ".join(chain(*self.candidates.values()))
+        places = " or ".join(chain(*self.candidates.values()))
+        if places and self.source == UNKNOWN:
+            return f"no published version of the old model gives its code to what is in {places}"
+        if places:
             return f"what was indexed is not what is now in {places}"
         at_uri = f", and cannot be read at {self.payload.uri}" if self.payload.uri else ""
         return f"it is not in the cloud or in --data{at_uri}"
@@ -72,12 +75,15 @@ class Originals:
 
     What is found must have the digest that was stored with the code. Where none was stored, it
     must give that same code under a published version of the collection's model. With
-    `trust_data`, an item in `data` is taken unchecked.
+    `trust_data`, an item that would be missing is taken from `data` unchecked. So is every vector,
+    since those may be new features.
 
     Attributes:
         missing: The items that `entries` has had to leave out so far.
         doubted: Items that it yielded but that must be left out too. They matched by their code
             alone, from a place where most others did not, so they may have matched by chance.
+        n_matched_by_code: How many items had no source, and were recognised by their code.
+        n_trusted: How many were taken unchecked.
     """
 
     def __init__(
@@ -98,6 +104,8 @@ class Originals:
         self._matched_by_code: list[tuple[str | int, list[str]]] = []
         self.missing: list[Missing] = []
         self.doubted: list[Missing] = []
+        self.n_matched_by_code = self.n_trusted = 0
+        self._data_by_source: dict[str, dict[int, Any]] = {}
 
     def entries(self) -> Iterator[Entry]:
         """Yield every item that can be had, with its name, tags and payload."""
@@ -117,6 +125,7 @@ class Originals:
             rows = zip(names, page.codes, sources, page.tags, payloads, strict=True)
             while items := [_Item(*row) for row in islice(rows, step)]:
                 yield from self._find(modality, kind, items)
+        self.n_matched_by_code += len(self._matched_by_code)
         if kind == "vector" and self._agreement[DATA, False] and not self._agreement[DATA, True]:
             raise FailedPreconditionError(
                 f"none of the {modality!r} vectors in --data is one that was indexed; if they are "
@@ -136,23 +145,49 @@ class Originals:
         # Otherwise a stored vector would be features by the old model's own extractor.
         is_same_kind = not self._versions or self._old_kind(modality) == kind
         for item in items:
-            given = _content(data.get(item.name), kind) if isinstance(item.name, str) else None
-            if self._trust_data and given is not None:
-                item.matches = [given]
-            elif is_same_kind:
-                item.add_candidate(given, DATA)
+            if isinstance(item.name, str):
+                item.given = _content(data.get(item.name), kind)
+            is_new_vector = self._trust_data and kind == "vector" and item.given is not None
+            if is_same_kind and not is_new_vector:
+                item.add_candidate(item.given, DATA)
                 _match_by_source(item, kind)
+                if data and item.source != UNKNOWN and not item.matches:
+                    self._match_under_another_key(item, modality, kind)
         self._match_by_code(modality, kind, [item for item in items if item.source == UNKNOWN])
         for item in items:
-            for content, places in item.candidates.items():
-                self._agreement.update((place, content in item.matches) for place in places)
-            if len(item.matches) != 1:
-                self.missing.append(Missing(modality, item.name, item.reason()))
-                continue
+            content = self._decide(item, modality, kind)
+            if content is not None:
+                yield Entry(modality, item.name, _raw_item(content, kind), item.tags, item.payload)
+
+    def _decide(self, item: _Item, modality: str, kind: str) -> Content | None:
+        """Return what to encode the item from, or record that it is missing."""
+        for content, places in item.candidates.items():
+            self._agreement.update((place, content in item.matches) for place in places)
+        if len(item.matches) == 1:
             (content,) = item.matches
-            if item.source == UNKNOWN and item.candidates:
+            if item.source == UNKNOWN and not (self._trust_data and content == item.given):
                 self._matched_by_code.append((item.name, item.candidates[content]))
-            yield Entry(modality, item.name, _raw_item(content, kind), item.tags, item.payload)
+            return content
+        if not self._trust_data or item.given is None:
+            self.missing.append(Missing(modality, item.name, item.reason()))
+            return None
+        self.n_trusted += 1
+        if isinstance(item.given, bytes) and source_of(kind, item.payload.data) == item.source:
+            item.payload = replace(item.payload, data=item.given)  # it held the old item
+        return item.given
+
+    def _match_under_another_key(self, item: _Item, modality: str, kind: str) -> None:
+        """Look for the item's source in all of the data, whose files may have moved."""
+        if modality not in self._data_by_source:
+            self._data_by_source[modality] = {
+                source_of(kind, content): each
+                for each in self._data[modality].values()
+                if (content := _content(each, kind)) is not None
+            }
+        content = _content(self._data_by_source[modality].get(item.source), kind)
+        if content is not None and source_of(kind, content) == item.source:
+            item.add_candidate(content, DATA)
+            item.matches = [content]
 
     def _match_by_code(self, modality: str, kind: str, items: Sequence[_Item]) -> None:
         """Find the candidates that give their item's code under any version of the old model."""

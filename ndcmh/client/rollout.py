@@ -32,9 +32,10 @@ class MissingItemsError(FailedPreconditionError):
     def __init__(self, name: str, missing: Sequence[Missing]) -> None:
         modality, item, reason = missing[0]
         super().__init__(
-            f"{len(missing):,} items cannot be re-encoded, so {name!r} is unchanged; the first is "
-            f"the {modality} of {item!r}: {reason}. Give the items that were indexed with --data, "
-            "add --trust-data to take those as they are now, or add --leave-out to go without"
+            f"{len(missing):,} of its items cannot be re-encoded, so {name!r} is unchanged; the "
+            f"first is the {modality} of {item!r}: {reason}. Give the items that were indexed with "
+            "--data, add --trust-data to take those as they are now, or, if others remain, add "
+            "--leave-out"
         )
         self.missing = missing
 
@@ -48,6 +49,7 @@ def roll_out(
     *,
     trust_data: bool = False,
     leave_out: Callable[[Sequence[Missing]], object] | None = None,
+    tell: Callable[[str], object] = lambda _: None,
 ) -> CollectionInfo:
     """Have `name` answer with `model`, and return the collection that it then stands for.
 
@@ -56,7 +58,7 @@ def roll_out(
     Writes are refused meanwhile. If this fails or is killed, the cloud undoes all of it.
 
     Items that cannot be had raise MissingItemsError, unless `leave_out` is given to be told of
-    them before the switch.
+    them before the switch. `tell` hears of the items that were not proved by their sources.
     """
     old = settled(cloud, name)
     if code_space_of(old.model) == model.code_space or not any(old.counts.values()):
@@ -74,12 +76,11 @@ def roll_out(
             for each in originals.doubted:
                 cloud.delete(target, each.modality, each.name)
             leave_out(missing)
-        try:
-            cloud.finish_rollout(target, len(missing))
-        except (UnavailableError, DeadlineExceededError) as error:
-            raise type(error)(
-                f"{error}; the rollout is either complete or undone, so run it again"
-            ) from None
+        if originals.n_matched_by_code:
+            tell(f"Items without a source, known by their codes: {originals.n_matched_by_code:,}")
+        if originals.n_trusted:
+            tell(f"Items taken from --data unchecked: {originals.n_trusted:,}")
+        cloud.finish_rollout(target, len(missing))
     return cloud.describe_collection(name)
 
 
@@ -116,6 +117,10 @@ def _rollout(cloud: Client, name: str, model: HashModel) -> Iterator[str]:
         except NotFoundError:
             cloud.renew_rollout(target)  # raises the cause, if that is the rollout's end
             raise
+        except (UnavailableError, DeadlineExceededError) as error:
+            raise type(error)(
+                f"{error}; unless the rollout had completed, the cloud undoes it, so run it again"
+            ) from None
     except BaseException:
         has_ended.set()
         with suppress(NdcmhError):  # a cloud that cannot be told undoes it by itself

@@ -195,7 +195,8 @@ class CloudServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Delete(self, request_iterator, context):
-        """[write] Ids that are absent are ignored. The stream is one request, or the fragments of one.
+        """[write] Ids that are absent are ignored. The items also leave the read-only collections that
+        this one's rollouts replaced. The stream is one request, or the fragments of one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

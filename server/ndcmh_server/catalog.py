@@ -62,7 +62,9 @@ class Collection:
                 f"the collection {self.name!r} uses the model {self.model or None}, not {model}"
             )
         if self.model and code_space_of(model) != code_space_of(self.model):
-            made = f"come from the model {model!r}" if model else "name no model (pass model=)"
+            made = (
+                f"come from the model {model!r}" if model else "name no model (model=, or --model)"
+            )
             raise FailedPreconditionError(
                 f"the collection {self.name!r} holds codes of the model {self.model}, but these "
                 f"{made}; encode them with that model or an update of it"
@@ -164,16 +166,20 @@ class Catalog:
 
     def default_name(self) -> str:
         """Return the name that stands for a caller who gives none, or "" if that is not plain."""
-        if DEFAULT in self:
+        if DEFAULT in self.aliases:
             return DEFAULT
         names = sorted(self.aliases or self.collections.keys() - self.rollouts.keys())
+        if DEFAULT in self.collections:
+            names = [DEFAULT]
         numbers = {self.resolve(name).number for name in names}
         if len(numbers) != 1:
             return ""
         used = self.used_default
         if used is not None and used.name in names:
             return used.name
-        return names[0] if used is None or used.collection in numbers else ""
+        if used is None or used.collection in numbers:
+            return names[0]
+        return DEFAULT if DEFAULT in self and used.name not in self else ""
 
     def rollout(self, target: str) -> Rollout:
         if target not in self.rollouts:

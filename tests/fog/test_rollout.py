@@ -97,7 +97,15 @@ def test_a_data_set_that_is_out_of_date_gives_no_code_unless_it_is_trusted(texts
     assert has_code_of(texts, "one", "green fish", B)
 
     roll(texts, C, stale, trust_data=True)
-    assert has_code_of(texts, "one", "red cat", C) and has_code_of(texts, "two", "white lamp", C)
+    assert has_code_of(texts, "bare", "red cat", C) and has_code_of(texts, "one", "green fish", C)
+
+
+def test_items_are_found_in_a_data_set_whose_keys_have_changed(texts):
+    texts.edge.index(["old/a", "old/b"], ["red cat", "blue dog"])
+
+    roll(texts, B, {"text": {"new/a": "red cat", "old/a": "blue dog"}})
+
+    assert has_code_of(texts, "old/a", "red cat", B) and has_code_of(texts, "old/b", "blue dog", B)
 
 
 def test_every_item_that_cannot_be_had_is_listed_and_may_be_left_out(texts):
@@ -148,6 +156,9 @@ def test_vectors_roll_out_but_features_of_the_old_models_extractor_do_not(texts)
     roll(texts, B, leave_out=list)
 
     assert has_code_of(texts, "v", vector, B, "vector")
+    for seed, data in ((C, {"vector": {"v": 1 - vector}}), (A, None)):
+        roll(texts, seed, data, trust_data=bool(data))
+        assert has_code_of(texts, "v", 1 - vector, seed, "vector")
 
 
 def test_a_read_only_collection_stays_read_only_there_and_back(texts):

@@ -132,6 +132,9 @@ STAGING = ("create", "staging")
     [
         ([], "photos"),
         ([STAGING], ""),
+        ([("create", "default")], ""),
+        ([("create", "default"), ("drop_collection", "default")], "photos"),
+        ([("create", "default"), ("drop_collection", "photos")], "default"),
         ([STAGING, ("set_alias", "beta", "staging")], ""),
         ([STAGING, ("drop_collection", "photos")], ""),
         ([STAGING, ("drop_collection", "staging")], "photos"),
