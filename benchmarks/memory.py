@@ -28,7 +28,7 @@ from ndcmh.core.query import Queries
 from ndcmh.core.records import Records
 from ndcmh.core.tagging import Tagging
 from ndcmh.datasets.drawn import draw_dataset
-from ndcmh.runtime.calls import MOST_HELD_BYTES
+from ndcmh.runtime.admission import BUDGET_BYTES
 
 CALLERS = 4
 MILLION = 1_000_000
@@ -312,7 +312,7 @@ def main(word=""):
             ((alone,), grown), (outcomes, grown_together) = measure(prepare)
             peaks = [n_bytes // MIB for n_bytes in (*grown, *grown_together)]
             row(title, alone, *peaks[:2], outcomes.count("answered"), *peaks[2:])
-            if alone in ("overloaded", "timed out") or max(peaks) * MIB > MOST_HELD_BYTES:
+            if alone in ("overloaded", "timed out") or max(peaks) * MIB > BUDGET_BYTES:
                 over.append(title)
     assert not over, f"past the budget: {over}"
 

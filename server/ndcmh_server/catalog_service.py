@@ -137,10 +137,10 @@ class CatalogService:
         )
 
     async def fetch_model(self, request: pb.FetchModelRequest, call: Call) -> pb.FileReply:
-        with self._cloud.shared_reader() as reader, naming_damage(self._cloud.state):
-            model = self._cloud.state.catalog.model_for(request.name)
+        with self._cloud.snapshot(with_rows=True) as snapshot, naming_damage(snapshot.state):
+            model = snapshot.state.catalog.model_for(request.name)
             call.hold((2 + MODEL_COPIES) * model.info.size_bytes)  # as to publish it
-            data = await reader.call(Reader.model_file, model.number)
+            data = await snapshot.read(Reader.model_file, model.number)
         if parts := request.modalities[:]:
             data = await asyncio.to_thread(
                 lambda: ModelFile.from_bytes(data).only(parts).to_bytes()

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -10,17 +9,17 @@ from dataclasses import replace
 from ndcmh.core.records import Receipt
 from ndcmh.errors import NdcmhError
 from ndcmh.runtime.batching import Batcher
-from ndcmh_server.rows import SharedReader
 from ndcmh_server.shards.base import Shards
 from ndcmh_server.shards.shard import Counts
+from ndcmh_server.snapshot import Snapshot
 from ndcmh_server.state import State, TableHead
 from ndcmh_server.store.store import Store
 from ndcmh_server.store.writes import Entry, Outcome, Request, Write
 
 Plan = Callable[[State], Awaitable[Write]]
-BeforeCommit = Callable[[SharedReader, Sequence[Write]], Awaitable[None]]
+BeforeCommit = Callable[[Snapshot, Sequence[Write]], Awaitable[None]]
 
-READER_LIFE_S = 0.05  # after this, requests get a new one, so that no transaction stays open
+SHARED_S = 0.05  # after this, requests get a new snapshot, so that no transaction stays open
 
 
 class Cloud:
@@ -36,8 +35,8 @@ class Cloud:
         with closing(store.reader()) as reader:
             self.state = reader.state()
         self._committing = self.state  # a reader of the store may see it before `state` moves
-        self._pins = Counter[int]()
-        self._reader: SharedReader | None = None
+        self._in_use: set[Snapshot] = set()
+        self._shared: Snapshot | None = None  # the newest that has a read transaction
         self._holders: dict[BeforeCommit, Collection[int]] = {}
         self.n_commits = 0
         self._turn = asyncio.Lock()
@@ -45,58 +44,59 @@ class Cloud:
         self._catalog_changed = asyncio.Event()
 
     @contextmanager
-    def pinned(self) -> Iterator[State]:
-        """Yield the newest state, whose snapshot the shards keep until the block ends."""
-        state = self.state
-        self._pins[state.sequence] += 1
-        try:
-            yield state
-        finally:
-            self._pins[state.sequence] -= 1
-            if not self._pins[state.sequence]:
-                del self._pins[state.sequence]
+    def snapshot(self, *, with_rows: bool = False) -> Iterator[Snapshot]:
+        """Yield the newest state, which stays readable until the block ends.
 
-    @contextmanager
-    def shared_reader(self) -> Iterator[SharedReader]:
-        """Yield a reader of the store at `self.state`. It holds back the WAL, so be brief."""
-        shared = self._reader
-        if (
-            shared is None
-            or shared.reader.sequence != self.state.sequence
-            or time.monotonic() - shared.opened_at > READER_LIFE_S
-        ):
-            self.retire_reader()
-            shared = self._reader = SharedReader(self.store.reader())
-            if shared.reader.sequence != self.state.sequence:  # a commit is about to return
-                self._advance()
-        shared.n_users += 1
+        `with_rows` lets it read keys, payloads and models. That holds back the write-ahead log, so
+        such a block must be brief.
+        """
+        snapshot = self._shared_snapshot() if with_rows else Snapshot(self.state)
+        snapshot.n_users += 1
+        self._in_use.add(snapshot)
         try:
-            yield shared
+            yield snapshot
         finally:
-            shared.n_users -= 1
-            if shared is self._reader and self._turn.locked():
-                self._reader = None
-            if shared is not self._reader and not shared.n_users:
-                shared.reader.close()
+            snapshot.n_users -= 1
+            if not snapshot.n_users:
+                self._in_use.remove(snapshot)
+                if snapshot is not self._shared:
+                    snapshot.close()
+            if snapshot is self._shared and self._turn.locked():
+                self.stop_sharing()
 
-    def retire_reader(self) -> None:
-        """Have the shared reader closed as soon as nobody uses it."""
-        shared, self._reader = self._reader, None
+    def _shared_snapshot(self) -> Snapshot:
+        shared = self._shared
+        if shared and shared.state is self.state and time.monotonic() - shared.opened_at < SHARED_S:
+            return shared
+        self.stop_sharing()
+        reader = self.store.reader()
+        if reader.sequence != self.state.sequence:  # a commit is about to return
+            self._advance()
+        self._shared = Snapshot(self.state, reader)
+        return self._shared
+
+    def stop_sharing(self) -> None:
+        """Have the shared read transaction closed as soon as nobody uses it."""
+        shared, self._shared = self._shared, None
         if shared is not None and not shared.n_users:
-            shared.reader.close()
+            shared.close()
+
+    async def _retain_snapshots_in_use(self) -> None:
+        sequences = {snapshot.state.sequence for snapshot in self._in_use}
+        await self.shards.retain({*sequences, self.state.sequence})
 
     def between_writes(self) -> asyncio.Lock:
         """Return the lock whose holder knows that no write is under way."""
         return self._turn
 
     def hold(self, before_commit: BeforeCommit, numbers: Collection[int]) -> ExitStack:
-        """Pin the newest state, and call `before_commit` ahead of each write, until closed.
+        """Keep the newest state readable, and call `before_commit` ahead of each write.
 
         The rows of the tables and models in `numbers` stay if they are dropped meanwhile.
-        Call it `between_writes`, so that it misses none.
+        Call it `between_writes`, so that it misses none, and close the result to end all that.
         """
         stack = ExitStack()
-        stack.enter_context(self.pinned())
+        stack.enter_context(self.snapshot())
         self._holders[before_commit] = numbers
         stack.callback(self._holders.pop, before_commit)
         return stack
@@ -137,9 +137,9 @@ class Cloud:
                 write.catalog = before.remembering_default(write.catalog)
                 planned = replace(planned, catalog=write.catalog)
         for before_commit in list(self._holders):
-            with self.shared_reader() as reader:
-                await before_commit(reader, writes)
-        self.retire_reader()
+            with self.snapshot(with_rows=True) as snapshot:
+                await before_commit(snapshot, writes)
+        self.stop_sharing()
 
         def commit(counts: list[Counts]) -> list[Outcome]:
             state, entries = before, []
@@ -160,7 +160,7 @@ class Cloud:
         outcomes = await self.shards.write(before.sequence, steps, dropped, commit)
         self.n_commits += 1
         self._advance()
-        await self.shards.retain({*self._pins, self.state.sequence})
+        await self._retain_snapshots_in_use()
         return outcomes
 
     def _advance(self) -> None:
@@ -172,9 +172,9 @@ class Cloud:
 
     async def release_snapshots(self) -> None:
         """Free what the last write had to keep for readers that have since finished."""
-        self.retire_reader()
+        self.stop_sharing()
         async with self._turn:
-            await self.shards.retain({*self._pins, self.state.sequence})
+            await self._retain_snapshots_in_use()
 
     async def states(self) -> AsyncIterator[State]:
         """Yield the newest state now, and after each change to the catalog."""
@@ -186,4 +186,4 @@ class Cloud:
     async def close(self) -> None:
         """Once no caller is left, wait for any write in progress and let go of the store."""
         async with self._turn:
-            self.retire_reader()
+            self.stop_sharing()

@@ -13,9 +13,9 @@ from ndcmh.protocol.fragments import FRAGMENT_BYTES
 from ndcmh.runtime.calls import Call
 from ndcmh_server import memory, reading
 from ndcmh_server.cloud import Cloud
-from ndcmh_server.rows import in_thread
 from ndcmh_server.slow_reads import SlowRead
-from ndcmh_server.store import backups, blobs, facts
+from ndcmh_server.snapshot import in_thread
+from ndcmh_server.store import backups, blobs, metadata
 from ndcmh_server.store.database import DETAILS, damaged
 from ndcmh_server.store.reader import Reader
 from ndcmh_server.store.writes import MODEL_PIECE
@@ -25,7 +25,7 @@ RECEIPTS_AT_ONCE = 10_000
 
 
 async def _parts(
-    cloud: Cloud, read: SlowRead, table: int, shelves: Sequence[str]
+    cloud: Cloud, read: SlowRead, table: int, buckets: Sequence[str]
 ) -> AsyncIterator[tuple[Items, int]]:
     """Yield a table's items in id order, in parts that fit a reply, and their rows' bytes."""
     n_bits = read.state.catalog.tables.get(table, 8)
@@ -33,7 +33,7 @@ async def _parts(
     n_items = 0
     while first is not None:
         items, first = await reading.read_page(cloud.shards, read.state, table, first, n_bits)
-        sizes = await reading.row_sizes(read, shelves, table, items.ids)
+        sizes = await reading.row_sizes(read, buckets, table, items.ids)
         sizes += TAG_BYTES * items.tagging.counts(len(items)).astype(np.int64)
         for rows in _runs(sizes, 4 * reading.PAGE_BYTES):
             part = items if len(rows) == len(items) else await in_thread(items.take, rows)
@@ -57,9 +57,9 @@ async def export(
     cloud: Cloud, read: SlowRead, table: int, with_payloads: bool, call: Call
 ) -> AsyncIterator[Records]:
     """Yield a table's items in id order, in parts that each fit a reply."""
-    shelves = reading.shelves_for(True, with_payloads)
-    async for items, n_bytes in _parts(cloud, read, table, shelves):
-        details = await reading.details_of_size(read, shelves, table, items.ids, n_bytes, call)
+    buckets = reading.buckets_for(True, with_payloads)
+    async for items, n_bytes in _parts(cloud, read, table, buckets):
+        details = await reading.details_of_size(read, buckets, table, items.ids, n_bytes, call)
         yield Records(items, *details)
 
 
@@ -67,8 +67,8 @@ async def backup(cloud: Cloud, read: SlowRead, call: Call) -> AsyncIterator[byte
     """Yield the pieces of a backup. Every row is checked as it is read."""
     digest = hashlib.sha256(backups.MAGIC)
     yield backups.MAGIC
-    async for shelf, owner, rows in _live_rows(cloud, read, call):
-        batch = await in_thread(backups.encode_rows, shelf, owner, rows)
+    async for bucket, owner, rows in _live_rows(cloud, read, call):
+        batch = await in_thread(backups.encode_rows, bucket, owner, rows)
         await in_thread(digest.update, batch)
         for start in range(0, len(batch), FRAGMENT_BYTES):
             yield batch[start : start + FRAGMENT_BYTES]
@@ -80,22 +80,22 @@ async def _live_rows(
 ) -> AsyncIterator[tuple[str, int, dict[int, bytes]]]:
     """Yield the rows of a store that holds `read.state` and nothing else, in batches."""
     state = read.state
-    with cloud.shared_reader() as newest:
-        await newest.call(Reader.check_tallies)
-    for owner, number, value in facts.changed_facts(None, state):
+    with cloud.snapshot(with_rows=True) as newest:
+        await newest.read(Reader.check_tallies)
+    for owner, number, value in metadata.differences(None, state):
         yield "facts", owner, {number: json.dumps(value).encode()}
 
     position: int | None = 0
     while position is not None:
-        with cloud.shared_reader() as newest:
-            receipts, position = await newest.call(
+        with cloud.snapshot(with_rows=True) as newest:
+            receipts, position = await newest.read(
                 Reader.receipts, position, RECEIPTS_AT_ONCE, state.sequence
             )
         yield "requests", 0, receipts
 
     for model in state.catalog.models.values():
         for offset in range(0, model.info.size_bytes, MODEL_PIECE):
-            with cloud.shared_reader() as newest:
+            with cloud.snapshot(with_rows=True) as newest:
                 read.check_not_swept(model.number)
                 piece = await newest.get("models", model.number, np.array([offset], "u8"), False)
             yield "models", model.number, piece
@@ -104,5 +104,5 @@ async def _live_rows(
         async for items, n_bytes in _parts(cloud, read, table, DETAILS):
             call.hold(memory.details_bytes(DETAILS, len(items), n_bytes))
             yield "chunks", table, {int(items.ids[0]): await in_thread(blobs.encode_change, items)}
-            for shelf in DETAILS:
-                yield shelf, table, await read.get(shelf, table, items.ids, False)
+            for bucket in DETAILS:
+                yield bucket, table, await read.get(bucket, table, items.ids, False)

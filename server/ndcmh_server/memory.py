@@ -17,9 +17,9 @@ _TAGGED_ROW_COPIES = 8  # while they are sorted by item and by tag
 _TAG_BYTES = 600
 
 
-def details_bytes(shelves: Collection[str], n_items: int, stored_bytes: int) -> int:
-    """Return the memory of a reply with the rows that so many items have on `shelves`."""
-    objects = n_items * sum(DETAIL_BYTES[shelf] for shelf in shelves)
+def details_bytes(buckets: Collection[str], n_items: int, stored_bytes: int) -> int:
+    """Return the memory of a reply with the rows that so many items have on `buckets`."""
+    objects = n_items * sum(DETAIL_BYTES[bucket] for bucket in buckets)
     return objects + int(REPLY_COPIES * stored_bytes)
 
 

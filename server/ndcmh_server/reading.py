@@ -23,12 +23,12 @@ from ndcmh.runtime.calls import Call
 from ndcmh.search import engine
 from ndcmh.search.table import Page
 from ndcmh_server import memory
-from ndcmh_server.rows import Rows
 from ndcmh_server.shards.base import INLINE_IDS, Shards
 from ndcmh_server.shards.shard import Shard
+from ndcmh_server.snapshot import Rows
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs
-from ndcmh_server.store.shelf import DamagedRowError
+from ndcmh_server.store.bucket import DamagedRowError
 
 # A pass compares about this many code bytes, some 30 ms, so that a cancelled search soon stops.
 PASS_WORK = 1_500_000_000
@@ -110,48 +110,50 @@ class Details(NamedTuple):
     sources: Ids | None
 
 
-def shelves_for(with_keys: bool, with_payloads: bool) -> list[str]:
+def buckets_for(with_keys: bool, with_payloads: bool) -> list[str]:
     wanted = {"keys": with_keys, "payloads": with_payloads}
-    return [shelf for shelf, is_wanted in wanted.items() if is_wanted]
+    return [bucket for bucket, is_wanted in wanted.items() if is_wanted]
 
 
 async def with_details(
     rows: Rows, table: int, results: Results, options: SearchOptions, call: Call
 ) -> Results:
     """Return `results` with the keys and payloads that `options` asks for."""
-    shelves = shelves_for(options.with_keys, options.with_payloads)
-    details = await read_details(rows, shelves, table, results.ids, call)
+    buckets = buckets_for(options.with_keys, options.with_payloads)
+    details = await read_details(rows, buckets, table, results.ids, call)
     return replace(results, keys=details.keys, payloads=details.payloads)
 
 
-async def row_sizes(rows: Rows, shelves: Sequence[str], table: int, ids: Ids) -> Ints:
-    """Return the bytes that each id has on `shelves`."""
+async def row_sizes(rows: Rows, buckets: Sequence[str], table: int, ids: Ids) -> Ints:
+    """Return the bytes that each id has on `buckets`."""
     sizes = np.zeros(len(ids), np.int64)
-    for shelf in shelves:
-        if found := await rows.sizes(shelf, table, ids, len(ids) <= INLINE_IDS):
+    for bucket in buckets:
+        if found := await rows.sizes(bucket, table, ids, len(ids) <= INLINE_IDS):
             sizes += [found.get(number, 0) for number in ids.tolist()]
     return sizes
 
 
 async def read_details(
-    rows: Rows, shelves: Sequence[str], table: int, ids: Ids, call: Call
+    rows: Rows, buckets: Sequence[str], table: int, ids: Ids, call: Call
 ) -> Details:
-    """Return what `ids` have on `shelves`, unless that would be too large."""
+    """Return what `ids` have on `buckets`, unless that would be too large."""
     limits.DETAILED_HITS.check(len(ids))
     is_few = len(ids) <= INLINE_IDS
-    measured = [shelf for shelf in shelves if shelf != "keys" or not is_few]  # a few keys are small
+    measured = [
+        bucket for bucket in buckets if bucket != "keys" or not is_few
+    ]  # a few keys are small
     n_bytes = int((await row_sizes(rows, measured, table, ids)).sum()) if measured else 0
-    return await details_of_size(rows, shelves, table, ids, n_bytes, call)
+    return await details_of_size(rows, buckets, table, ids, n_bytes, call)
 
 
 async def details_of_size(
-    rows: Rows, shelves: Sequence[str], table: int, ids: Ids, n_bytes: int, call: Call
+    rows: Rows, buckets: Sequence[str], table: int, ids: Ids, n_bytes: int, call: Call
 ) -> Details:
-    """Return what `ids` have on `shelves`, which is known to be about `n_bytes`."""
+    """Return what `ids` have on `buckets`, which is known to be about `n_bytes`."""
     limits.MESSAGE_BYTES.check(n_bytes)
-    call.hold(memory.details_bytes(shelves, len(ids), n_bytes))
+    call.hold(memory.details_bytes(buckets, len(ids), n_bytes))
     is_quick = len(ids) <= INLINE_IDS and n_bytes <= INLINE_BYTES
-    found = {shelf: await rows.get(shelf, table, ids, is_quick) for shelf in shelves}
+    found = {bucket: await rows.get(bucket, table, ids, is_quick) for bucket in buckets}
     return _decoded(found, ids) if is_quick else await asyncio.to_thread(_decoded, found, ids)
 
 
@@ -187,7 +189,7 @@ def naming_damage(state: State) -> Iterator[None]:
                 if table == error.owner:
                     key = f" (the key {error.key!r})" if error.key else ""
                     raise DataLossError(
-                        f"the stored {error.shelf.removesuffix('s')} of the {modality!r} item "
+                        f"the stored {error.bucket.removesuffix('s')} of the {modality!r} item "
                         f"{error.number}{key} in {collection.name!r} is damaged; delete the item "
                         "and index it again, or restore a backup"
                     ) from None

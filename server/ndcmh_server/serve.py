@@ -12,11 +12,11 @@ from ndcmh.core.codes import check_count
 from ndcmh.runtime.serving import Listener, Server, in_background
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.leases import Leases
+from ndcmh_server.maintenance import Maintenance
 from ndcmh_server.service import CloudService
 from ndcmh_server.shards.base import Shards
 from ndcmh_server.shards.local import LocalShards
 from ndcmh_server.store.store import Store
-from ndcmh_server.upkeep import Upkeep
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ async def serving(
         stack.push_async_callback(cloud.close)
         n_items = sum(head.items for head in cloud.state.heads.values())
         log.info("loaded %d items from %s in %.1f s", n_items, data_dir, time.monotonic() - start)
-        await stack.enter_async_context(in_background(Upkeep(cloud).run()))
+        await stack.enter_async_context(in_background(Maintenance(cloud).run()))
         leases = Leases(cloud)
         await stack.enter_async_context(in_background(leases.run()))
         yield await stack.enter_async_context(Server(CloudService(cloud, leases), listener))

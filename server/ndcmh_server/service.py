@@ -19,9 +19,9 @@ from ndcmh_server.catalog_service import CatalogService
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.leases import Leases
 from ndcmh_server.reading import naming_damage
-from ndcmh_server.rows import Rows
 from ndcmh_server.shards.shard import Shard
 from ndcmh_server.slow_reads import SlowReads
+from ndcmh_server.snapshot import Rows
 from ndcmh_server.state import State
 from ndcmh_server.store.writes import Request, Write
 
@@ -29,7 +29,7 @@ R = TypeVar("R")
 
 QUICK_REQUEST_BYTES = 100_000  # a larger one is parsed in a thread
 GROUP_WRITES, GROUP_BYTES = 256, 4 * limits.MIB  # the most that share a commit
-ROW_BYTES = 60  # what a key's or payload's row takes on the disk beyond its data
+DETAIL_ROW_BYTES = 60  # what a key's or payload's row takes on the disk beyond its data
 
 
 class CloudService(CatalogService):
@@ -84,12 +84,12 @@ class CloudService(CatalogService):
     async def search(self, request: pb.SearchRequest, call: Call) -> pb.SearchReply:
         options, cloud = wire.read_options(request.options), self._cloud
         if not (options.with_keys or options.with_payloads):
-            with cloud.pinned() as state:
-                return await self._search(request, options, state, None, call)
+            with cloud.snapshot() as snapshot:
+                return await self._search(request, options, snapshot.state, None, call)
         n_items = cloud.state.count(_table(cloud.state, request))
         if len(request.codes) * n_items < reading.SLOW_SEARCH_WORK:
-            with cloud.shared_reader() as rows, cloud.pinned() as state, naming_damage(state):
-                return await self._search(request, options, state, rows, call)
+            with cloud.snapshot(with_rows=True) as snapshot, naming_damage(snapshot.state):
+                return await self._search(request, options, snapshot.state, snapshot, call)
         async with self._slow_reads.begin(lambda state: [_table(state, request)]) as read:
             with naming_damage(read.state):
                 return await self._search(request, options, read.state, read, call)
@@ -115,19 +115,21 @@ class CloudService(CatalogService):
         return pb.SearchReply(hits=wire.hits_fields(results))
 
     async def get(self, request: pb.GetRequest, call: Call) -> pb.ItemsReply:
-        cloud, shelves = self._cloud, reading.shelves_for(True, request.with_payloads)
+        cloud, buckets = self._cloud, reading.buckets_for(True, request.with_payloads)
         ids = await _parsed(call, wire.read_named, request, limits.GET_ITEMS)
-        with cloud.shared_reader() as rows, cloud.pinned() as state, naming_damage(state):
+        with cloud.snapshot(with_rows=True) as snapshot, naming_damage(snapshot.state):
+            state = snapshot.state
             collection = state.catalog.resolve(request.collection)
             table = collection.table(request.modality)
             found = await cloud.shards.get(state.sequence, table, ids, collection.n_bits)
             items = Items.concatenate(found).sorted()
-            details = await reading.read_details(rows, shelves, table, items.ids, call)
+            details = await reading.read_details(snapshot, buckets, table, items.ids, call)
         return pb.ItemsReply(items=wire.items_fields(Records(items, *details)))
 
     async def count(self, request: pb.CountRequest, call: Call) -> pb.CountReply:
         where = wire.read_filter(request.filter)
-        with self._cloud.pinned() as state:
+        with self._cloud.snapshot() as snapshot:
+            state = snapshot.state
             table = _table(state, request)
             if where is None:
                 return pb.CountReply(count=state.count(table))
@@ -177,7 +179,7 @@ class CloudService(CatalogService):
                 n_rows += len(message.keys) + max(len(message.payloads), len(message.sources) // 8)
                 details[collection.table(modality)] = records
             changes = {table: records.items for table, records in details.items()}
-            return Write(catalog, changes, details, size_bytes=n_bytes + ROW_BYTES * n_rows)
+            return Write(catalog, changes, details, size_bytes=n_bytes + DETAIL_ROW_BYTES * n_rows)
 
         if request.HasField("origin"):
             named = Request(request.request_id, request.origin.digest, request.origin.skipped[:])

@@ -15,8 +15,8 @@ from ndcmh.core.items import Items
 from ndcmh.core.limits import MIB
 from ndcmh.errors import NdcmhError, NotFoundError, ResourceExhaustedError
 from ndcmh_server.cloud import Cloud
-from ndcmh_server.rows import SharedReader
 from ndcmh_server.shards.base import INLINE_IDS
+from ndcmh_server.snapshot import Snapshot
 from ndcmh_server.state import State
 from ndcmh_server.store.database import DETAILS
 from ndcmh_server.store.reader import Reader
@@ -29,44 +29,44 @@ KEPT_ROW_BYTES = 150  # the memory that a kept row takes beyond its data
 class SlowRead:
     """The Rows of some tables at one sequence number."""
 
-    def __init__(self, reads: "SlowReads", state: State, shelves: Collection[tuple[str, int]]):
+    def __init__(self, reads: "SlowReads", state: State, buckets: Collection[tuple[str, int]]):
         self.state = state
         self.kept_bytes = 0
         self._reads, self._cloud = reads, reads.cloud
-        self._shelves = set(shelves)  # the (shelf, table) pairs that have rows still to be read
+        self._buckets = set(buckets)  # the (bucket, table) pairs that have rows still to be read
         self._first_unread: dict[int, int] = defaultdict(int)
         self._kept: dict[tuple[str, int], dict[int, bytes]] = defaultdict(dict)  # b"": had no row
         self._failure: NdcmhError | None = None
 
-    async def sizes(self, shelf: str, table: int, ids: Ids, is_quick: bool) -> dict[int, int]:
-        if not self._has_rows(shelf, table):
+    async def sizes(self, bucket: str, table: int, ids: Ids, is_quick: bool) -> dict[int, int]:
+        if not self._has_rows(bucket, table):
             return {}
-        with self._cloud.shared_reader() as newest:
-            kept, unchanged = self._split(shelf, table, ids)
-            found = await newest.sizes(shelf, table, unchanged, is_quick)
+        with self._cloud.snapshot(with_rows=True) as newest:
+            kept, unchanged = self._split(bucket, table, ids)
+            found = await newest.sizes(bucket, table, unchanged, is_quick)
         return found | {number: len(row) for number, row in kept.items()}
 
-    async def get(self, shelf: str, table: int, ids: Ids, is_quick: bool) -> dict[int, bytes]:
-        if not self._has_rows(shelf, table):
+    async def get(self, bucket: str, table: int, ids: Ids, is_quick: bool) -> dict[int, bytes]:
+        if not self._has_rows(bucket, table):
             return {}
-        with self._cloud.shared_reader() as newest:
-            kept, unchanged = self._split(shelf, table, ids)
-            return await newest.get(shelf, table, unchanged, is_quick) | kept
+        with self._cloud.snapshot(with_rows=True) as newest:
+            kept, unchanged = self._split(bucket, table, ids)
+            return await newest.get(bucket, table, unchanged, is_quick) | kept
 
-    def _has_rows(self, shelf: str, table: int) -> bool:
+    def _has_rows(self, bucket: str, table: int) -> bool:
         if self._failure:
             raise self._failure
-        return (shelf, table) in self._shelves
+        return (bucket, table) in self._buckets
 
     def check_not_swept(self, owner: int) -> None:
         """Raise if an open reader of the newest state may lack rows of this table or model."""
-        if owner in self._cloud.store.swept:
+        if self._cloud.store.is_swept(owner):
             raise NotFoundError("what was being read has been dropped, and its room was needed")
 
-    def _split(self, shelf: str, table: int, ids: Ids) -> tuple[dict[int, bytes], Ids]:
+    def _split(self, bucket: str, table: int, ids: Ids) -> tuple[dict[int, bytes], Ids]:
         """Return the old rows of those of `ids` that have changed, and the other ids."""
         self.check_not_swept(table)
-        kept = self._kept[shelf, table]
+        kept = self._kept[bucket, table]
         if not kept:
             return {}, ids
         changed = kept.keys() & set(ids.tolist())
@@ -76,49 +76,49 @@ class SlowRead:
     def advance(self, table: int, first_unread: int | None) -> None:
         """Forget a table's rows before `first_unread`, or all of them if that is None."""
         if first_unread is None:
-            self._shelves -= {(shelf, table) for shelf in DETAILS}
+            self._buckets -= {(bucket, table) for bucket in DETAILS}
         else:
             self._first_unread[table] = first_unread
-        for shelf in DETAILS:
-            kept = self._kept[shelf, table]
+        for bucket in DETAILS:
+            kept = self._kept[bucket, table]
             for number in [n for n in kept if first_unread is None or n < first_unread]:
                 self.kept_bytes -= KEPT_ROW_BYTES + len(kept.pop(number))
 
     def fail(self, error: NdcmhError) -> None:
         """Free what was kept. The next read raises `error`."""
-        self._failure, self._shelves, self.kept_bytes = error, set(), 0
+        self._failure, self._buckets, self.kept_bytes = error, set(), 0
         self._kept = defaultdict(dict)
 
-    async def before_commit(self, reader: SharedReader, writes: Sequence[Write]) -> None:
+    async def before_commit(self, newest: Snapshot, writes: Sequence[Write]) -> None:
         """Keep the rows that `writes` are about to change. A failure here ends only this read."""
         try:
             for write in writes:
                 for table, change in write.changes.items():
                     ids = change.ids if isinstance(change, Items) else change
-                    await self._keep(reader, table, ids)
+                    await self._keep(newest, table, ids)
         except NdcmhError as error:
             self.fail(error)
 
-    async def _keep(self, reader: SharedReader, table: int, ids: Ids) -> None:
-        shelves = [shelf for shelf in DETAILS if (shelf, table) in self._shelves]
-        if not shelves or not len(ids := ids[ids >= self._first_unread[table]]):
+    async def _keep(self, newest: Snapshot, table: int, ids: Ids) -> None:
+        buckets = [bucket for bucket in DETAILS if (bucket, table) in self._buckets]
+        if not buckets or not len(ids := ids[ids >= self._first_unread[table]]):
             return
         n_bits = self.state.catalog.tables[table]
         found = await self._cloud.shards.get(self.state.sequence, table, ids, n_bits)
         present = distinct(np.concatenate([items.ids for items in found]))
-        for shelf in shelves:
-            kept = self._kept[shelf, table]
+        for bucket in buckets:
+            kept = self._kept[bucket, table]
             new = np.array([n for n in present.tolist() if n not in kept], np.uint64)
             if not len(new):
                 continue
             is_quick = len(new) <= INLINE_IDS
-            sizes = await reader.sizes(shelf, table, new, is_quick)
+            sizes = await newest.sizes(bucket, table, new, is_quick)
             n_bytes = KEPT_ROW_BYTES * len(new) + sum(sizes.values())
             self.kept_bytes += n_bytes
             self._reads.bound_memory()
             if self._failure:
                 return
-            rows = await reader.get(shelf, table, new, is_quick and n_bytes < MIB)
+            rows = await newest.get(bucket, table, new, is_quick and n_bytes < MIB)
             kept |= {number: rows.get(number, b"") for number in new.tolist()}
 
 
@@ -136,11 +136,11 @@ class SlowReads:
         """Yield a read of the tables and models that `numbers_of` picks from the newest state."""
         cloud = self.cloud
         async with cloud.between_writes():
-            with cloud.shared_reader() as reader:
+            with cloud.snapshot(with_rows=True) as newest:
                 numbers = numbers_of(cloud.state)
-                wanted = [(shelf, number) for shelf in DETAILS for number in numbers]
-                shelves = await reader.call(Reader.having_rows, wanted, is_quick=len(wanted) < 20)
-            read = SlowRead(self, cloud.state, shelves)
+                wanted = [(bucket, number) for bucket in DETAILS for number in numbers]
+                buckets = await newest.read(Reader.having_rows, wanted)
+            read = SlowRead(self, cloud.state, buckets)
             holding = cloud.hold(read.before_commit, numbers)
         with holding:
             self._open.append(read)

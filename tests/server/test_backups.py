@@ -48,9 +48,9 @@ def test_a_backup_taken_under_writes_restores_to_one_state_in_a_new_epoch(tmp_pa
 
 def test_a_compaction_that_stops_at_any_step_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("ndcmh_server.reading.PAGE_BYTES", 1000)
-    monkeypatch.setattr("ndcmh_server.upkeep.PERIOD_S", 0.01)
-    monkeypatch.setattr("ndcmh_server.upkeep.LEAST_WASTE_BYTES", 0)
-    monkeypatch.setattr("ndcmh_server.upkeep.TRIM_BYTES", 1)
+    monkeypatch.setattr("ndcmh_server.maintenance.PERIOD_S", 0.01)
+    monkeypatch.setattr("ndcmh_server.compaction.LEAST_WASTE_BYTES", 0)
+    monkeypatch.setattr("ndcmh_server.compaction.TRIM_BYTES", 1)
     replace_chunks, seen = Store.replace_chunks, []
 
     def replace_and_copy(store, *arguments):

@@ -202,7 +202,7 @@ def test_a_failed_flush_is_an_unknown_outcome_that_a_repeat_settles(tmp_path):
 
 @pytest.mark.parametrize("loss", ["removed", "cut", "with the store"])
 def test_missing_writes_stop_the_start_until_the_operator_accepts_a_new_epoch(tmp_path, loss):
-    never_idle = {"ndcmh_server.upkeep.PERIOD_S": 1000}
+    never_idle = {"ndcmh_server.maintenance.PERIOD_S": 1000}
     with clouds(tmp_path, settings=never_idle) as servers, Client(servers.address) as cloud:
         servers.start()
         cloud.create_collection("c", 32)
@@ -355,7 +355,7 @@ def test_a_read_never_sees_an_older_state_than_an_earlier_one_did(large, monkeyp
     assert seen in ([(0, 400)], [(0, 401)], [(1, 401)])
 
 
-def test_upkeep_goes_on_after_it_runs_out_of_memory(tmp_path, monkeypatch):
+def test_maintenance_goes_on_after_it_runs_out_of_memory(tmp_path, monkeypatch):
     attempts = []
 
     def build_trie(shard):
@@ -364,7 +364,7 @@ def test_upkeep_goes_on_after_it_runs_out_of_memory(tmp_path, monkeypatch):
             raise MemoryError
         return False
 
-    monkeypatch.setattr("ndcmh_server.upkeep.PERIOD_S", 0.01)
+    monkeypatch.setattr("ndcmh_server.maintenance.PERIOD_S", 0.01)
     monkeypatch.setattr(Shard, "build_trie", build_trie)
     with cloud_server(tmp_path):
         assert eventually(lambda: len(attempts) > 5)

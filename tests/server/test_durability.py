@@ -127,7 +127,7 @@ def test_reads_beside_writes_do_not_keep_the_write_ahead_log_growing(tmp_path, m
         commit(store, *arguments)
         sizes.append((tmp_path / "store.sqlite-wal").stat().st_size)
 
-    monkeypatch.setattr("ndcmh_server.upkeep.PERIOD_S", 100)
+    monkeypatch.setattr("ndcmh_server.maintenance.PERIOD_S", 100)
     with cloud_server(tmp_path) as server, Client(server.address) as cloud:
         cloud.create_collection("c", 32)
         monkeypatch.setattr(Store, "commit", commit_after_a_read)

@@ -17,11 +17,11 @@ from ndcmh.core.query import Queries, Scope
 from ndcmh.core.results import Results
 from ndcmh.errors import DataLossError, FailedPreconditionError, NdcmhError, UnavailableError
 from ndcmh.search import engine
-from ndcmh_server.rows import in_thread
 from ndcmh_server.shards.base import P, R, Shards, ShardWrites
 from ndcmh_server.shards.loading import check_loaded, loading_steps
 from ndcmh_server.shards.replica import Replica
 from ndcmh_server.shards.shard import Counts, Shard
+from ndcmh_server.snapshot import in_thread
 from ndcmh_server.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -66,7 +66,7 @@ class Shard:
         """Make what was loaded the snapshot at `sequence`, and return each table's count."""
         self._finish_chunks()
         self._snapshots, self._loaded = {sequence: self._loaded}, {}
-        with suppress(MemoryError):  # searches scan meanwhile, and upkeep tries again
+        with suppress(MemoryError):  # searches scan meanwhile, and maintenance tries again
             while self.build_trie():
                 pass
         return {number: len(table) for number, table in self._snapshots[sequence].items()}

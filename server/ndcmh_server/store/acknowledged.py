@@ -45,7 +45,7 @@ class AcknowledgedFile:
 
     def __init__(self, folder: Path, sequence: int) -> None:
         self._descriptor = os.open(folder / FILE_NAME, os.O_WRONLY | os.O_CREAT, 0o600)
-        self._boot_time, self._sequence = int(psutil.boot_time()), sequence
+        self._boot_time, self.sequence = int(psutil.boot_time()), sequence
         line = _line(sequence, self._boot_time)
         os.pwrite(self._descriptor, line, 0)
         os.ftruncate(self._descriptor, len(line))
@@ -53,13 +53,13 @@ class AcknowledgedFile:
 
     def record(self, sequence: int) -> None:
         """Note a commit before it is acknowledged. It cannot fail, since the commit has not."""
-        self._sequence = sequence
+        self.sequence = sequence
         with suppress(OSError):
             os.pwrite(self._descriptor, _line(sequence, self._boot_time), 0)
 
     def close(self) -> None:
         self._boot_time = STOPPED
-        self.record(self._sequence)
+        self.record(self.sequence)
         with suppress(OSError):
             os.fsync(self._descriptor)
         os.close(self._descriptor)

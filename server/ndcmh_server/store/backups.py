@@ -15,19 +15,19 @@ import numpy as np
 
 from ndcmh.core.files import DIGEST_BYTES, ends_in_its_digest, replacing
 from ndcmh.errors import DataLossError, FailedPreconditionError
-from ndcmh_server.store import database, facts, opening
+from ndcmh_server.store import database, metadata, opening
 from ndcmh_server.store.acknowledged import AcknowledgedFile
-from ndcmh_server.store.shelf import Shelf
+from ndcmh_server.store.bucket import Bucket
 
 MAGIC = b"ndcmh backup %d\n" % database.FORMAT
 
-_HEADER = struct.Struct("<BQI")  # the position in database.SHELVES, the owner, the number of rows
+_HEADER = struct.Struct("<BQI")  # the position in database.BUCKETS, the owner, the number of rows
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
-def encode_rows(shelf: str, owner: int, rows: Mapping[int, bytes]) -> bytes:
+def encode_rows(bucket: str, owner: int, rows: Mapping[int, bytes]) -> bytes:
     """Return one batch of a backup."""
-    header = _HEADER.pack(database.SHELVES.index(shelf), owner, len(rows))
+    header = _HEADER.pack(database.BUCKETS.index(bucket), owner, len(rows))
     ids = np.fromiter(rows, "<u8", len(rows))
     sizes = np.fromiter(map(len, rows.values()), "<u4", len(rows))
     return b"".join((header, ids.tobytes(), sizes.tobytes(), *rows.values()))
@@ -53,8 +53,8 @@ def restore(backup: Path, folder: Path) -> int:
 
 
 def _renew_epoch(connection: sqlite3.Connection) -> int:
-    sequence = facts.read_state(connection).sequence
-    facts.begin_epoch(connection, sequence)
+    sequence = metadata.read_state(connection).sequence
+    metadata.begin_epoch(connection, sequence)
     return sequence
 
 
@@ -62,8 +62,8 @@ def _load(backup: Path, target: Path) -> int:
     if not ends_in_its_digest(backup):
         raise DataLossError(f"{backup} is damaged or cut short; use another backup")
     with database.creating(target) as connection:
-        for shelf, owner, rows in _batches(backup):
-            Shelf(connection, shelf, owner).put(rows)
+        for bucket, owner, rows in _batches(backup):
+            Bucket(connection, bucket, owner).put(rows)
         return _renew_epoch(connection)
 
 
@@ -72,11 +72,11 @@ def _batches(backup: Path) -> Iterator[tuple[str, int, list[tuple[int, bytes]]]]
     with backup.open("rb") as file:
         file.seek(len(MAGIC))
         while file.tell() < end:
-            shelf, owner, n_rows = _HEADER.unpack(file.read(_HEADER.size))
+            bucket, owner, n_rows = _HEADER.unpack(file.read(_HEADER.size))
             ids = np.frombuffer(file.read(8 * n_rows), "<u8").tolist()
             sizes = np.frombuffer(file.read(4 * n_rows), "<u4").tolist()
             rows = list(zip(ids, map(file.read, sizes), strict=True))
-            yield database.SHELVES[shelf], owner, rows
+            yield database.BUCKETS[bucket], owner, rows
 
 
 def _copy_format_1(backup: Path, target: Path) -> int:
@@ -96,6 +96,6 @@ def _copy_format_1(backup: Path, target: Path) -> int:
 
 
 def _every_row(connection: sqlite3.Connection) -> Iterator[object]:
-    for name in database.SHELVES:
+    for name in database.BUCKETS:
         for (owner,) in connection.execute(f"SELECT DISTINCT owner FROM {name}").fetchall():
-            yield from Shelf(connection, name, owner).scan()
+            yield from Bucket(connection, name, owner).scan()

@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from ndcmh.core.arrays import Ids, distinct
-from ndcmh_server.store import blobs, database, facts
-from ndcmh_server.store.shelf import Shelf, owners_with
+from ndcmh_server.store import blobs, database, metadata
+from ndcmh_server.store.bucket import Bucket, owners_with
 
 REMEMBERED_S = 24 * 3600
 REMEMBERED_REQUESTS = 1_000_000
@@ -26,15 +26,15 @@ Step = Callable[[], object]
 
 def dropped_owners(connection: sqlite3.Connection) -> list[int]:
     """Return the dropped tables and models that still have rows."""
-    return owners_with(connection, "facts", facts.DROPPED)
+    return owners_with(connection, "facts", metadata.DROPPED)
 
 
 def remove_dropped(connection: sqlite3.Connection, owner: int, most_pages: int) -> None:
-    """Remove some rows of a dropped table or model. The fact that says so goes last."""
+    """Remove some rows of a dropped table or model. The row that says so goes last."""
     with database.transaction(connection):
         for name in (*database.DETAILS, "models", "chunks", "log", "facts"):
             most = most_pages // 2 if name in database.DETAILS else LARGE_ROWS
-            if Shelf(connection, name, owner).remove_range(most=most):
+            if Bucket(connection, name, owner).remove_range(most=most):
                 return
 
 
@@ -44,21 +44,21 @@ def steps_to_finish_deletes(connection: sqlite3.Connection, most_pages: int) -> 
     def remove_details(table: int, ids: Ids) -> None:
         with database.transaction(connection):
             for name in database.DETAILS:
-                Shelf(connection, name, table).remove(ids)
+                Bucket(connection, name, table).remove(ids)
 
     def mark_finished(table: int) -> None:
         with database.transaction(connection):
-            Shelf(connection, "facts", table).remove_range(facts.DELETED, facts.DELETED)
+            Bucket(connection, "facts", table).remove_range(metadata.DELETED, metadata.DELETED)
 
     n_items = most_pages // ITEM_PAGES
-    for table in owners_with(connection, "facts", facts.DELETED):
-        shelves = [Shelf(connection, name, table) for name in database.DETAILS]
-        sequences = facts.read_fact(connection, table, facts.DELETED)
-        for blob in Shelf(connection, "log", table).get(sequences).values():
+    for table in owners_with(connection, "facts", metadata.DELETED):
+        buckets = [Bucket(connection, name, table) for name in database.DETAILS]
+        sequences = metadata.read(connection, table, metadata.DELETED)
+        for blob in Bucket(connection, "log", table).get(sequences).values():
             ids = distinct(np.asarray(blobs.decode_change(blob)))
             for start in range(0, len(ids), n_items):
                 part = ids[start : start + n_items]
-                if any(shelf.sizes(part.tolist()) for shelf in shelves):
+                if any(bucket.sizes(part.tolist()) for bucket in buckets):
                     yield partial(remove_details, table, part)
         yield partial(mark_finished, table)
 
@@ -82,7 +82,7 @@ def _age_s(receipt: bytes) -> float:
 
 
 def step_to_return_pages(
-    connection: sqlite3.Connection, most_pages: int, *, keep_some: bool
+    connection: sqlite3.Connection, most_pages: int, keep_some: bool
 ) -> Step | None:
     """Return the step that gives free pages back to the file system, if there are any.
 

@@ -18,15 +18,15 @@ from ndcmh.errors import (
 FILE_NAME = "store.sqlite"
 FORMAT = 2
 APPLICATION_ID = 0x4E44434D  # "NDCM"
-# A backup names a shelf by its position here.
-SHELVES = ("facts", "log", "chunks", "keys", "payloads", "models", "requests")
-DETAILS = ("keys", "payloads")  # the shelves that have a row for each item
+# A backup names a bucket by its position here.
+BUCKETS = ("facts", "log", "chunks", "keys", "payloads", "models", "requests")
+DETAILS = ("keys", "payloads")  # the buckets that have a row for each item
 PAGE_BYTES = 8192
 WAL_BYTES = 1 << 20  # what the write-ahead log shrinks to
 FULLY_CHECKED = 1_000_000  # rows, or pages, up to which SQLite's own check is quick enough
 
-# Every shelf has one shape. A row's checksum finds a changed row, and the tally a missing one.
-_SHELF = """
+# Every bucket has one shape. A row's checksum finds a changed row, and the tally a missing one.
+_BUCKET = """
 CREATE TABLE {0} (
     owner INTEGER NOT NULL, id INTEGER NOT NULL, checksum INTEGER NOT NULL, data BLOB NOT NULL,
     UNIQUE (owner, id)
@@ -145,7 +145,7 @@ def creating(path: Path) -> Iterator[sqlite3.Connection]:
                 f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
                 "CREATE TABLE tallies (shelf TEXT PRIMARY KEY, total INTEGER) WITHOUT ROWID;"
                 + "".join(
-                    _SHELF.format(s, _FOLD.format("new"), _FOLD.format("old")) for s in SHELVES
+                    _BUCKET.format(s, _FOLD.format("new"), _FOLD.format("old")) for s in BUCKETS
                 )
             )
             yield connection
@@ -163,12 +163,12 @@ def format_of(connection: sqlite3.Connection) -> object:
 def check_tallies(connection: sqlite3.Connection) -> int:
     """Raise if any row has gone missing. Return the number of rows."""
     rows = 0
-    for shelf in SHELVES:
-        tally = f"SELECT count(*), coalesce(sum({_FOLD.format(shelf)}), 0) FROM {shelf}"
+    for bucket in BUCKETS:
+        tally = f"SELECT count(*), coalesce(sum({_FOLD.format(bucket)}), 0) FROM {bucket}"
         count, total = connection.execute(tally).fetchone()
         rows += count
-        if total != _one(connection, f"SELECT total FROM tallies WHERE shelf = '{shelf}'"):
-            raise damaged(f"rows are missing from {shelf!r}")
+        if total != _one(connection, f"SELECT total FROM tallies WHERE shelf = '{bucket}'"):
+            raise damaged(f"rows are missing from {bucket!r}")
     return rows
 
 

@@ -13,7 +13,7 @@ from ndcmh.core.records import code_space_of
 from ndcmh.errors import DataLossError, ResourceExhaustedError
 from ndcmh_server.catalog import Catalog, Collection
 from ndcmh_server.state import State
-from ndcmh_server.store import acknowledged, database, facts
+from ndcmh_server.store import acknowledged, database, metadata
 from ndcmh_server.store.acknowledged import AcknowledgedFile, read_acknowledged
 
 log = logging.getLogger(__name__)
@@ -44,13 +44,13 @@ def check_or_create(path: Path) -> None:
         raise database.damaged(f"{path} is missing, but its log is there")
     _check_acknowledged(path.parent, 0)
     with database.creating(path) as new:
-        facts.begin_epoch(new, 0)
-        facts.write_fact(new, 0, facts.CATALOG, Catalog().to_json())
+        metadata.begin_epoch(new, 0)
+        metadata.write(new, 0, metadata.CATALOG, Catalog().to_json())
     AcknowledgedFile(path.parent, 0).close()
 
 
 def _sequence(connection: sqlite3.Connection) -> int:
-    return int(facts.read_fact(connection, 0, facts.HEAD)["sequence"])
+    return int(metadata.read(connection, 0, metadata.HEAD)["sequence"])
 
 
 def prepare(connection: sqlite3.Connection, path: Path, was_upgraded: bool) -> AcknowledgedFile:
@@ -71,7 +71,7 @@ def prepare(connection: sqlite3.Connection, path: Path, was_upgraded: bool) -> A
     if not is_exact:
         log.warning("cannot tell whether the last writes before this start were kept: new epoch")
         with database.transaction(connection):
-            facts.begin_epoch(connection, sequence)
+            metadata.begin_epoch(connection, sequence)
     connection.execute("PRAGMA journal_mode = WAL")
     return AcknowledgedFile(path.parent, sequence)
 
@@ -94,8 +94,8 @@ def upgrade_format_1(connection: sqlite3.Connection) -> None:
     # This fails while another program has the file open, as a server of format 1 may.
     connection.execute("PRAGMA journal_mode = DELETE")
     with database.transaction(connection):
-        catalog = _with_history(facts.read_state(connection))
-        facts.write_fact(connection, 0, facts.CATALOG, catalog.to_json())
+        catalog = _with_history(metadata.read_state(connection))
+        metadata.write(connection, 0, metadata.CATALOG, catalog.to_json())
         connection.execute(f"PRAGMA user_version = {database.FORMAT}")
 
 

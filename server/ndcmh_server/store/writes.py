@@ -19,8 +19,8 @@ from ndcmh.errors import AlreadyExistsError
 from ndcmh_server.catalog import Catalog
 from ndcmh_server.shards.shard import Changes
 from ndcmh_server.state import State
-from ndcmh_server.store import blobs, database, facts
-from ndcmh_server.store.shelf import Shelf
+from ndcmh_server.store import blobs, database, metadata
+from ndcmh_server.store.bucket import Bucket
 
 MODEL_PIECE = 4 * MIB
 GROWTH = 3  # new rows go to the WAL and to the main file, and leave gaps in their pages
@@ -77,7 +77,7 @@ class Entry(NamedTuple):
 
 def read_outcome(connection: sqlite3.Connection, request: Request) -> Outcome | None:
     """Return what this request was already told, if anything."""
-    for data in Shelf(connection, "requests").get([request.number]).values():
+    for data in Bucket(connection, "requests").get([request.number]).values():
         _, fingerprint, sequence, epoch, changed, *skipped = json.loads(data)
         if fingerprint != request.fingerprint:
             raise AlreadyExistsError(f"the request id {request.id!r} was used for another write")
@@ -99,36 +99,36 @@ def put_entries(
     whether any were.
     """
     _put_receipts(connection, [entry for entry in entries if entry.request.id])
-    for fact in facts.changed_facts(before, after):
-        facts.write_fact(connection, *fact)
+    for owner, number, value in metadata.differences(before, after):
+        metadata.write(connection, owner, number, value)
     if after.catalog is not before.catalog:
         for owner in before.catalog.numbers - after.catalog.numbers:
-            Shelf(connection, "facts", owner).remove_range()
-            facts.write_fact(connection, owner, facts.DROPPED, True)
+            Bucket(connection, "facts", owner).remove_range()
+            metadata.write(connection, owner, metadata.DROPPED, True)
     unfinished: dict[int, list[int]] = {}
     for _, write, receipt in entries:
         if write.model_file:
             version, data = write.model_file
             pieces = ((at, data[at : at + MODEL_PIECE]) for at in range(0, len(data), MODEL_PIECE))
-            model = Shelf(connection, "models", write.catalog.models[version].number)
+            model = Bucket(connection, "models", write.catalog.models[version].number)
             model.remove_range()  # publishing a damaged one again mends it
             model.put(pieces)
         for table, change in write.changes.items():
-            Shelf(connection, "log", table).put([(receipt.sequence, blobs.encode_change(change))])
+            Bucket(connection, "log", table).put([(receipt.sequence, blobs.encode_change(change))])
             if isinstance(change, Items):
-                _put_keys(Shelf(connection, "keys", table), write.details[table])
-                _put_payloads(Shelf(connection, "payloads", table), write.details[table])
+                _put_keys(Bucket(connection, "keys", table), write.details[table])
+                _put_payloads(Bucket(connection, "payloads", table), write.details[table])
             elif put_off_deletes:
                 unfinished.setdefault(table, []).append(receipt.sequence)
             else:
                 _remove_details(connection, table, change)
     for table, sequences in unfinished.items():
-        facts.write_fact(connection, table, facts.DELETED, sequences)
+        metadata.write(connection, table, metadata.DELETED, sequences)
     return bool(unfinished)
 
 
 def _put_receipts(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
-    requests, now = Shelf(connection, "requests"), int(time.time())
+    requests, now = Bucket(connection, "requests"), int(time.time())
     records = {
         request.number: json.dumps([now, request.fingerprint, *receipt, *request.skipped]).encode()
         for request, _, receipt in entries
@@ -140,7 +140,7 @@ def _put_receipts(connection: sqlite3.Connection, entries: Sequence[Entry]) -> N
 
 def _remove_details(connection: sqlite3.Connection, table: int, ids: Ids) -> None:
     for name in database.DETAILS:
-        Shelf(connection, name, table).remove(ids)
+        Bucket(connection, name, table).remove(ids)
 
 
 def _slices(records: Records) -> Iterator[tuple[list[int], list[int]]]:
@@ -151,24 +151,24 @@ def _slices(records: Records) -> Iterator[tuple[list[int], list[int]]]:
         yield rows.tolist(), records.ids[rows].tolist()
 
 
-def _put_keys(shelf: Shelf, records: Records) -> None:
+def _put_keys(bucket: Bucket, records: Records) -> None:
     if not (keys := records.keys):
         return
     for rows, ids in _slices(records):
         pairs = [(n, keys[row].encode()) for row, n in zip(rows, ids, strict=True) if keys[row]]
-        stored, new = shelf.get([number for number, _ in pairs]), dict[int, bytes]()
+        stored, new = bucket.get([number for number, _ in pairs]), dict[int, bytes]()
         for number, key in pairs:
             if (taken := stored.get(number) or new.setdefault(number, key)) != key:
                 raise AlreadyExistsError(
                     f"the keys {key.decode()!r} and {taken.decode()!r} have the same id; rename one"
                 )
-        shelf.put(new.items())
+        bucket.put(new.items())
 
 
-def _put_payloads(shelf: Shelf, records: Records) -> None:
+def _put_payloads(bucket: Bucket, records: Records) -> None:
     """Replace the items' payloads and sources, which share a row."""
     if not records.payloads and records.sources is None:
-        return shelf.remove(records.ids)
+        return bucket.remove(records.ids)
     payloads = records.payloads or [NO_PAYLOAD] * len(records)
     sources = [UNKNOWN] * len(records) if records.sources is None else records.sources.tolist()
     for rows, ids in _slices(records):
@@ -176,8 +176,8 @@ def _put_payloads(shelf: Shelf, records: Records) -> None:
         bare = {
             n for n, row in last_rows.items() if not sources[row] and payloads[row] is NO_PAYLOAD
         }
-        shelf.remove(np.fromiter(bare, np.uint64))
-        shelf.put(
+        bucket.remove(np.fromiter(bare, np.uint64))
+        bucket.put(
             (number, blobs.encode_payload(payloads[row], sources[row]))
             for number, row in last_rows.items()
             if number not in bare

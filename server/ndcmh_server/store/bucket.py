@@ -23,20 +23,20 @@ def _checksum(owner: int, number: int, data: bytes) -> int:
 class DamagedRowError(DataLossError):
     """A row does not match its checksum."""
 
-    def __init__(self, shelf: str, owner: int, number: int | None) -> None:
-        super().__init__(*damaged(f"a row of {shelf!r} does not match its checksum").args)
-        self.shelf, self.owner, self.number = shelf, owner, number
+    def __init__(self, bucket: str, owner: int, number: int | None) -> None:
+        super().__init__(*damaged(f"a row of {bucket!r} does not match its checksum").args)
+        self.bucket, self.owner, self.number = bucket, owner, number
         self.key = ""  # of the item that the row belongs to, if that is known
 
 
 def owners_with(connection: sqlite3.Connection, name: str, number: int) -> list[int]:
-    """Return the owners that have a row of this id on a small shelf."""
+    """Return the owners that have a row of this id on a small bucket."""
     rows = connection.execute(f"SELECT owner FROM {name} WHERE id = ?", (number - _SIGN,))
     return [owner for (owner,) in rows.fetchall()]
 
 
-class Shelf:
-    """One owner's rows in one of `database.SHELVES`."""
+class Bucket:
+    """One owner's rows in one of `database.BUCKETS`."""
 
     def __init__(self, connection: sqlite3.Connection, name: str, owner: int = 0) -> None:
         self._connection, self._name, self._owner = connection, name, owner

@@ -1,8 +1,6 @@
-"""The cloud's background work: tries for new segments, compaction, and giving back disk space."""
+"""Rewriting a table's rows in the store, once its history takes too much room."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import closing
 
 import numpy as np
@@ -12,15 +10,13 @@ from ndcmh.core.items import Items
 from ndcmh.errors import NdcmhError, ResourceExhaustedError
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.reading import read_page
-from ndcmh_server.rows import in_thread
+from ndcmh_server.snapshot import in_thread
 from ndcmh_server.state import TableHead
+from ndcmh_server.store.bucket import LAST_ID
 from ndcmh_server.store.reader import Reader
-from ndcmh_server.store.shelf import LAST_ID
 
 log = logging.getLogger(__name__)
 
-PERIOD_S = 0.25
-RETRY_PERIODS = 8
 WASTE = 0.3  # the share of a table's live bytes that its history may take before it is compacted
 LEAST_WASTE_BYTES = 65_536
 LOG_ROW_BYTES = 256  # what a log row costs to keep and replay, beyond its data
@@ -28,19 +24,7 @@ QUICK_LOG_BYTES = 32 << 20
 TRIM_BYTES = 8 << 20
 
 
-async def _repeat(what: str, step: Callable[[], Awaitable[object]]) -> None:
-    """Run `step` for ever. Whatever makes it fail, such as a lack of memory, may pass."""
-    while True:
-        await asyncio.sleep(PERIOD_S)
-        try:
-            await step()
-        except Exception as error:
-            is_foreseen = isinstance(error, NdcmhError | MemoryError)
-            log.warning("%s is put off: %r", what, error, exc_info=not is_foreseen)
-            await asyncio.sleep(RETRY_PERIODS * PERIOD_S)
-
-
-class Upkeep:
+class Compactor:
     """Looks after the tables that were written since it last looked."""
 
     def __init__(self, cloud: Cloud) -> None:
@@ -48,35 +32,8 @@ class Upkeep:
         self._seen: dict[int, TableHead] = {}
         self._shrunk: dict[int, TableHead] = {}
         self._item_bytes: dict[int, float] = {}  # per table, tags included, when last compacted
-        self._tidied: object = None
-        self._checkpointed: object = None
 
-    async def run(self) -> None:
-        await asyncio.gather(
-            _repeat("freeing memory", self._cloud.release_snapshots),
-            _repeat("indexing segments", self._cloud.shards.build_trie),
-            _repeat("compaction", self._keep_disk),
-        )
-
-    async def _keep_disk(self) -> None:
-        cloud = self._cloud
-        progress = cloud.state.sequence, cloud.held_numbers()
-        if progress != self._tidied:
-            await self._tidy()  # first, since compaction may need the room
-            is_done = await self._compact_due_tables()
-            await self._tidy()
-            if is_done:
-                self._tidied = progress
-            else:
-                await asyncio.sleep(RETRY_PERIODS * PERIOD_S)
-        elif progress != self._checkpointed and await in_thread(cloud.store.checkpoint):
-            self._checkpointed = progress  # only once writes pause
-
-    async def _tidy(self) -> None:
-        while await in_thread(self._cloud.store.tidy, self._cloud.held_numbers()):
-            pass
-
-    async def _compact_due_tables(self) -> bool:
+    async def compact_due_tables(self) -> bool:
         """Look at each table that has changed. Return whether all of them could be seen to."""
         state, is_done = self._cloud.state, True
         for table, n_bits in state.catalog.tables.items():
@@ -120,12 +77,13 @@ class Upkeep:
                 await in_thread(self._cloud.store.shrink_row, "log", table, number, None)
         self._shrunk[table] = head
 
-    async def _shrink_rows(self, shelf: str, table: int, n_bits: int) -> list[int]:
+    async def _shrink_rows(self, bucket: str, table: int, n_bits: int) -> list[int]:
         """Keep only the live items of each row. Return the ids of the rows that are deletes."""
         cloud, first, deletes = self._cloud, 0, list[int]()
         while first <= LAST_ID:
-            with cloud.shared_reader() as reader, cloud.pinned() as state:
-                row = await reader.call(Reader.change_from, shelf, table, first)
+            with cloud.snapshot(with_rows=True) as snapshot:
+                state = snapshot.state
+                row = await snapshot.read(Reader.change_from, bucket, table, first)
                 if row is None:
                     break
                 number, items = row
@@ -136,10 +94,10 @@ class Upkeep:
                 found = await cloud.shards.get(state.sequence, table, items.ids, n_bits)
             is_live = np.isin(items.ids, np.concatenate([each.ids for each in found]))
             if not is_live.all():
-                cloud.retire_reader()  # or the step would wait for it
+                cloud.stop_sharing()  # or the step would wait for it
                 live = items.take(np.flatnonzero(is_live))
-                await in_thread(cloud.store.shrink_row, shelf, table, number, live)
-        cloud.retire_reader()
+                await in_thread(cloud.store.shrink_row, bucket, table, number, live)
+        cloud.stop_sharing()
         return deletes
 
     def _stored_bytes(self, table: int) -> tuple[int, int, int]:
@@ -155,8 +113,8 @@ class Upkeep:
         cloud, n_items = self._cloud, 0
         covered, first = cloud.state.sequence, 0
         while True:
-            with cloud.pinned() as state:
-                items, stop = await read_page(cloud.shards, state, table, first, n_bits)
+            with cloud.snapshot() as snapshot:
+                items, stop = await read_page(cloud.shards, snapshot.state, table, first, n_bits)
             await in_thread(cloud.store.replace_chunks, table, first, stop, items)
             n_items += len(items)
             if stop is None:

@@ -8,36 +8,36 @@ from typing import Any
 
 from ndcmh_server.catalog import Catalog
 from ndcmh_server.state import State, TableHead
+from ndcmh_server.store.bucket import Bucket
 from ndcmh_server.store.database import damaged
-from ndcmh_server.store.shelf import Shelf
 
-# The ids of the facts. The store's own have the owner 0, and the others a table or a model.
+# The ids of the rows in the bucket "facts". The store itself is the owner 0.
 HEAD = 0  # the store's epoch and sequence number, or a table's TableHead
 CATALOG = 1
 DROPPED = 2  # the owner's rows are still to be removed
 DELETED = 3  # the deletes in a table's log whose keys and payloads are still to be removed
 
 
-def read_fact(connection: sqlite3.Connection, owner: int, number: int) -> Any:
-    found = Shelf(connection, "facts", owner).get([number])
+def read(connection: sqlite3.Connection, owner: int, number: int) -> Any:
+    found = Bucket(connection, "facts", owner).get([number])
     if not found:
         raise damaged("a row of 'facts' is missing")
     return json.loads(found[number])
 
 
-def write_fact(connection: sqlite3.Connection, owner: int, number: int, value: Any) -> None:
-    Shelf(connection, "facts", owner).put([(number, json.dumps(value).encode())])
+def write(connection: sqlite3.Connection, owner: int, number: int, value: Any) -> None:
+    Bucket(connection, "facts", owner).put([(number, json.dumps(value).encode())])
 
 
 def read_state(connection: sqlite3.Connection) -> State:
-    head = read_fact(connection, 0, HEAD)
-    catalog = Catalog.from_json(read_fact(connection, 0, CATALOG))
-    heads = {table: TableHead(**read_fact(connection, table, HEAD)) for table in catalog.tables}
+    head = read(connection, 0, HEAD)
+    catalog = Catalog.from_json(read(connection, 0, CATALOG))
+    heads = {table: TableHead(**read(connection, table, HEAD)) for table in catalog.tables}
     return State(head["epoch"], head["sequence"], catalog, heads)
 
 
-def changed_facts(before: State | None, after: State) -> Iterator[tuple[int, int, Any]]:
-    """Yield the owner, id and value of each fact of `after` that `before` lacks."""
+def differences(before: State | None, after: State) -> Iterator[tuple[int, int, Any]]:
+    """Yield the owner, id and value of each row of `after` that `before` lacks."""
     yield 0, HEAD, {"epoch": after.epoch, "sequence": after.sequence}
     if before is None or after.catalog is not before.catalog:
         yield 0, CATALOG, after.catalog.to_json()
@@ -47,4 +47,4 @@ def changed_facts(before: State | None, after: State) -> Iterator[tuple[int, int
 
 
 def begin_epoch(connection: sqlite3.Connection, sequence: int) -> None:
-    write_fact(connection, 0, HEAD, {"epoch": secrets.token_hex(4), "sequence": sequence})
+    write(connection, 0, HEAD, {"epoch": secrets.token_hex(4), "sequence": sequence})
