@@ -123,7 +123,7 @@ def hard(n):
     ):
         codes, queries = uniform_codes(n, n_bits), uniform_codes(27, n_bits, seed=1)
         with_trie, without = built(codes), built(codes)
-        without._table.segments[0].trie.clear()
+        without._table.segments[0].data.trie = None
 
         def ask(index, queries=queries, options=options):
             for query in queries:

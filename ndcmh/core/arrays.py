@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Ids: TypeAlias = NDArray[np.uint64]
-Words: TypeAlias = NDArray[np.uint32]
+Bitmap: TypeAlias = NDArray[np.uint64]  # a bit per row
+Words: TypeAlias = NDArray[np.uint32]  # row or tag numbers
 Distances: TypeAlias = NDArray[np.uint16]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]

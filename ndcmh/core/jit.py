@@ -1,4 +1,4 @@
-"""How every numba kernel is compiled."""
+"""Decorators and argument types for numba kernels. Declaring a kernel compiles nothing."""
 
 import ast
 import hashlib
@@ -9,9 +9,12 @@ from collections.abc import Callable
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numba
+from numba.core.caching import NullCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,23 +22,49 @@ F = TypeVar("F", bound=Callable[..., Any])
 _CACHE_ERRORS = (RuntimeError, OSError, EOFError, pickle.UnpicklingError)
 
 
+class Kernel(CPUDispatcher):  # type: ignore[misc]
+    """A numba function with one signature, which is compiled at the first call.
+
+    It extends numba's dispatcher, because a wrapper would add a Python call to every later one.
+    """
+
+    def __init__(self, function: Callable[..., Any], argument_types: tuple[Any, ...]) -> None:
+        super().__init__(function, targetoptions={"nopython": True, "nogil": True})
+        self._argument_types = argument_types
+
+    def compile(self, called_with: object = None) -> Self:
+        """Compile for the declared types, or load from the cache, unless that has been done.
+
+        numba calls this when no compiled version fits a call, and repeats the call on the result.
+        Arguments that cannot be converted to the declared types then raise TypeError.
+        """
+        with global_compiler_lock:
+            if self._can_compile:
+                try:
+                    self.enable_caching()
+                    super().compile(self._argument_types)
+                except _CACHE_ERRORS:
+                    self._cache = NullCache()
+                    super().compile(self._argument_types)
+                self.disable_compile()
+        return self
+
+
 def kernel(*argument_types: Any) -> Callable[[F], F]:
-    """Compile at import, for exactly these types, so that no first call waits for the compiler.
+    """Declare a function that Python calls, to be compiled for exactly these types when first used.
 
     Kernels are serial and release the GIL: numba's own threads can abort a threaded process.
     The compiled code is cached on disk, where that is possible.
     """
 
-    def compile_kernel(function: F) -> F:
+    def declare(function: F) -> F:
         # numba's cache watches only the kernel's own file, but helpers and constants from others
         # are compiled in. It names its files after the function, so the name covers those too.
+        # The sources are read now, since an upgrade may replace them before the first call.
         function.__qualname__ += f"_{_sources_digest(function.__module__)}"
-        try:
-            return cast("F", numba.njit(argument_types, nogil=True, cache=True)(function))
-        except _CACHE_ERRORS:
-            return cast("F", numba.njit(argument_types, nogil=True)(function))
+        return cast("F", Kernel(function, argument_types))
 
-    return compile_kernel
+    return declare
 
 
 def _sources_digest(module: str) -> str:
@@ -68,12 +97,12 @@ def _digest_and_imports(name: str) -> tuple[bytes, list[str]]:
 
 
 def helper(function: F) -> F:
-    """Compile a function that only kernels call."""
+    """Declare a function that only kernels call. It is inlined into them."""
     return cast("F", numba.njit(forceinline=True, no_cpython_wrapper=True)(function))
 
 
 def bare_helper(function: F) -> F:
-    """Like `helper`, for a function that makes no array. It is spared counting references."""
+    """Like `helper`, but without reference counting, so the function must allocate no array."""
     return cast("F", numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False)(function))
 
 

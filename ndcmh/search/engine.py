@@ -1,5 +1,6 @@
 """Runs a batch of queries over segments, by trie or by scan, on one thread or several."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,20 +11,23 @@ from ndcmh.core.codes import MAX_WEIGHT
 from ndcmh.core.query import Queries, Scope
 from ndcmh.core.results import Results
 from ndcmh.core.threads import thread_map
-from ndcmh.search import kernels
-from ndcmh.search.distances import NO_BOUND, cost_tables
-from ndcmh.search.kernels import Columns
+from ndcmh.search.distances import cost_tables
+from ndcmh.search.kernels.costs import NO_BOUND
+from ndcmh.search.kernels.hits import HitArrays, merge_two, tighten_radii
+from ndcmh.search.kernels.rows import WORDS_PER_BLOCK
+from ndcmh.search.kernels.scan import TILE_BYTES, scan
+from ndcmh.search.kernels.simd import BLOCK
 from ndcmh.search.segment import Segment, Selection
-from ndcmh.search.simd import BLOCK
-from ndcmh.search.walk import walk
 
 # Work is counted in the code bytes that a scan compares.
 WORK_PER_S = 30e9
+QUERY_WORK, HIT_WORK = 30_000, 3000  # of a query in one segment, and of each hit
+FILTER_ROW_WORK, FILTER_TAG_WORK = 200, 100_000  # of a new filter, per row and per tag
 THREAD_WORK = 4_000_000  # with less, waking another thread costs more than it saves
-# The queries that share a pass: their cost tables and candidates should stay in the L2 cache.
+# A pass over the segments serves as many queries as keep their buffers in the L2 cache.
 PASS_BYTES = 400_000
 LEAST_PASS_QUERIES = 8
-FIRST_RADIUS_K = 1024
+FIRST_RADIUS_K = 1024  # the hits that a radius query has room for at first
 RADIUS_QUERIES = 1024  # searched at a time, since those that need more room are copied
 HIT_BYTES = 10  # an id and a distance
 
@@ -39,22 +43,28 @@ class _Job(NamedTuple):
 def search(
     segments: Sequence[Segment], queries: Queries, scope: Scope, n_threads: int = 1
 ) -> Results:
-    """Return the exact hits of checked `queries` in segments that share no live id."""
+    """Return the exact hits of checked `queries` in segments that share no live id.
+
+    Raises:
+        ValueError: The queries are not as wide as the segments' codes.
+    """
+    n_bytes = queries.codes.shape[1]
     selections, n_items = [], 0
     for segment in segments:
-        if segment.planes.shape[1] != queries.codes.shape[1]:
-            raise ValueError("queries and segments differ in width")
-        if len((selection := segment.select(scope.where)).ids):
+        selection = segment.select(scope.where)
+        if selection.planes.shape[1] != n_bytes:
+            raise ValueError(f"queries have {n_bytes} bytes, but codes {selection.planes.shape[1]}")
+        if len(selection.ids):
             selections.append(selection)
             n_items += len(selection.ids)
     if not selections or not len(queries):
         return Results.empty(len(queries))
     k = min(scope.k or n_items, n_items)
     if scope.radius is None:
-        return _nearest(_Job(selections, k, NO_BOUND), queries, n_threads)
+        return _search_nearest(_Job(selections, k, NO_BOUND), queries, n_threads)
     job = _Job(selections, min(k, FIRST_RADIUS_K), min(scope.radius, NO_BOUND))
     batches = _batches(queries, RADIUS_QUERIES)
-    return Results.concatenate([_within(job, batch, k, n_threads) for batch in batches])
+    return Results.concatenate([_search_radius(job, batch, k, n_threads) for batch in batches])
 
 
 def memory_needed(
@@ -73,7 +83,7 @@ def memory_needed(
     # A pass is largest when its queries have the least room, as in a radius's first round.
     one_pass = min(n_queries * query_bytes, max(PASS_BYTES, LEAST_PASS_QUERIES * query_bytes))
     # Beside its candidates, a pass holds its hits so far, a segment's, and the two merged.
-    one_thread = 4 * one_pass + 2 * kernels.TILE_BYTES + 256 * code_bytes
+    one_thread = 4 * one_pass + 2 * TILE_BYTES + 256 * code_bytes
     code_and_weights = code_bytes * (9 if is_weighted else 1)
     searched_again = min(n_queries, RADIUS_QUERIES) * (3 * code_and_weights + 2048)
     results = 4 * HIT_BYTES * n_hits + 128 * n_queries  # in parts, and joined
@@ -82,54 +92,59 @@ def memory_needed(
 
 def longest_seconds(segments: Sequence[Segment], n_queries: int, scope: Scope) -> float:
     """Return a rough upper bound on the time that `search` takes on one thread."""
-    work, hits = 0, scope.k or FIRST_RADIUS_K
+    work = 0
     for segment in segments:
-        known = segment if scope.where is None else segment.selections.get(scope.where)
-        n_bytes = (known or segment).planes.size
-        work += n_queries * (n_bytes + 3000 * min(hits, segment.n_alive) + 30_000)
-        if scope.where and not known:
-            work += 200 * len(segment.ids) + 100_000 * len(scope.where.tags)
+        planes = segment.data.planes
+        if scope.where is not None:
+            match = segment.cached_match(scope.where)
+            if match is None:
+                work += FILTER_ROW_WORK * len(segment.data)
+                work += FILTER_TAG_WORK * len(scope.where.tags)
+            else:
+                planes = match.planes
+        n_hits = min(scope.k or FIRST_RADIUS_K, segment.n_alive)
+        work += n_queries * (QUERY_WORK + planes.size + HIT_WORK * n_hits)
     return work / WORK_PER_S
 
 
 def merge(parts: Sequence[Results], k: int | None) -> Results:
     """Return the nearest `k`, or all, of the hits that the same queries had in disjoint sets."""
-    columns = [(part.offsets, part.ids, part.distances) for part in parts]
-    return Results(*_merged(columns, k or sum(len(part.ids) for part in parts)))
+    found = [(part.offsets, part.ids, part.distances) for part in parts]
+    return Results(*_merged(found, k or sum(len(part.ids) for part in parts)))
 
 
-def _merged(found: Sequence[Columns], k: int) -> Columns:
+def _merged(found: Sequence[HitArrays], k: int) -> HitArrays:
     best, *others = found
     for other in others:
-        best = kernels.merge(*best, *other, k)
+        best = merge_two(*best, *other, k)
     return best
 
 
-def _within(job: _Job, queries: Queries, k: int, n_threads: int) -> Results:
+def _search_radius(job: _Job, queries: Queries, k: int, n_threads: int) -> Results:
     """Search with room for few hits, as most radii need, and again for queries that fill it."""
-    results = _nearest(job, queries, n_threads)
+    results = _search_nearest(job, queries, n_threads)
     full = np.flatnonzero(results.counts == job.k)
     if job.k == k or not len(full):
         return results
-    again = _within(job._replace(k=min(32 * job.k, k)), queries[full], k, n_threads)
+    again = _search_radius(job._replace(k=min(32 * job.k, k)), queries[full], k, n_threads)
     parts = results.split([1] * len(results))
     for position, query in enumerate(full):
         parts[query] = again.part(position, position + 1)
     return Results.concatenate(parts)
 
 
-def _nearest(job: _Job, queries: Queries, n_threads: int) -> Results:
+def _search_nearest(job: _Job, queries: Queries, n_threads: int) -> Results:
     """Divide the queries into passes, and those among the threads."""
     n_queries, n_bytes = queries.codes.shape
     is_weighted = queries.weights is not None
-    farthest = _farthest(n_bytes, is_weighted)
+    farthest = _greatest_distance(n_bytes, is_weighted)
     if n_queries == 1 or n_queries < n_threads:  # too few to go round, so threads share the items
         return Results(*_one_pass(job, queries, farthest, n_threads))
     work = n_queries * sum(selection.planes.size for selection in job.selections)
     n_threads = max(1, min(n_threads, work // THREAD_WORK))
-    most = max(LEAST_PASS_QUERIES, PASS_BYTES // _query_bytes(n_bytes, is_weighted, job.k))
-    size = -(-n_queries // (-(-n_queries // (most * n_threads)) * n_threads))
-    parts = _batches(queries, size)
+    most_queries = max(LEAST_PASS_QUERIES, PASS_BYTES // _query_bytes(n_bytes, is_weighted, job.k))
+    n_passes = n_threads * math.ceil(n_queries / (n_threads * most_queries))  # as many for each
+    parts = _batches(queries, math.ceil(n_queries / n_passes))
     found = thread_map(lambda part: Results(*_one_pass(job, part, farthest, 1)), parts, n_threads)
     return Results.concatenate(found)
 
@@ -140,55 +155,59 @@ def _batches(queries: Queries, size: int) -> list[Queries]:
     return [queries[start : start + size] for start in range(0, len(queries), size)]
 
 
-def _farthest(n_bytes: int, is_weighted: bool) -> int:
+def _greatest_distance(n_bytes: int, is_weighted: bool) -> int:
     return 8 * n_bytes * (MAX_WEIGHT if is_weighted else 1)
 
 
 def _query_bytes(n_bytes: int, is_weighted: bool, k: int) -> int:
     """Return what a scan holds for one query: cost tables, candidates, and a count per distance."""
-    return 32 * n_bytes + 2 * HIT_BYTES * k + 4 * _farthest(n_bytes, is_weighted) + 512
+    return 32 * n_bytes + 2 * HIT_BYTES * k + 4 * _greatest_distance(n_bytes, is_weighted) + 512
 
 
-def _one_pass(job: _Job, queries: Queries, farthest: int, n_threads: int) -> Columns:
+def _one_pass(job: _Job, queries: Queries, farthest: int, n_threads: int) -> HitArrays:
     """Search segment by segment. The hits so far set how far the next one need be searched."""
-    tables, radii = cost_tables(queries), np.empty(len(queries), np.int64)
+    tables = cost_tables(queries)
+    radii = np.empty(len(queries), np.int64)
     radii.fill(min(job.radius, farthest))
     best = None
     for selection in job.selections:
         if best is not None:
-            kernels.tighten(radii, best[0], best[2], job.k)
-        found = _in_selection(selection, tables, job.k, radii, n_threads)
-        best = found if best is None else kernels.merge(*best, *found, job.k)
+            offsets, _, distances = best
+            tighten_radii(radii, offsets, distances, job.k)
+        found = _search_selection(selection, tables, job.k, radii, n_threads)
+        best = found if best is None else merge_two(*best, *found, job.k)
     assert best is not None
     return best
 
 
-def _in_selection(
+def _search_selection(
     selection: Selection, tables: Bytes, k: int, radii: Ints, n_threads: int
-) -> Columns:
+) -> HitArrays:
+    """Search the trie if there is one, and scan for the queries that it leaves unanswered."""
     k = min(k, len(selection.ids))
-    for trie in selection.trie[:]:
-        offsets, ids, distances, n_given_up, given_up = walk(
-            *trie, selection.ids, selection.allowed, tables, k, radii, selection.planes.size
-        )
-        if not n_given_up:
-            return offsets, ids, distances
-        if n_given_up < len(tables):
-            scanned = _scan(selection, tables[given_up], k, radii[given_up], n_threads)
-            found = Results(*scanned).spread(given_up)
-            return kernels.merge(offsets, ids, distances, found.offsets, *scanned[1:], k)
-    return _scan(selection, tables, k, radii, n_threads)
+    if selection.trie is None:
+        return _scan(selection, tables, k, radii, n_threads)
+    found, unanswered = selection.trie.search(selection.ids, selection.allowed, tables, k, radii)
+    if unanswered is None:
+        return found
+    if len(tables) == 1:
+        return _scan(selection, tables, k, radii, n_threads)
+    scanned = Results(*_scan(selection, tables[unanswered], k, radii[unanswered], n_threads))
+    scanned = scanned.spread(unanswered)
+    return merge_two(*found, scanned.offsets, scanned.ids, scanned.distances, k)
 
 
-def _scan(selection: Selection, tables: Bytes, k: int, radii: Ints, n_threads: int) -> Columns:
+def _scan(selection: Selection, tables: Bytes, k: int, radii: Ints, n_threads: int) -> HitArrays:
+    """Scan a selection, dividing its blocks among the threads if that is worth it."""
     ids, planes, allowed, _ = selection
     n_parts = min(n_threads, len(tables) * planes.size // THREAD_WORK)
     if n_parts <= 1:
-        return kernels.scan(planes, ids, allowed, tables, k, radii)
+        return scan(planes, ids, allowed, tables, k, radii)
 
-    def scan_part(part: int) -> Columns:
-        start, stop = (len(planes) * each // n_parts for each in (part, part + 1))
-        own = planes[start:stop], ids[start * BLOCK :], allowed[start * BLOCK // 64 :]
-        return kernels.scan(*own, tables, k, radii)
+    def scan_part(part: int) -> HitArrays:
+        start = len(planes) * part // n_parts
+        stop = len(planes) * (part + 1) // n_parts
+        own_ids, own_allowed = ids[start * BLOCK :], allowed[start * WORDS_PER_BLOCK :]
+        return scan(planes[start:stop], own_ids, own_allowed, tables, k, radii)
 
     return _merged(thread_map(scan_part, range(n_parts), n_parts), k)

@@ -1,4 +1,4 @@
-"""A table: one immutable state of a set of items."""
+"""A table: a snapshot of a set of items, as segments that are merged as it grows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from ndcmh.search.trie import Trie
 
 # Each segment is at least this many times the size of the next, so a table has only a few.
 GROWTH = 6
-SMALL_SEGMENT = 1024
+SMALL_SEGMENT = 1024  # one with fewer rows is always merged with the next
 LARGEST_SEGMENT = 2**31  # rows are numbered in 32 bits
 PAGE_ROWS = 1 << 17
 # A merge of more rows than this first drops the old tries, to make room for the new segment.
-ROOMY_MERGE = 1 << 23
+LARGE_MERGE_ROWS = 1 << 23
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +34,17 @@ class Table:
     @classmethod
     def of(cls, segments: Sequence[Segment]) -> Self:
         """Merge the newest segments while they are near in size, and drop tombstones in bulk."""
-        runs: list[list[Segment]] = []
+        runs: list[list[Segment]] = []  # each becomes one segment
         sizes: list[int] = []
-        for segment in filter(lambda segment: segment.n_alive, segments):
-            runs.append([segment])
-            sizes.append(segment.n_alive)
-            while len(runs) > 1 and sizes[-2] < max(GROWTH * sizes[-1], SMALL_SEGMENT):
-                if sizes[-2] + sizes[-1] > LARGEST_SEGMENT:
-                    break
-                runs[-2:], sizes[-2:] = [runs[-2] + runs[-1]], [sizes[-2] + sizes[-1]]
+        for segment in segments:
+            if not segment.n_alive:
+                continue
+            run, size = [segment], segment.n_alive
+            while runs and _should_merge(sizes[-1], size):
+                run = runs.pop() + run
+                size += sizes.pop()
+            runs.append(run)
+            sizes.append(size)
         return cls(tuple(map(_merged, runs, sizes)))
 
     def __len__(self) -> int:
@@ -53,7 +55,8 @@ class Table:
         if not len(items):
             return self
         new = Segment.of(items)
-        return self.of([*(old.without(new.ids) for old in self.segments), new])
+        older = [segment.without(new.data.ids) for segment in self.segments]
+        return self.of([*older, new])
 
     def delete(self, ids: Ids) -> Self:
         """Return the table without `ids`."""
@@ -64,29 +67,30 @@ class Table:
         """Return the number of items that match `where`."""
         if where is None:
             return len(self)
-        return sum(int(np.bitwise_count(s.select(where).allowed).sum()) for s in self.segments)
+        bitmaps = (segment.select(where).allowed for segment in self.segments)
+        return sum(int(np.bitwise_count(bitmap).sum()) for bitmap in bitmaps)
 
     def count_absent_from(self, other: "Table") -> int:
         """Return how many of this table's ids `other` lacks."""
         present = 0
         for segment in self.segments:
-            for start in range(0, len(segment.ids), PAGE_ROWS):
-                ids = segment.ids[
-                    segment.live_rows(start, min(start + PAGE_ROWS, len(segment.ids)))
-                ]
+            for start in range(0, len(segment.data), PAGE_ROWS):
+                rows = segment.live_rows(start, min(start + PAGE_ROWS, len(segment.data)))
+                ids = segment.data.ids[rows]
                 present += sum(len(theirs.find(ids)) for theirs in other.segments)
         return len(self) - present
 
     def build_trie(self) -> bool:
-        """Give the newest segment that wants a trie its own. Return whether there was one.
+        """Build one missing trie, and return whether one was missing.
 
         It is a separate step so that it can wait until the merged segments have been freed.
-        After a MemoryError the segment is still scanned, and still wants one. The newest are the
-        smallest, so one that is too large holds up no other.
+        After a MemoryError the segment is still scanned, and a later call tries again. The
+        smallest segments come first, so one that is too large holds up no other.
         """
         for segment in reversed(self.segments):
-            if not segment.trie and Trie.suits(len(segment.ids), segment.planes.shape[1]):
-                segment.trie[:] = [Trie.of(segment.planes, len(segment.ids))]
+            data = segment.data
+            if data.trie is None and Trie.suits(len(data), data.code_bytes):
+                data.trie = Trie(data.planes, len(data))
                 return True
         return False
 
@@ -100,34 +104,57 @@ class Page(NamedTuple):
 
 def read_page(segments: Sequence[Segment], first: int, most: int, n_bits: int) -> Page:
     """Return the page from the id `first` on that has at most `most` rows of each segment."""
-    starts = [int(segment.ids.searchsorted(np.uint64(first))) for segment in segments]
-    beyond = (s.ids[start + most :][:1] for s, start in zip(segments, starts, strict=True))
-    stop = min((int(ids[0]) for ids in beyond if len(ids)), default=None)
+    starts = [_row_from(segment, first) for segment in segments]
+    ids_left_out = [
+        int(segment.data.ids[start + most])
+        for segment, start in zip(segments, starts, strict=True)
+        if start + most < len(segment.data)
+    ]
+    stop = min(ids_left_out, default=None)
     parts = []
     for segment, start in zip(segments, starts, strict=True):
-        end = len(segment.ids) if stop is None else int(segment.ids.searchsorted(np.uint64(stop)))
-        parts += [segment.take(segment.live_rows(start, end))] * (end > start)
-    return Page(Items.concatenate(parts or [Items.empty(n_bits)]).sorted(), stop)
-
-
-def _merged(run: Sequence[Segment], n_items: int) -> Segment:
-    if len(run) == 1 and 3 * n_items > 2 * len(run[0].ids):
-        return run[0]
-    if n_items > ROOMY_MERGE:
-        for segment in run:
-            segment.trie.clear()
-    n_bytes = run[0].planes.shape[1]
-    builder, first = SegmentBuilder(n_items, n_bytes), 0
-    while True:
-        items, stop = read_page(run, first, PAGE_ROWS, 8 * n_bytes)
-        builder.append(items)
-        if stop is None:
-            return builder.finish()
-        first = stop
+        end = len(segment.data) if stop is None else _row_from(segment, stop)
+        if end > start:
+            parts.append(segment.data.take(segment.live_rows(start, end)))
+    return Page(_in_id_order(parts, n_bits), stop)
 
 
 def get_items(table: Table, ids: Ids, n_bits: int) -> Items:
     """Return those of `ids` that `table` holds, once each, in id order."""
     ordered = distinct(ids)
-    found = [s.take(rows) for s in table.segments if len(rows := s.find(ordered))]
-    return Items.concatenate(found or [Items.empty(n_bits)]).sorted()
+    parts = []
+    for segment in table.segments:
+        rows = segment.find(ordered)
+        if len(rows):
+            parts.append(segment.data.take(rows))
+    return _in_id_order(parts, n_bits)
+
+
+def _row_from(segment: Segment, item_id: int) -> int:
+    """Return the first row whose id is `item_id` or greater."""
+    return int(segment.data.ids.searchsorted(np.uint64(item_id)))
+
+
+def _in_id_order(parts: Sequence[Items], n_bits: int) -> Items:
+    return Items.concatenate(parts).sorted() if parts else Items.empty(n_bits)
+
+
+def _should_merge(n_older: int, n_newer: int) -> bool:
+    is_small = n_older < max(GROWTH * n_newer, SMALL_SEGMENT)
+    return is_small and n_older + n_newer <= LARGEST_SEGMENT
+
+
+def _merged(run: Sequence[Segment], n_items: int) -> Segment:
+    """Return one segment of the `n_items` that are alive in `run`."""
+    if len(run) == 1 and 3 * n_items > 2 * len(run[0].data):  # less than a third is deleted
+        return run[0]
+    if n_items > LARGE_MERGE_ROWS:
+        for segment in run:
+            segment.data.trie = None
+    n_bytes = run[0].data.code_bytes
+    builder = SegmentBuilder(n_items, n_bytes)
+    first: int | None = 0
+    while first is not None:
+        items, first = read_page(run, first, PAGE_ROWS, 8 * n_bytes)
+        builder.append(items)
+    return builder.finish()

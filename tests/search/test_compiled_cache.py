@@ -1,4 +1,4 @@
-"""Compiled kernels are cached where they can be, and never outlive their sources."""
+"""Kernels are compiled on first use, cached where they can be, and never outlive their sources."""
 
 import os
 import shutil
@@ -69,6 +69,62 @@ def test_a_kernel_is_compiled_again_when_anything_in_it_changes(release):
     ]:
         (release / name).write_text(SOURCES[name].replace(old, new))
         assert python(RUN, release.parent) == [result, "0"]
+
+
+def test_an_upgrade_between_import_and_first_call_leaves_no_old_code_in_the_cache(release):
+    shutil.rmtree(release / "__pycache__")
+    upgrade = """
+from pathlib import Path
+from release.kernels import run
+
+Path("release/constants.py").write_text("STEP = 2")
+print(run(0))
+"""
+    assert python(upgrade, release.parent) == ["111"]
+    assert python(RUN, release.parent) == ["112", "0"]
+
+
+def test_threads_that_make_the_first_call_together_share_one_compilation(release):
+    shutil.rmtree(release / "__pycache__")
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+import numpy as np
+from release.kernels import run
+
+start = Barrier(6)
+
+def call(value):
+    start.wait()
+    return run(value)
+
+values = [0, 1, np.int32(2), np.uint8(3), np.int16(4), 5]
+print(*ThreadPoolExecutor(6).map(call, values), sum(run.stats.cache_misses.values()))
+"""
+    assert python(code, release.parent) == ["111", "112", "113", "114", "115", "116", "1"]
+
+
+def test_a_first_call_with_the_wrong_types_is_refused(release):
+    code = """
+import pytest
+from release.kernels import run
+
+pytest.raises(TypeError, run, "text")
+print(run(0))
+"""
+    assert python(code, release.parent) == ["111"]
+
+
+def test_a_new_shard_has_every_kernel_ready(tmp_path):
+    code = """
+import gc
+from ndcmh.core.jit import Kernel
+from ndcmh_server.shards.shard import Shard
+
+Shard()
+print(*{len(each.signatures) for each in gc.get_objects() if type(each) is Kernel})
+"""
+    assert python(code, tmp_path) == ["1"]
 
 
 def test_a_cache_that_was_cut_short_costs_only_time(release):

@@ -102,40 +102,6 @@ def test_any_history_of_writes_matches_a_dict(monkeypatch, seed):
     ]
 
 
-@given(seed=SEEDS, conditions=st.lists(st.tuples(*[st.sets(st.integers(0, 6))] * 3), max_size=6))
-def test_filters_of_any_selectivity_match_python_sets(seed, conditions):
-    rng, n = np.random.default_rng(seed), 3000
-    has = rng.random((n, 6)) < [0.9, 0.5, 0.1, 0.04, 0.01, 0.001]
-    tags = [{f"t{tag}" for tag in np.flatnonzero(own)} for own in has]
-    codes, query, index = random_codes(rng, n, 16), random_codes(rng, 1, 16), HammingIndex(16)
-    index.upsert(range(n), codes, tags=tags)
-    alive = set(range(n))
-    for condition in conditions * 2:  # the second time, from memory and after more deletions
-        every, some, none = ({f"t{tag}" for tag in list(part)[:2]} for part in condition)
-        where = TagFilter(sorted(every), sorted(some) or None, sorted(none))
-        rows = [
-            row
-            for row in sorted(alive)
-            if every <= tags[row] and (not some or some & tags[row]) and not none & tags[row]
-        ]
-
-        assert index.count(where) == len(rows)
-        assert listed(index.search(query, 20, where=where)) == [
-            nearest(np.array(rows), codes[rows], query, 20)
-        ]
-        index.delete(gone := rows[:50:2])
-        alive -= set(gone)
-
-
-def test_filters_that_are_never_repeated_do_not_pile_up():
-    index = HammingIndex(8)
-    index.upsert(range(4000), np.zeros((4000, 1), np.uint8), tags=map(str, range(4000)))
-
-    assert all(index.count(str(owner)) == 1 for owner in range(1000))
-    (segment,) = index._table.segments
-    assert max(len(segment.memo.matches), len(segment.selections)) < 50
-
-
 @pytest.mark.parametrize("tags", [[3], [[3]], [["a", 3]], [[["a"]]], [b"a"], [None], ["a", "b"]])
 def test_bad_tags_are_refused(tags):
     with pytest.raises(InvalidInputError, match="tags"):

@@ -1,29 +1,31 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ndcmh import HammingIndex, TagFilter
+from ndcmh import HammingIndex
+from ndcmh.core.query import Queries
 from ndcmh.search import engine, trie
+from ndcmh.search.distances import cost_tables
+from ndcmh.search.kernels.planes import to_planes
+from ndcmh.search.kernels.rows import full_bitmap
 from references import listed, nearest, random_codes
+
+ENDLESS_WORK = 10**12  # no walk is given up for a scan that takes this long
 
 
 @pytest.fixture
-def walks(monkeypatch):
-    """Gives every segment a trie, and counts the queries that it answers and gives up."""
-    tally, real = {"answered": 0, "given up": 0, "scan_work": 10**12}, engine.walk
-
-    def walk(*arguments):
-        found = real(*arguments[:-1], tally["scan_work"])
-        tally["given up"] += found[3]
-        tally["answered"] += len(found[4]) - found[3]
-        return found
-
+def tries_at_any_size(monkeypatch):
     monkeypatch.setattr(trie, "LEAST_BYTES", 0)
-    monkeypatch.setattr(engine, "walk", walk)
-    return tally
 
 
+def tries_of(index):
+    return [segment.data.trie for segment in index._table.segments]
+
+
+@pytest.mark.usefixtures("tries_at_any_size")
 @settings(max_examples=120)
 @given(
     seed=st.integers(0, 2**32),
@@ -33,35 +35,40 @@ def walks(monkeypatch):
     k=st.sampled_from([None, 1, 10, 300]),
     weighted=st.booleans(),
     filtered=st.booleans(),
-    scan_work=st.sampled_from([10**12, 10**7, 10**6]),
+    scan_work=st.sampled_from([ENDLESS_WORK, 10**7, 10**6]),
 )
 def test_a_trie_gives_the_hits_of_a_full_sort(
-    walks, seed, n_bits, clusters, noise, k, weighted, filtered, scan_work
+    seed, n_bits, clusters, noise, k, weighted, filtered, scan_work
 ):
-    rng, n, walks["scan_work"] = np.random.default_rng(seed), 9000, scan_work
+    rng, n = np.random.default_rng(seed), 9000
     ids, codes = rng.permutation(n).astype(np.uint64), random_codes(rng, n, n_bits, clusters, noise)
-    rare, index = rng.random(n) < 0.1, HammingIndex(n_bits)
+    tagged = rng.random(n) < 0.3  # too many for the filter to make a copy, which has no trie
+    index = HammingIndex(n_bits)
     for part in (slice(0, 8000), slice(7900, n)):
-        index.upsert(ids[part], codes[part], tags=np.where(rare[part], "rare", "common").tolist())
+        index.upsert(ids[part], codes[part], tags=np.where(tagged[part], "yes", "no").tolist())
     index.delete(ids[::7])
-    kept = (np.arange(n) % 7 > 0) & (rare | (not filtered))
+    for built in tries_of(index):
+        built.scan_work = scan_work
+    kept = (np.arange(n) % 7 > 0) & (tagged | (not filtered))
     queries = random_codes(rng, 5, n_bits, clusters, 0.1)
     weights = rng.integers(0, 16, (5, n_bits)) if weighted else [None] * 5
     radius = int(rng.integers(0, 1 + n_bits * (2 if weighted else 0.3))) if k is None else None
 
-    found = index.search(
-        queries,
-        k,
-        radius=radius,
-        weights=weights if weighted else None,
-        where=TagFilter(any_of=["rare"]) if filtered else None,
-    )
+    with mock.patch.object(engine, "scan", wraps=engine.scan) as scan:
+        found = index.search(
+            queries,
+            k,
+            radius=radius,
+            weights=weights if weighted else None,
+            where="yes" if filtered else None,
+        )
 
     assert listed(found) == [
         nearest(ids[kept], codes[kept], query, k, radius, own)
         for query, own in zip(queries, weights, strict=True)
     ]
-    assert scan_work < 10**12 or not walks["given up"] or walks["answered"]
+    if scan_work == ENDLESS_WORK:
+        scan.assert_not_called()
 
 
 def test_large_tables_get_a_trie_that_answers_by_itself(monkeypatch):
@@ -70,43 +77,54 @@ def test_large_tables_get_a_trie_that_answers_by_itself(monkeypatch):
     index = HammingIndex(32)
     index.upsert(ids, codes)
     queries = random_codes(rng, 8, 32, 20, 0.01)
-    monkeypatch.setattr(engine.kernels, "scan", None)
+    monkeypatch.setattr(engine, "scan", None)
 
     assert listed(index.search(queries, 10)) == [nearest(ids, codes, q, 10) for q in queries]
 
 
-def test_walks_that_do_not_pay_are_seldom_tried():
-    rng = np.random.default_rng(0)
-    index = HammingIndex(128)
-    index.upsert(np.arange(40_000), random_codes(rng, 40_000, 128))
-    (built,) = index._table.segments[0].trie
-    credits = []
-    for query in random_codes(rng, 90, 128):
-        index.search(query)
-        credits.append(int(built.credit[0]))
+def test_a_trie_that_does_not_pay_is_seldom_tried_until_it_pays_again():
+    rng, n = np.random.default_rng(0), 40_000
+    ids, codes = np.arange(n, dtype=np.uint64), random_codes(rng, n, 128)
+    planes, hard, easy = to_planes(codes), random_codes(rng, 60, 128), codes[:30]
 
-    assert 0 < (np.diff(credits) < 0).sum() <= 11
+    def answered_after(n_hard):
+        """Return which of the easy queries a new trie answers after so many hard ones."""
+        built = trie.Trie(planes, n)
+        answered = []
+        for query in [*hard[:n_hard], *easy]:
+            tables = cost_tables(Queries(query[None]))
+            _, unanswered = built.search(ids, full_bitmap(n), tables, 1, np.array([128]))
+            answered.append(unanswered is None)
+        assert not any(answered[:n_hard])
+        return answered[n_hard:]
+
+    assert all(answered_after(0))
+    # An easy query is answered whenever it is tried, so the first one shows how often that is.
+    histories = [answered_after(n_hard) for n_hard in range(10, 60)]
+    assert 0 < sum(answered[0] for answered in histories) <= 4
+    assert all(all(answered[20:]) for answered in histories)
 
 
-def test_a_trie_that_finds_no_memory_fails_no_write_and_is_built_later(walks, monkeypatch):
+@pytest.mark.usefixtures("tries_at_any_size")
+def test_a_trie_that_finds_no_memory_fails_no_write_and_is_built_later(monkeypatch):
     rng = np.random.default_rng(0)
     ids, codes = np.arange(9000, dtype=np.uint64), random_codes(rng, 9000, 32, 3, 0.1)
     expected = [nearest(ids[1:], codes[1:], query, 5) for query in codes[:4]]
-    index, split = HammingIndex(32), trie._split
+    index, split = HammingIndex(32), trie.split_nodes
 
-    def split_small_segments(cells, stems, rows, *others):
+    def split_small_segments(nodes, stems, rows, *others):
         if len(rows) > 2000:
             raise MemoryError
-        return split(cells, stems, rows, *others)
+        return split(nodes, stems, rows, *others)
 
-    monkeypatch.setattr(trie, "_split", split_small_segments)
+    monkeypatch.setattr(trie, "split_nodes", split_small_segments)
     index.upsert(ids[:8000], codes[:8000])
     index.upsert(ids[8000:], codes[8000:])
     assert index.delete([0]) == 1
-    assert [bool(segment.trie) for segment in index._table.segments] == [False, True]
+    assert [built is not None for built in tries_of(index)] == [False, True]
     assert listed(index.search(codes[:4], 5)) == expected
 
-    monkeypatch.setattr(trie, "_split", split)
+    monkeypatch.setattr(trie, "split_nodes", split)
     index.delete([0])
-    assert all(segment.trie for segment in index._table.segments)
+    assert None not in tries_of(index)
     assert listed(index.search(codes[:4], 5)) == expected

@@ -9,6 +9,7 @@ from ndcmh import HammingIndex
 from ndcmh.core.limits import MIB
 from ndcmh.core.query import Queries, Scope
 from ndcmh.search import engine, trie
+from ndcmh.search.kernels import compile_kernels
 from references import listed, nearest, random_codes
 
 
@@ -31,6 +32,7 @@ def test_a_search_takes_no_more_than_was_foreseen(monkeypatch, n_bits, n_items, 
         index.upsert(ids, random_codes(rng, len(ids), n_bits))
     weights = rng.integers(0, 16, (n_queries, n_bits), np.uint8)
     queries = Queries(random_codes(rng, n_queries, n_bits), weights)
+    compile_kernels()
 
     tracemalloc.start()
     try:

@@ -64,7 +64,8 @@ class _Emitter:
     def shuffle(self, table: Any, nibbles: Any) -> Any:
         """Return table[nibble] for each lane, where `table` has 16 bytes."""
         has_avx2 = "+avx2" in self.context.codegen().magic_tuple()[2].split(",")
-        width, count = 32 if has_avx2 else 16, nibbles.type.count
+        width = 32 if has_avx2 else 16
+        count = nibbles.type.count
         if count > width:
             halves = (range(count // 2), range(count // 2, count))
             low, high = (self.shuffle(table, self.pick(nibbles, nibbles, h)) for h in halves)

@@ -1,18 +1,16 @@
-"""The scan, and merging hits. These loops check no bounds; `engine` does so for them."""
+"""Exact search by comparing the queries with every code."""
 
 import numpy as np
 
-from ndcmh.core.arrays import Bytes, Distances, Ids, Ints
+from ndcmh.core.arrays import Bitmap, Bytes, Distances, Ids, Ints
 from ndcmh.core.jit import INT, array, bare_helper, kernel
-from ndcmh.search import simd
-from ndcmh.search.distances import next_block, split_nibbles
-from ndcmh.search.simd import BLOCK
+from ndcmh.search.kernels import simd
+from ndcmh.search.kernels.costs import next_block, split_nibbles
+from ndcmh.search.kernels.hits import HitArrays
+from ndcmh.search.kernels.simd import BLOCK
 
 TILE_BYTES = 10_240  # every query visits a tile while its nibbles are in the L1 cache
 SPLIT_QUERIES = 4  # from this many, it pays to split a tile into nibbles once for them all
-
-Columns = tuple[Ints, Ids, Distances]  # offsets, ids and distances, as in Results
-_COLUMNS = (array("int64"), array("uint64"), array("uint16"))
 
 
 @bare_helper
@@ -28,10 +26,10 @@ def _prune(rows: Ints, distances: Distances, size: int, bound: int, n_ties: int)
 
 
 @kernel(array("uint8", 3), array("uint64"), array("uint64"), array("uint8", 3), INT, array("int64"))
-def scan(planes: Bytes, ids: Ids, allowed: Ids, tables: Bytes, k: int, radii: Ints) -> Columns:
+def scan(planes: Bytes, ids: Ids, allowed: Bitmap, tables: Bytes, k: int, radii: Ints) -> HitArrays:
     """Return each query's nearest `k` items within its radius, by distance, then row.
 
-    `allowed` has a bit per row. A count per distance stands in for a heap: a query's bound falls
+    Only `allowed` rows count. A count per distance stands in for a heap: a query's bound falls
     whenever `k` candidates lie below it, and since rows come in order, a later tie with the bound
     can never win.
     """
@@ -44,9 +42,11 @@ def scan(planes: Bytes, ids: Ids, allowed: Ids, tables: Bytes, k: int, radii: In
         state[query, 0] = radii[query] + 1
     found = np.empty(BLOCK, np.uint16)
 
-    tile = max(1, TILE_BYTES // (planes.shape[1] * BLOCK)) if n_queries > 1 else len(planes) + 1
+    tile = len(planes) + 1  # in blocks; a single query gains nothing from tiles
+    if n_queries > 1:
+        tile = max(1, TILE_BYTES // (planes.shape[1] * BLOCK))
     is_split = n_queries >= SPLIT_QUERIES
-    nibbles = np.empty((tile * is_split, planes.shape[1], 2 * BLOCK), np.uint8)
+    nibbles = np.empty((tile if is_split else 0, planes.shape[1], 2 * BLOCK), np.uint8)
     for first in range(0, len(planes), tile):
         stop = min(first + tile, len(planes))
         if is_split:
@@ -72,10 +72,8 @@ def scan(planes: Bytes, ids: Ids, allowed: Ids, tables: Bytes, k: int, radii: In
                     while near:
                         lane = 64 * half + simd.lowest_bit(near)
                         near &= near - np.uint64(1)
-                        rows[query, size], distances[query, size] = (
-                            block * BLOCK + lane,
-                            found[lane],
-                        )
+                        rows[query, size] = block * BLOCK + lane
+                        distances[query, size] = found[lane]
                         counts[query, found[lane]] += 1
                         size += 1
                         below += 1
@@ -94,48 +92,13 @@ def scan(planes: Bytes, ids: Ids, allowed: Ids, tables: Bytes, k: int, radii: In
     for query in range(n_queries):  # a counting sort: counts become the next place per distance
         place = 0
         for distance in range(state[query, 0] + 1):
-            place, counts[query, distance] = place + counts[query, distance], place
+            count = counts[query, distance]
+            counts[query, distance] = place
+            place += count
         for i in range(offsets[query + 1] - offsets[query]):
-            near_by = distances[query, i]
-            to = offsets[query] + counts[query, near_by]
-            hit_ids[to], hit_distances[to] = ids[rows[query, i]], near_by
-            counts[query, near_by] += 1
+            hit_distance = distances[query, i]
+            to = offsets[query] + counts[query, hit_distance]
+            hit_ids[to] = ids[rows[query, i]]
+            hit_distances[to] = hit_distance
+            counts[query, hit_distance] += 1
     return offsets, hit_ids, hit_distances
-
-
-@kernel(*_COLUMNS, *_COLUMNS, INT)
-def merge(
-    offsets_a: Ints,
-    ids_a: Ids,
-    distances_a: Distances,
-    offsets_b: Ints,
-    ids_b: Ids,
-    distances_b: Distances,
-    k: int,
-) -> Columns:
-    """Return each query's first `k` hits, by distance and then id, from two ordered results."""
-    offsets = np.zeros(len(offsets_a), np.int64)
-    most = min(len(ids_a) + len(ids_b), k * (len(offsets) - 1))
-    ids, distances = np.empty(most, np.uint64), np.empty(most, np.uint16)
-    for query in range(len(offsets) - 1):
-        a, end_a = offsets_a[query], offsets_a[query + 1]
-        b, end_b = offsets_b[query], offsets_b[query + 1]
-        offsets[query + 1] = offsets[query] + min(k, end_a - a + end_b - b)
-        for to in range(offsets[query], offsets[query + 1]):
-            if b == end_b or (
-                a < end_a and (distances_a[a], ids_a[a]) < (distances_b[b], ids_b[b])
-            ):
-                ids[to], distances[to] = ids_a[a], distances_a[a]
-                a += 1
-            else:
-                ids[to], distances[to] = ids_b[b], distances_b[b]
-                b += 1
-    return offsets, ids[: offsets[-1]], distances[: offsets[-1]]
-
-
-@kernel(array("int64", writable=True), array("int64"), array("uint16"), INT)
-def tighten(radii: Ints, offsets: Ints, distances: Distances, k: int) -> None:
-    """Shrink the radius of each query that has `k` hits to the distance of its last."""
-    for query in range(len(radii)):
-        if offsets[query + 1] - offsets[query] == k:
-            radii[query] = distances[offsets[query + 1] - 1]
