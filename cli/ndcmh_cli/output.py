@@ -8,18 +8,19 @@ from contextlib import contextmanager
 from typing import Any
 
 from ndcmh.core import progress
+from ndcmh.reporting.table import ResultTable
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(value: object) -> str:
-    """Return `value` as text in which nothing can steer the terminal."""
+    """Return `value` as text, with the terminal's control characters escaped."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
 def counted(number: int, noun: str) -> str:
     """Return such words as "1 hit" and "1,000 hits"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def say(text: object = "") -> None:
@@ -56,6 +57,13 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
     Console(width=None if sys.stdout.isatty() else 400).print(table)
 
 
+def print_results(tables: Iterable[ResultTable]) -> None:
+    """Print tables of results, each under its title and caption."""
+    for table in tables:
+        heading = f"{table.title}\n{table.caption}" if table.caption else table.title
+        print_table(heading, table.columns, table.rows)
+
+
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Show a bar for each stage that the library announces; without a terminal, a line."""
@@ -70,7 +78,8 @@ def progress_bars() -> Iterator[None]:
 
     title = TextColumn("{task.description}", markup=False)
     columns = (title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    is_live, seen = sys.stderr.isatty(), set()
+    is_live = sys.stderr.isatty()
+    seen: set[str] = set()
     bars = Progress(
         *columns, console=Console(stderr=True), redirect_stdout=False, disable=not is_live
     )

@@ -1,32 +1,31 @@
-"""What an evaluation found, as data and as the tables that the terminal and the report show."""
+"""The results of an evaluation, and the notes that go with them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
-from ndcmh.evaluation.method import KINDS
 from ndcmh.evaluation.metrics import AP_FORM
-from ndcmh.evaluation.protocols import NEVER_SEEN, PAIR_K, PAIRED, PROTOCOLS
+from ndcmh.evaluation.protocols import NEVER_SEEN, PAIR_K, PAIRED
 
-JOINT = "Each stored code comes from all of its item's views, so the task is partly same-modality."
-_TITLES = {
-    "map": "MAP",
-    "map_at_k": "MAP@{k}",
-    "precision_at_k": "P@{k}",
-    "recall_at_k": "R@{k}",
-    "f_measure_at_k": "F@{k}",
-    "mrr": "MRR",
-    "own_mrr": "Own MRR",
-    "percentage": "In top 20%",
-}
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
 class Row:
-    """One method at one length on one task. `bits` is the whole length, with the detail bits.
+    """One method's scores at one code length, on one task.
 
-    `mean` and `sd` hold each figure's mean and sample standard deviation over the seeds.
+    Attributes:
+        method: Its name.
+        bits: The code's whole length, or None for a method without codes.
+        detail_bits: How many of those bits are detail bits.
+        protocol: One of `PROTOCOLS`.
+        joint: Whether each stored code comes from all of its item's views.
+        kind: The kind of query, one of `KINDS`.
+        query: The modality of the queries.
+        target: The modality that they search.
+        mean: Each metric's mean over the seeds.
+        sd: Each metric's sample standard deviation over the seeds; empty with one seed.
+        curve: Pairs of recall and precision.
     """
 
     method: str
@@ -39,7 +38,12 @@ class Row:
     target: str
     mean: dict[str, float]
     sd: dict[str, float]
-    curve: list[tuple[float, float]]  # (recall, precision)
+    curve: list[tuple[float, float]]
+
+    @property
+    def direction(self) -> str:
+        """The task in words, such as "image to text"."""
+        return f"{self.query} to {self.target}"
 
 
 @dataclass(frozen=True)
@@ -66,19 +70,17 @@ class Studies:
     ablation: dict[str, Trial]
 
 
-class Table(NamedTuple):
-    """A table for people. Each cell gives both directions between two modalities."""
-
-    protocol: str
-    title: str
-    caption: str
-    columns: list[str]
-    rows: list[list[str]]
-
-
 @dataclass(frozen=True)
 class Evaluation:
-    """The result of `evaluate`. `trade_offs` holds what the grid search chose at each length."""
+    """The result of `evaluate`.
+
+    Attributes:
+        set_up: The sizes of the data, its split, and the settings.
+        rows: The scores.
+        objectives: For each fit of NDCMH with the last seed, the objective after each iteration.
+        trade_offs: What the grid search chose, by code length.
+        studies: The sensitivity and ablation studies, if they were asked for.
+    """
 
     set_up: dict[str, Any]
     rows: list[Row]
@@ -88,7 +90,11 @@ class Evaluation:
 
     def select(self, **wanted: object) -> list[Row]:
         """Return the rows whose fields have the `wanted` values."""
-        return [r for r in self.rows if all(getattr(r, f) == v for f, v in wanted.items())]
+        return [
+            row
+            for row in self.rows
+            if all(getattr(row, name) == value for name, value in wanted.items())
+        ]
 
     def as_dict(self) -> dict[str, Any]:
         """Return everything, ready for JSON."""
@@ -96,12 +102,12 @@ class Evaluation:
 
     def as_records(self) -> list[dict[str, Any]]:
         """Return each row flat and without its curve, with the same keys, ready for CSV."""
-        figures = dict.fromkeys(name for row in self.rows for name in row.mean)
+        metrics = dict.fromkeys(name for row in self.rows for name in row.mean)
         records = []
         for row in self.rows:
             record = {n: v for n, v in vars(row).items() if n not in ("mean", "sd", "curve")}
-            record |= {"seeds": len(self.set_up["seeds"]), "k": self._cut_off(row.protocol)}
-            for name in figures:
+            record |= {"seeds": len(self.set_up["seeds"]), "k": self.cut_off(row.protocol)}
+            for name in metrics:
                 record |= {name: row.mean.get(name), f"{name}_sd": row.sd.get(name)}
             records.append(record)
         return records
@@ -139,54 +145,14 @@ class Evaluation:
             chosen = ", ".join(f"{name} {value:g}" for name, value in weights.items())
             yield f"The grid search chose, at {n_bits} bits: {chosen}."
 
-    def tables(self, brief: bool = False) -> Iterator[Table]:
-        """Yield a table per protocol and two modalities, with joint codes apart.
-
-        A `brief` table leaves out recall and F-measure, to fit a terminal.
-        """
-        order, groups = list(self.set_up["features"]), defaultdict(list)
-        for row in sorted(self.rows, key=lambda r: ([*PROTOCOLS].index(r.protocol), r.joint)):
-            first, second = sorted((row.query, row.target), key=order.index)
-            groups[row.protocol, row.joint, first, second].append(row)
-        for (protocol, joint, first, second), rows in groups.items():
-            title = (
-                f"{protocol}{', joint codes' * joint}: {first} to {second} / {second} to {first}"
-            )
-            caption = JOINT if joint else PROTOCOLS[protocol]
-            if "chance" in rows[0].mean:
-                caption += f" Chance MAP is {short(rows[0].mean['chance'])}."
-            shown = [name for name in rows[0].mean if name in _TITLES]
-            shown = shown[: 3 if brief and protocol != PAIRED else None]
-            titles = [_TITLES[name].format(k=self._cut_off(protocol)) for name in shown]
-            columns = ["Queries", "Method", "Bits", *titles, "Distinct", "Train s"]
-            yield Table(protocol, title, caption, columns, _lines(rows, shown))
-
-    def _cut_off(self, protocol: str) -> int:
+    def cut_off(self, protocol: str) -> int:
+        """Return the k of a protocol's measures at k."""
         return PAIR_K if protocol == PAIRED else int(self.set_up["k"])
 
 
-def short(share: float) -> str:
-    """Return a figure between 0 and 1 as the field prints it."""
-    return f"{share:.3f}".removeprefix("0")
-
-
-def _lines(rows: Sequence[Row], shown: Sequence[str]) -> list[list[str]]:
-    directions = defaultdict(list)
-    for row in sorted(rows, key=lambda row: KINDS.index(row.kind)):
-        directions[row.kind, row.method, row.bits].append(row)
-
-    def cell(row: Row, name: str) -> str:
-        has_spread = name == shown[0] and name in row.sd
-        return short(row.mean[name]) + (f" ±{short(row.sd[name])}" if has_spread else "")
-
-    return [
-        [
-            kind,
-            method,
-            f"{bits or '-'}" + f" ({both[0].detail_bits} detail)" * bool(both[0].detail_bits),
-            *(" / ".join(cell(row, name) for row in both) for name in shown),
-            " / ".join(f"{n:,.0f}" for row in both if (n := row.mean.get("distinct_codes"))) or "-",
-            f"{both[0].mean['training_s']:.1f}",
-        ]
-        for (kind, method, bits), both in directions.items()
-    ]
+def group_rows(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    """Return the rows that share each key, in their order."""
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups

@@ -1,1 +1,1 @@
-"""Tables, charts, HTML and CSV, for the evaluation and the simulator alike."""
+"""Tables, charts, HTML, CSV and LaTeX, for the evaluation and the simulator alike."""

@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ndcmh.core.files import replacing
 
@@ -21,10 +21,16 @@ def write_csv(
         temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(_inert, columns))
-        writer.writerows(map(_inert, row) for row in rows)
+        writer.writerow(map(_escape_formula, columns))
+        writer.writerows(map(_escape_formula, row) for row in rows)
 
 
-def _inert(cell: object) -> object:
+def write_dicts(path: str | os.PathLike[str], rows: Sequence[Mapping[str, object]]) -> None:
+    """Like `write_csv`, for rows that all have the keys of the first."""
+    columns = list(rows[0])
+    write_csv(path, columns, ([row[column] for column in columns] for row in rows))
+
+
+def _escape_formula(cell: object) -> object:
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
     return f"'{cell}" if is_formula else cell

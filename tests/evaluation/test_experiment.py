@@ -10,6 +10,7 @@ from ndcmh.evaluation.grid import GRID, HALVINGS, Validation, search_grid
 from ndcmh.evaluation.method import Method, Trained, as_trained, by_sign
 from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.evaluation.protocols import measure
+from ndcmh.evaluation.report.tables import tables_by_protocol
 from ndcmh.evaluation.split import Split
 from ndcmh.features.image import ImageFeatures
 from ndcmh.hashing.solver import TradeOffs
@@ -52,7 +53,8 @@ def test_rows_hold_what_the_public_interface_gives(data, found, models, protocol
 
 
 def test_joint_codes_have_tables_of_their_own(found):
-    titles = [table.title.partition(":")[0] for table in found.tables()]
+    by_protocol = tables_by_protocol(found).values()
+    titles = [table.title.partition(":")[0] for tables in by_protocol for table in tables]
     assert titles == [
         "learned",
         "re-encoded",

@@ -12,15 +12,15 @@ from pytest import approx
 from scipy import stats
 
 from ndcmh.errors import InvalidInputError
-from ndcmh_cli.workflows.demo import page as demo_page
+from ndcmh_cli.workflows.demo import summary as demo_page
 from ndcmh_cli.workflows.demo.measure import compare_passes
 from ndcmh_sim import simulate, write_results
 from ndcmh_sim.replay.relay import Meter
 from ndcmh_sim.replay.testbed import Measurement
 from ndcmh_sim.report import summary
 from ndcmh_sim.report.request_log import check_replaceable, write_log
+from ndcmh_sim.report.tables import point_tables
 from ndcmh_sim.results.metrics import HOPS
-from ndcmh_sim.scenario.units import show
 from sim.scenarios import IDLE, at_times, experiment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -51,7 +51,7 @@ def test_a_negative_saving_is_shown_as_such():
     sentence = dict(summary.findings(outcome, 0))["fog"]
     assert "costs 16.7% more on fog-cloud" in sentence
     assert "never pays" in sentence
-    assert "-16.7%" in summary.point_tables(outcome, 0)[0].rows[1]
+    assert "-16.7%" in point_tables(outcome, 0)[0].rows[1]
 
 
 def test_dropping_requests_is_no_saving():
@@ -224,19 +224,3 @@ def test_the_examples_without_data_show_what_they_say():
     outcome = simulate(EXAMPLES / "low-power-sensors.toml", {"replications": 1, "duration": "1 d"})
     assert outcome.hop("device-codes", "edge-fog")["saving"] > 0.7
     assert outcome.strategy("device-codes", point=3)["dropped_link_queue"] > 1000
-
-
-@pytest.mark.parametrize(
-    ("value", "unit", "text"),
-    [
-        (999.7, "B", "1 kB"),
-        (18_940, "B", "18.9 kB"),
-        (0, "s", "0 s"),
-        (0.0123, "s", "12.3 ms"),
-        (-0.0001, "%", "0.0%"),
-        (0.9996, "%", "99.96%"),
-        (None, "J", "-"),
-    ],
-)
-def test_figures_are_shown_to_three_digits(value, unit, text):
-    assert show(value, unit) == text

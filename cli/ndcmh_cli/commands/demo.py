@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ndcmh_cli import output
-from ndcmh_cli.commands.simulate import getting_ready, print_tables
+from ndcmh_cli.commands.simulate import getting_ready
 from ndcmh_cli.options import AsJson, DataOptions
 
 GENERATED = "a generated set of captioned pictures"
@@ -22,12 +22,13 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Train, start a cloud and two fog nodes, search through them, and count the bytes."""
-    name, page = "/".join(data.resolve().parts[-2:]) if data else GENERATED, out / "demo.html"
+    name = "/".join(data.resolve().parts[-2:]) if data else GENERATED
+    page_path = out / "demo.html"
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="ndcmh-") as scratch, output.progress_bars():
         with getting_ready():
             from ndcmh.datasets.drawn import draw_dataset
-            from ndcmh_cli.workflows.demo import page as demo_page
+            from ndcmh_cli.workflows.demo import page, summary
             from ndcmh_cli.workflows.demo.measure import MOST_ITEMS, NETWORK, demonstrate
             from ndcmh_cli.workflows.stack import run_on_stack
             from ndcmh_sim.workload.corpus import corpus_of
@@ -36,17 +37,19 @@ def demo(
         dataset = reading.load(path)
         corpus = corpus_of(dataset, NETWORK.model, MOST_ITEMS)
         demonstration = run_on_stack(lambda stack: demonstrate(corpus, stack))
-    demo_page.write_page(page, name, dataset, corpus, demonstration)
+    page.write_page(page_path, name, dataset, corpus, demonstration)
+
     figures = demonstration.figures
     for row in figures["modalities"]:
         if row["not_indexed"]:
             output.note(f"warning: the fog refused {row['not_indexed']:,} {row['modality']} items")
     if as_json:
-        return output.print_json({"data": name, "generated": not data, "page": str(page)} | figures)
+        output.print_json({"data": name, "generated": not data, "page": str(page_path)} | figures)
+        return
     output.say(f"\nndcmh on {name}, trained on {len(dataset.train):,} items")
-    output.say(demo_page.describe(figures))
-    print_tables(demo_page.tables(figures))
-    return output.say(f"\nSample queries and their hits: {page}")
+    output.say(summary.describe(figures))
+    output.print_results(summary.tables(figures))
+    output.say(f"\nSample queries and their hits: {page_path}")
 
 
 COMMANDS = {"demo": demo}

@@ -12,6 +12,7 @@ from ndcmh_cli.commands.data import check_output
 from ndcmh_cli.options import AsJson, DataOptions, DataPath, Group, Seed
 
 if TYPE_CHECKING:
+    from ndcmh.evaluation.method import Method, Train
     from ndcmh.evaluation.results import Evaluation
 
 CutOff = Annotated[int, Option("-k", "--k", min=1, help="The cut-off of the measures at k.")]
@@ -38,17 +39,17 @@ class Reports(Group):
         if self.plots and self.plots.is_file():
             raise InvalidInputError(f"{self.plots} is a file; --plots takes a folder")
 
-    def write(self, found: "Evaluation", data: Path) -> None:
-        from ndcmh.evaluation import latex, report
+    def write(self, evaluation: "Evaluation", data: Path) -> None:
+        from ndcmh.evaluation.report import files
 
         if self.csv:
-            report.write_csv(found, self.csv)
+            files.write_csv(evaluation, self.csv)
         if self.latex:
-            latex.write_latex(found, self.latex)
+            files.write_latex(evaluation, self.latex)
         if self.html:
-            report.write_html(found, self.html, data.resolve().name)
+            files.write_html(evaluation, self.html, data.resolve().name)
         if self.plots:
-            report.write_plots(found, self.plots)
+            files.write_plots(evaluation, self.plots)
 
 
 def evaluate(
@@ -83,20 +84,15 @@ def evaluate(
 ) -> None:
     """Measure retrieval quality on a data set, under each protocol and beside baselines."""
     from ndcmh.evaluation import experiment
-    from ndcmh.evaluation.own_methods import load_method
+    from ndcmh.evaluation.report.tables import tables_by_protocol
 
     if not all(length.isdecimal() for length in _listed(bits)):
         raise InvalidInputError(f"--bits takes whole numbers such as 8,16,32, not {bits!r}")
     reports.check(data)
-    chosen = [
-        load_method(name) if ".py" in name else name.lower()
-        for given in map(str.strip, methods.split(","))
-        for name in (experiment.METHODS if given.lower() == "all" else filter(None, [given]))
-    ]
     settings = experiment.Settings(
         bits=[int(length) for length in _listed(bits)],
         detail_bits=detail_bits,
-        methods=chosen,
+        methods=_methods(methods),
         protocols=_listed(protocols),
         seeds=seeds,
         seed=seed,
@@ -109,15 +105,31 @@ def evaluate(
     )
     dataset = reading.load(data)
     with output.progress_bars():
-        found = experiment.evaluate(dataset, settings)
+        evaluation = experiment.evaluate(dataset, settings)
     if as_json:
-        output.print_json(found.as_dict())
+        output.print_json(evaluation.as_dict())
     else:
-        output.say("\n".join(found.notes()))
-        for table in found.tables(brief=True):
-            output.print_table(f"{table.title}\n{table.caption}", table.columns, table.rows)
+        output.say("\n".join(evaluation.notes()))
+        for tables in tables_by_protocol(evaluation, brief=True).values():
+            output.print_results(tables)
     if reports != Reports():
-        reports.write(found, data)
+        reports.write(evaluation, data)
+
+
+def _methods(text: str) -> "list[str | Method | Train]":
+    """Return the methods that --methods names. A file's name keeps its case and its spaces."""
+    from ndcmh.evaluation.experiment import METHODS
+    from ndcmh.evaluation.own_methods import load_method
+
+    methods: list[str | Method | Train] = []
+    for name in map(str.strip, text.split(",")):
+        if ".py" in name:
+            methods.append(load_method(name))
+        elif name.lower() == "all":
+            methods.extend(METHODS)
+        elif name:
+            methods.append(name.lower())
+    return methods
 
 
 def _listed(text: str) -> list[str]:
@@ -140,22 +152,23 @@ def score(
     from ndcmh.evaluation.code_files import score_files
     from ndcmh.evaluation.metrics import AP_FORM
 
-    found = score_files(
+    scores = score_files(
         queries, database, query_labels, database_labels, weights=weights, cosine=cosine, k=k
     )
     form = AP_FORM.format(k=k)
     if as_json:
-        return output.print_json({"notes": [form], **asdict(found)})
+        output.print_json({"notes": [form], **asdict(scores)})
+        return
     figures = {
-        "MAP": found.map,
-        f"MAP@{k}": found.map_at_k,
-        f"P@{k}": found.precision_at_k,
-        f"R@{k}": found.recall_at_k,
-        f"F@{k}": found.f_measure_at_k,
-        "Chance MAP": found.chance,
+        "MAP": scores.map,
+        f"MAP@{k}": scores.map_at_k,
+        f"P@{k}": scores.precision_at_k,
+        f"R@{k}": scores.recall_at_k,
+        f"F@{k}": scores.f_measure_at_k,
+        "Chance MAP": scores.chance,
     }
-    output.say(f"{found.n_queries:,} queries have a relevant item. {form}.")
-    return output.print_table("", [*figures], [[f"{value:.4f}" for value in figures.values()]])
+    output.say(f"{scores.n_queries:,} queries have a relevant item. {form}.")
+    output.print_table("", [*figures], [[f"{value:.4f}" for value in figures.values()]])
 
 
 COMMANDS = {"eval": evaluate, "score": score}

@@ -14,7 +14,6 @@ from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, assignments
 
 if TYPE_CHECKING:
-    from ndcmh_sim.report.summary import Table
     from ndcmh_sim.results.outcome import Outcome
 
 ScenarioPath = Annotated[Path, Argument(metavar="SCENARIO.toml", help="The scenario.")]
@@ -95,22 +94,17 @@ def _value(key: str, text: str) -> Any:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    from ndcmh_sim.report import summary
+    from ndcmh_sim.report import summary, tables
 
-    output.say(f"{outcome.study.points[0].scenario.name}\n{summary.describe(outcome)}")
+    output.say(outcome.study.points[0].scenario.name)
+    output.say(summary.describe(outcome))
     if len(outcome.study.points) > 1:
-        return print_tables([summary.sweep_table(outcome)])
-    print_tables(summary.point_tables(outcome, 0))
+        output.print_results([tables.sweep_table(outcome)])
+        return
+    output.print_results(tables.point_tables(outcome, 0))
     output.say()
     for name, sentence in summary.findings(outcome, 0):
         output.say(f"{name} {sentence}")
-    return None
-
-
-def print_tables(tables: "list[Table]") -> None:
-    """Print the simulator's tables."""
-    for table in tables:
-        output.print_table(table.title, table.columns, table.rows)
 
 
 def replay(
@@ -142,12 +136,12 @@ def replay(
         corpus = load_corpus(live)
         comparison = run_on_stack(lambda stack: replay(live, corpus, stack), guard, credentials)
     if as_json:
-        return output.print_json({"scenario": live.name, "notes": notes, **asdict(comparison)})
-    print_tables(comparison_tables(comparison))
+        output.print_json({"scenario": live.name, "notes": notes, **asdict(comparison)})
+        return
+    output.print_results(comparison_tables(comparison))
     for row in comparison.strategies:
         if row["first_error"]:
             output.note(f"warning: {row['strategy']} had failures, first: {row['first_error']}")
-    return None
 
 
 COMMANDS = {"simulate": simulate, "replay": replay}

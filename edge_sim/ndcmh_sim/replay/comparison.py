@@ -9,9 +9,10 @@ import numpy as np
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.core.limits import Limit
 from ndcmh.errors import InvalidInputError
+from ndcmh.reporting.numbers import MISSING, format_quantity
+from ndcmh.reporting.table import ResultTable
 from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.replay.testbed import Deployment, Measurement, Testbed
-from ndcmh_sim.report.summary import Table, cell
 from ndcmh_sim.results.metrics import Row
 from ndcmh_sim.scenario.schema import Link, Scenario
 from ndcmh_sim.wire.messages import COLLECTION
@@ -147,29 +148,40 @@ def _bytes(measured: Measurement, simulated: Row) -> Row:
     }
 
 
-def comparison_tables(comparison: Comparison) -> list[Table]:
-    """Return a replay's figures beside the simulator's."""
-
-    def beside(row: Row, name: str, unit: str) -> list[str]:
-        sides = [cell(row, f"{side}_{name}", unit) for side in ("measured", "simulated")]
-        return [*sides, "-" if row[f"{name}_error"] is None else f"{row[f'{name}_error']:+.1%}"]
-
-    def heads(*names: str) -> list[str]:
-        return [head for name in names for head in (f"{name} measured", "simulated", "error")]
-
+def comparison_tables(comparison: Comparison) -> list[ResultTable]:
+    """Return a replay's bytes and latencies beside the simulator's."""
     places = ["strategy", "hop", "direction"]
     sizes = [
-        [*map(hop.get, places), *beside(hop, "stream_bytes", "B"), *beside(hop, "wire_bytes", "B")]
+        [hop[key] for key in places]
+        + _cells(hop, "stream_bytes", "B")
+        + _cells(hop, "wire_bytes", "B")
         for hop in comparison.hops
     ]
-    times = [
+    latencies = [
         [
-            *(row["strategy"], f"{row['measured_answered']:,} of {row['requests']:,}"),
-            *(beside(row, "latency_p50_s", "s") + beside(row, "latency_p95_s", "s")),
+            row["strategy"],
+            f"{row['measured_answered']:,} of {row['requests']:,}",
+            *_cells(row, "latency_p50_s", "s"),
+            *_cells(row, "latency_p95_s", "s"),
         ]
         for row in comparison.strategies
     ]
+    size_columns = [*places, *_headings("stream"), *_headings("wire")]
+    latency_columns = ["strategy", "answered", *_headings("p50"), *_headings("p95")]
     return [
-        Table("Bytes", [*places, *heads("stream", "wire")], sizes, len(places)),
-        Table("Latency", ["strategy", "answered", *heads("p50", "p95")], times),
+        ResultTable("Bytes", size_columns, sizes, text_columns=len(places)),
+        ResultTable("Latency", latency_columns, latencies),
+    ]
+
+
+def _headings(name: str) -> list[str]:
+    return [f"{name} measured", "simulated", "error"]
+
+
+def _cells(row: Row, metric: str, unit: str) -> list[str]:
+    error = row[f"{metric}_error"]
+    return [
+        format_quantity(row[f"measured_{metric}"], unit),
+        format_quantity(row[f"simulated_{metric}"], unit),
+        MISSING if error is None else f"{error:+.1%}",
     ]

@@ -1,5 +1,6 @@
 """The figures of a study, as rows."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ class Outcome:
     """The figures of a study, as dicts that start with their point's number and swept values.
 
     Attributes:
+        study: The scenarios that were run.
         strategies: A row for each point and strategy.
         hops: A row for each point, strategy, hop and direction.
     """
@@ -27,16 +29,47 @@ class Outcome:
         return f"<Outcome of {scenario.name!r}: {[*scenario.strategies]}, points: {len(points)}>"
 
     def strategy(self, name: str, point: int = 0) -> Row:
-        """Return one row of `strategies`."""
+        """Return one row of `strategies`.
+
+        Raises:
+            InvalidInputError: There is no such strategy or point.
+        """
         return self._row(point, name)
 
     def hop(self, strategy: str, hop: str, direction: str = "both", point: int = 0) -> Row:
-        """Return one row of `hops`: "edge-fog" or "fog-cloud", and "up", "down" or "both"."""
+        """Return one row of `hops`.
+
+        Args:
+            strategy: Its name in the scenario.
+            hop: "edge-fog" or "fog-cloud".
+            direction: "up", which is towards the cloud, "down" or "both".
+            point: The point of the sweep, from 0.
+
+        Raises:
+            InvalidInputError: There is no such row.
+        """
         return self._row(point, strategy, hop, direction)
 
     def at(self, point: int) -> list[Row]:
         """Return the strategies of a point, the baseline first."""
         return [self.strategy(name, point) for name in self.study.points[point].scenario.strategies]
+
+    def hops_of(self, row: Row) -> list[Row]:
+        """Return the two hops of a row of `strategies`, each in both directions together."""
+        return [self.hop(row["strategy"], hop, point=row["point"]) for hop in HOPS]
+
+    def break_even_requests(self, row: Row) -> float | None:
+        """Return after how many requests a strategy's model has paid off on every hop it crosses.
+
+        This is infinite if it never does, and None if the strategy ships no more than the baseline.
+        """
+        baseline = self.at(row["point"])[0]
+        counts = [
+            hop["break_even_requests"] or math.inf
+            for hop, baseline_hop in zip(self.hops_of(row), self.hops_of(baseline), strict=True)
+            if hop["model_bytes"] > baseline_hop["model_bytes"] and hop["saving"] is not None
+        ]
+        return max(counts, default=None)
 
     def as_json(self) -> dict[str, Any]:
         """Return everything, ready for `json.dump`."""

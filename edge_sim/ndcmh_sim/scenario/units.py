@@ -1,6 +1,5 @@
-"""Quantities as people write them ("20 Mbit/s"), and as reports show them."""
+"""Quantities as a scenario writes them, such as "20 Mbit/s"."""
 
-import math
 import re
 from functools import partial
 from typing import Annotated
@@ -41,29 +40,14 @@ def parse(text: object, units: dict[str, float], example: str) -> float:
     return value
 
 
-def _in(units: dict[str, float], example: str) -> BeforeValidator:
+def _written_in(units: dict[str, float], example: str) -> BeforeValidator:
     return BeforeValidator(partial(parse, units=units, example=example))
 
 
-Seconds = Annotated[float, _in(SECONDS, "20 ms")]
-Size = Annotated[float, _in(BYTES, "20 kB")]
-Rate = Annotated[float, _in(BYTES_PER_S, "20 Mbit/s")]
-Frequency = Annotated[float, _in(PER_S, "2 /min")]
-Share = Annotated[float, _in({"%": 0.01}, "5%")]
-Watts = Annotated[float, _in({f"{p}W": scale for p, scale in _SMALL.items()}, "500 mW")]
-JoulesPerByte = Annotated[float, _in({f"{p}J/B": s for p, s in _SMALL.items()}, "3.5 uJ/B")]
-
-
-def show(value: float | None, unit: str = "") -> str:
-    """Return a figure to three digits. `unit` is B, s, J, % (of a fraction) or empty."""
-    if value is None or math.isnan(value):
-        return "-"
-    if unit == "%":
-        return f"{value:.2%}" if 0.999 < value < 1 else f"{value:z,.1%}"
-    if not unit:
-        return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
-    scales = _PREFIXES if unit == "B" else {"u": 1e-6, "m": 1e-3, "": 1.0}
-    rounded = float(f"{value:.3g}")
-    fitting = [prefix for prefix, scale in scales.items() if abs(rounded) >= scale]
-    prefix = fitting[-1] if fitting else next(iter(scales)) * bool(value)
-    return f"{show(round(rounded / scales[prefix], 3))} {prefix}{unit}"
+Seconds = Annotated[float, _written_in(SECONDS, "20 ms")]
+Size = Annotated[float, _written_in(BYTES, "20 kB")]
+Rate = Annotated[float, _written_in(BYTES_PER_S, "20 Mbit/s")]
+Frequency = Annotated[float, _written_in(PER_S, "2 /min")]
+Share = Annotated[float, _written_in({"%": 0.01}, "5%")]
+Watts = Annotated[float, _written_in({f"{p}W": scale for p, scale in _SMALL.items()}, "500 mW")]
+JoulesPerByte = Annotated[float, _written_in({f"{p}J/B": s for p, s in _SMALL.items()}, "3.5 uJ/B")]

@@ -1,90 +1,24 @@
-"""What the demo shows: its figures as tables, and a page of sample queries with their hits."""
+"""The demo's HTML page: its figures, and sample queries with their hits."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ndcmh.core.arrays import Distances
 from ndcmh.datasets.dataset import Dataset
 from ndcmh.reporting import html
-from ndcmh_cli.workflows.demo.measure import FOG, NETWORK, RAW, Demonstration, both_ways, has_saving
-from ndcmh_sim.report.summary import Table
+from ndcmh.reporting.numbers import format_quantity
+from ndcmh_cli.workflows.demo import summary
+from ndcmh_cli.workflows.demo.measure import Demonstration, both_ways, has_saving
 from ndcmh_sim.results.metrics import HOPS, Row
 from ndcmh_sim.scenario.schema import Form
-from ndcmh_sim.scenario.units import show
 from ndcmh_sim.workload.corpus import Corpus, recompress
 
-SAMPLES, HITS_SHOWN = 5, 6
-THUMBNAIL_SIDE, LONGEST_SOUND_BYTES = 192, 500_000
-
-
-def describe(figures: Row) -> str:
-    """Return the set-up that the figures are of."""
-    wan = NETWORK.link(NETWORK.fog.link)
-    return (
-        f"{figures['items']:,} held-out items, indexed through {NETWORK.fog.nodes} fog nodes as "
-        f"{figures['code_bits']}-bit codes. Relays count the bytes, and impose Wi-Fi between edge "
-        f"and fog, and {(wan.up or 0) * 8e-6:g} Mbit/s with {show(wan.delay, 's')} each way "
-        "between each fog node and the cloud."
-    ) + "".join(
-        f" Some {row['modality']} queries failed, so no saving is given for them; run the demo "
-        "again when the machine is less busy."
-        for row in figures["modalities"]
-        if not has_saving(row)
-    )
-
-
-def tables(figures: Row) -> list[Table]:
-    """Return the demo's results."""
-    ways = [(hop, way) for hop in HOPS for way in ("up", "down")]
-    traffic = [
-        [
-            *(row["modality"], strategy, f"{row[key]['answered']:,} of {row[key]['queries']:,}"),
-            *(_per_query(row[key], hop, way) for hop, way in ways),
-            *(show(row[key][f"latency_p{rank}_s"], "s") for rank in (50, 95)),
-        ]
-        for row in figures["modalities"]
-        for key, strategy in (("raw", RAW), ("fog", FOG))
-    ]
-    savings = [
-        [
-            row["modality"],
-            *(show(row["wire_saving"][hop], "%") for hop in HOPS),
-            f"{row['break_even_queries']:,} queries" if row["break_even_queries"] else "never",
-        ]
-        for row in figures["modalities"]
-        if has_saving(row)
-    ]
-    quality = [
-        [f"{row['modality']} to {row['target']}"]
-        + [f"{row[key]:.3f}" for key in ("map", "precision_at_k", "chance")]
-        for row in figures["modalities"]
-        if row["map"] is not None
-    ]
-    shown = [
-        Table(
-            f"Wire bytes per query and latency, at k = {figures['k']}",
-            ["query", "strategy", "answered", *map(" ".join, ways), "p50", "p95"],
-            traffic,
-            text_columns=2,
-        ),
-        Table(
-            "Wire bytes saved by hashing at the fog, both directions together",
-            ["query", *HOPS, f"the model's {show(figures['model_wire_bytes'], 'B')} pay off after"],
-            savings,
-        ),
-        Table(
-            "Retrieval quality, tie-aware, over the whole ranking",
-            ["direction", "MAP", f"P@{figures['k']}", "MAP by chance"],
-            quality,
-        ),
-    ]
-    return [table for table in shown if table.rows]
-
-
-def _per_query(traffic: Row, hop: str, way: str) -> str:
-    sizes = traffic["per_query"]
-    return show(sizes[hop][f"{way}_wire_bytes"] if sizes else None, "B")
+SAMPLES = 5
+HITS_SHOWN = 6
+THUMBNAIL_SIDE = 192
+LONGEST_SOUND_BYTES = 500_000
 
 
 def write_page(
@@ -99,9 +33,9 @@ def write_page(
         __package__,
         "demo.html",
         name=name,
-        lead=describe(figures),
+        description=summary.describe(figures),
         cards=[card for row in figures["modalities"] for card in _cards(row)],
-        tables=tables(figures),
+        tables=summary.tables(figures),
         searches={
             (modality, corpus.target(modality)): [
                 gallery.search(modality, row, distances[row]) for row in samples
@@ -114,29 +48,31 @@ def write_page(
 def _cards(row: Row) -> list[tuple[str, str]]:
     cards = []
     if has_saving(row):
-        before, after = (show(both_ways(row[key], HOPS[1]), "B") for key in ("raw", "fog"))
+        before, after = (
+            format_quantity(both_ways(row[key], HOPS[1]), "B") for key in ("raw", "fog")
+        )
         traffic = f"saved on {HOPS[1]} per {row['modality']} query: {before} to {after} on the wire"
-        cards.append((show(row["wire_saving"][HOPS[1]], "%"), traffic))
+        cards.append((format_quantity(row["wire_saving"][HOPS[1]], "%"), traffic))
     if row["map"] is not None:
         cards.append((f"{row['map']:.3f}", f"MAP, {row['modality']} to {row['target']}"))
     return cards
 
 
 class _Gallery:
+    """The tiles that show a query and its hits."""
+
     def __init__(self, dataset: Dataset, corpus: Corpus) -> None:
         self._dataset, self._corpus = dataset, corpus
 
-    def search(self, modality: str, query: int, distances: Any) -> Row:
+    def search(self, modality: str, query: int, distances: Distances) -> Row:
         corpus, labels = self._corpus, self._corpus.items.labels
         target = corpus.target(modality)
-        hits = [
-            self._tile(target, row, corpus.stored[target][row])
-            | {
-                "distance": int(distances[row]),
-                "is_wrong": labels[query].any() and not (labels[query] & labels[row]).any(),
-            }
-            for row in np.lexsort((corpus.ids, distances))[:HITS_SHOWN].tolist()
-        ]
+        hits = []
+        for row in np.lexsort((corpus.ids, distances))[:HITS_SHOWN].tolist():
+            tile = self._tile(target, row, corpus.stored[target][row])
+            tile["distance"] = int(distances[row])
+            tile["is_wrong"] = labels[query].any() and not (labels[query] & labels[row]).any()
+            hits.append(tile)
         asked = corpus.sent(modality, Form()).items[query]
         return {"query": self._tile(modality, query, asked), "hits": hits}
 

@@ -1,6 +1,5 @@
 """The paper's five kinds of figure. Each function sizes an empty figure, and draws on it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ndcmh.evaluation.method import KINDS
-from ndcmh.evaluation.results import Row, Studies, Trial, short
-from ndcmh.reporting.html import COLOURS
+from ndcmh.evaluation.results import Row, Studies, Trial, group_rows
+from ndcmh.reporting.charts import COLOURS, GREY, RED
+from ndcmh.reporting.numbers import format_score
 
 _COLOURS = (*COLOURS, "#7a3fb0", "#8c564b")
 _DASHES = dict(zip(KINDS, ("-", "--", ":"), strict=True))
-_GREY = "#8a94a0"
 
 Style = dict[str, Any]
 
@@ -26,13 +25,14 @@ def map_by_length(rows: Sequence[Row], methods: Sequence[str], figure: Figure) -
 
     def draw(axes: Axes, line: Sequence[Row], style: Style) -> None:
         line = sorted(line, key=lambda row: row.bits or 0)
-        means, spreads = [r.mean["map"] for r in line], [r.sd.get("map", 0) for r in line]
+        means = [row.mean["map"] for row in line]
+        deviations = [row.sd.get("map", 0) for row in line]
         if line[0].bits is None:
             axes.axhline(means[0], linewidth=1.2, **style)
         else:
             places = [lengths.index(row.bits or 0) for row in line]
             axes.plot(places, means, marker="o", markersize=4, **style)
-            axes.errorbar(places, means, spreads, fmt="none", color=style["color"], capsize=2)
+            axes.errorbar(places, means, deviations, fmt="none", color=style["color"], capsize=2)
         axes.set_xticks(range(len(lengths)), map(str, lengths))
         axes.set(xlabel="bits", ylabel="MAP")
 
@@ -58,17 +58,17 @@ def _by_direction(
     draw: Callable[[Axes, Sequence[Row], Style], None],
     chance: float,
 ) -> None:
-    panels: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        panels[f"{row.query} to {row.target}"][row.method, row.kind].append(row)
+    """Draw a panel for each direction, with a line for each method and kind of query."""
+    panels = group_rows(rows, lambda row: row.direction)
     figure.set_size_inches(10, 3.6 * len(panels) / 2)
     grid = figure.subplots(len(panels) // 2, 2, squeeze=False)
-    for axes, (title, lines) in zip(grid.flat, panels.items(), strict=True):
+    for axes, (title, panel_rows) in zip(grid.flat, panels.items(), strict=True):
+        lines = group_rows(panel_rows, lambda row: (row.method, row.kind))
         for (method, kind), line in lines.items():
             colour = _COLOURS[methods.index(method) % len(_COLOURS)]
             label = f"{method}, {kind}"
             draw(axes, line, {"color": colour, "linestyle": _DASHES[kind], "label": label})
-        axes.axhline(chance, color=_GREY, linewidth=0.8, label="chance")
+        axes.axhline(chance, color=GREY, linewidth=0.8, label="chance")
         axes.set_title(title)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize=9)
 
@@ -92,13 +92,11 @@ def sensitivity(studies: Studies, figure: Figure) -> None:
     for axes, (name, trials) in zip(panels, studies.sensitivity.items(), strict=True):
         values, moved = np.array([(trial.map, trial.moved) for trial in trials], float).T
         axes.plot(values, "o-", markersize=5, label="training moved the codes")
-        still, refused = (
-            np.where(moved == 0, values, np.nan),
-            np.where(np.isnan(values), 0.01, np.nan),
-        )
+        still = np.where(moved == 0, values, np.nan)
+        refused = np.where(np.isnan(values), 0.01, np.nan)
         label = "the starting codes never moved, so the trade-off had no effect"
-        axes.plot(still, "o", markersize=5, color=_GREY, markerfacecolor="white", label=label)
-        axes.plot(refused, "x", color=COLOURS[1], label="training refused the codes")
+        axes.plot(still, "o", markersize=5, color=GREY, markerfacecolor="white", label=label)
+        axes.plot(refused, "x", color=RED, label="training refused the codes")
         axes.set_xticks(range(len(values)), [f"{v:g}" for v in studies.grid], rotation=60)
         axes.set_title(name)
     best = max(trial.map or 0 for trials in studies.sensitivity.values() for trial in trials)
@@ -109,7 +107,8 @@ def sensitivity(studies: Studies, figure: Figure) -> None:
 def ablation(studies: Studies, figure: Figure) -> None:
     """Plot the validation MAP with each part of the method left out, and how far codes moved."""
     figure.set_size_inches(8, 3.2)
-    axes, trials = figure.subplots(), studies.ablation.values()
+    axes = figure.subplots()
+    trials = studies.ablation.values()
     bars = axes.barh(list(studies.ablation), [trial.map or 0 for trial in trials], height=0.6)
     axes.bar_label(bars, [*map(_bar_label, trials)], padding=4)
     axes.set(xlabel="validation MAP")
@@ -121,6 +120,6 @@ def _bar_label(trial: Trial) -> str:
     if trial.map is None:
         return "refused"
     if trial.moved is None:
-        return short(trial.map)
+        return format_score(trial.map)
     change = f"{100 * trial.moved:.2g}% of bits moved" if trial.moved else "the starting codes"
-    return f"{short(trial.map)} ({change})"
+    return f"{format_score(trial.map)} ({change})"
