@@ -1,33 +1,41 @@
-"""The blocking clients: the asyncio clients' own methods, over channels that never suspend."""
+"""The blocking clients, which run the asyncio clients' own methods on the caller's thread.
+
+Over a BlockingChannel those coroutines never suspend, so they need no event loop. Handing them to
+a loop on another thread would add a quarter to the CPU time of a search, and half to an upsert's.
+"""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from ndcmh.client.base import RETRY_S, TIMEOUT_S, BaseClient
 from ndcmh.client.channels import BlockingChannel
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.client.edge import AsyncEdgeClient
-from ndcmh.client.transport import RETRY_S, TIMEOUT_S, BaseClient
 from ndcmh.protocol.security import Credentials
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _run(steps: Any) -> Any:
+def _run(coroutine: Coroutine[Any, Any, R]) -> R:
+    """Return the result of a coroutine that never suspends."""
     try:
-        steps.send(None)
+        coroutine.send(None)
     except StopIteration as finished:
-        return finished.value
+        result: R = finished.value
+        return result
     raise TypeError("a blocking client cannot wait on asyncio; use the asyncio client")
 
 
 def _blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[Any, P], R]:
+    """Return the blocking form of an asyncio client's method."""
+
     @wraps(method)
-    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return _run(method(self._inner, *args, **kwargs))  # type: ignore[no-any-return]
+    def call(self: "_BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return _run(method(self._async_client, *args, **kwargs))
 
     return call
 
@@ -35,9 +43,13 @@ def _blocking(
 def _iterating(
     method: Callable[Concatenate[Any, P], AsyncGenerator[R, None]],
 ) -> Callable[Concatenate[Any, P], Generator[R, None, None]]:
+    """Return the blocking form of an asyncio client's generator method."""
+
     @wraps(method)
-    def iterate(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Generator[R, None, None]:
-        values = method(self._inner, *args, **kwargs)
+    def iterate(
+        self: "_BlockingClient", /, *args: P.args, **kwargs: P.kwargs
+    ) -> Generator[R, None, None]:
+        values = method(self._async_client, *args, **kwargs)
         try:
             while True:
                 yield _run(anext(values))
@@ -49,10 +61,10 @@ def _iterating(
     return iterate
 
 
-class _Blocking:
+class _BlockingClient:
     """Takes the arguments of `BaseClient`."""
 
-    _KIND: type[BaseClient]
+    _ASYNC_TYPE: type[BaseClient]
 
     def __init__(
         self,
@@ -62,8 +74,12 @@ class _Blocking:
         timeout_s: float | None = TIMEOUT_S,
         retry_s: float = RETRY_S,
     ) -> None:
-        self._inner = self._KIND(
-            address, credentials, timeout_s=timeout_s, retry_s=retry_s, _channel=BlockingChannel
+        self._async_client = self._ASYNC_TYPE(
+            address,
+            credentials,
+            timeout_s=timeout_s,
+            retry_s=retry_s,
+            _channel_type=BlockingChannel,
         )
 
     close = _blocking(BaseClient.close)
@@ -75,10 +91,10 @@ class _Blocking:
         self.close()
 
 
-class Client(_Blocking):
+class Client(_BlockingClient):
     """The cloud's blocking client, which threads may share. See AsyncClient for the details."""
 
-    _KIND = AsyncClient
+    _ASYNC_TYPE = AsyncClient
     search = _blocking(AsyncClient.search)
     search_stream = _iterating(AsyncClient.search_stream)
     upsert = _blocking(AsyncClient.upsert)
@@ -107,10 +123,10 @@ class Client(_Blocking):
     backup = _blocking(AsyncClient.backup)
 
 
-class EdgeClient(_Blocking):
+class EdgeClient(_BlockingClient):
     """A fog node's blocking client, which threads may share. See AsyncEdgeClient for details."""
 
-    _KIND = AsyncEdgeClient
+    _ASYNC_TYPE = AsyncEdgeClient
     search = _blocking(AsyncEdgeClient.search)
     index = _blocking(AsyncEdgeClient.index)
     describe = _blocking(AsyncEdgeClient.describe)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndcmh.client.transport import BaseClient, raise_error
+from ndcmh.client.base import BaseClient
 from ndcmh.core import limits
 from ndcmh.core.arrays import Bytes, Ids
 from ndcmh.core.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
@@ -127,17 +127,15 @@ class AsyncClient(BaseClient):
         def request_of(codes: Codes) -> pb.SearchRequest:
             return _search_request(collection, modality, codes, None, model, options)
 
-        async with aclosing(self._transport.converse(batches, request_of)) as replies:
-            async for reply in replies:
-                try:
-                    if isinstance(reply, NdcmhError):
-                        raise reply
-                    outcome: Any = wire.read_hits(raise_error(reply).hits, options)
-                except NdcmhError as error:
-                    if not return_errors:
-                        raise
-                    outcome = error
-                yield outcome
+        outcomes = self._transport.pipeline("SearchStream", batches, request_of)
+        async with aclosing(outcomes):
+            async for outcome in outcomes:
+                if not isinstance(outcome, NdcmhError):
+                    yield wire.read_hits(outcome.hits, options)
+                elif return_errors:
+                    yield outcome
+                else:
+                    raise outcome
 
     async def upsert(
         self,
@@ -277,9 +275,8 @@ class AsyncClient(BaseClient):
 
     async def watch(self) -> AsyncGenerator[Listing, None]:
         """Yield the catalog now, and whenever a collection, alias or model changes."""
-        async with aclosing(
-            self._transport.download("Watch", pb.ListRequest(), patient=True)
-        ) as replies:
+        replies = self._transport.download("Watch", pb.ListRequest(), with_timeout=False)
+        async with aclosing(replies):
             async for reply in replies:
                 yield wire.read_catalog(reply)
 
@@ -339,7 +336,7 @@ class AsyncClient(BaseClient):
 
         The file is replaced only once the copy has been checked.
         """
-        pieces = self._transport.download("Backup", pb.BackupRequest(), patient=True)
+        pieces = self._transport.download("Backup", pb.BackupRequest(), with_timeout=False)
         with replacing(path) as temporary:
             temporary.touch(0o600)
             with temporary.open("wb") as file:

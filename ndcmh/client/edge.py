@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ndcmh.client.base import BaseClient
 from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
-from ndcmh.client.transport import BaseClient
 from ndcmh.core import limits
 from ndcmh.core.codes import as_array
 from ndcmh.core.items import Payload, as_column, check_rows

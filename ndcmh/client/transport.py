@@ -1,97 +1,50 @@
-"""Making calls: fragments, retries, failing over to another address, and typed errors."""
+"""Making each shape of call to a service, with whole messages in and out."""
 
 import copy
-import time
-from collections import defaultdict
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    Awaitable,
-    Callable,
-    Iterable,
-    Iterator,
-    Sequence,
-)
-from contextlib import aclosing, suppress
-from functools import cache
-from typing import Any, NamedTuple, Self, TypeVar
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from contextlib import aclosing
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import grpc
-from google.protobuf.message_factory import GetMessageClass
 
-from ndcmh.client.channels import AsyncChannel, Metadata, Stream
+from ndcmh.client.channels import Channel, Metadata, Stream
+from ndcmh.client.failover import Failover
+from ndcmh.client.stream_pool import StreamPool
 from ndcmh.core import limits
 from ndcmh.errors import InvalidInputError, NdcmhError, UnavailableError
 from ndcmh.protocol import fragments
-from ndcmh.protocol.security import Credentials, is_loopback
-from ndcmh.protocol.status import error_from
+from ndcmh.protocol.methods import Method, methods_of
+from ndcmh.protocol.status import error_from, error_of_call
 
-R = TypeVar("R")
+T = TypeVar("T")
 OnBytes = Callable[[int], None] | None
 
-TIMEOUT_S, RETRY_S = 60.0, 3.0
-IDLE_STREAMS, IDLE_TOKENS = 64, 8
-AHEAD = 4  # requests sent on a stream before the first reply is awaited
-
-
-class _Method(NamedTuple):
-    path: str
-    reply_kind: Any
-    takes_stream: bool
-    gives_stream: bool
-
-
-@cache
-def _method(service: Any, name: str) -> _Method:
-    method = service.methods_by_name[name]
-    path, reply_kind = f"/{service.full_name}/{name}", GetMessageClass(method.output_type)
-    return _Method(path, reply_kind, method.client_streaming, method.server_streaming)
-
-
-def _parts(request: Any) -> list[bytes]:
-    data = request.SerializeToString()
-    limits.MESSAGE_BYTES.check(len(data))
-    if len(data) > fragments.WIRE_BYTES and not hasattr(request, "fragment"):
-        limits.Limit("bytes in this kind of request", fragments.WIRE_BYTES).check(len(data))
-    return list(fragments.split(type(request), data))
-
-
-def raise_error(reply: Any) -> Any:
-    """Return a stream's reply, unless it reports that its request failed."""
-    if reply.HasField("error"):
-        raise error_from(reply.error.code, reply.error.message)
-    return reply
+PIPELINE_DEPTH = 4  # requests sent on a stream before the first reply is awaited
+# The server stops reading behind large replies. So that sending never blocks meanwhile, the
+# requests that are sent ahead must fit in HTTP/2's first window, of 64 KiB.
+PIPELINED_REQUEST_BYTES = 60_000 // PIPELINE_DEPTH
 
 
 class Transport:
-    """Calls one service at the first of its addresses that answers.
+    """Calls the methods of one service by name. Every failure is an NdcmhError.
 
-    Every call is safe to repeat, since writes carry a request id. So an unavailable server is
-    tried again, or the next address is, for up to `retry_s` seconds.
+    Args:
+        service: The protobuf ServiceDescriptor.
+        failover: The channels to its servers.
+        token: The bearer token to present, if any.
+        timeout_s: How long to wait for each reply, or None for no limit.
     """
 
     def __init__(
-        self,
-        service: Any,
-        channel_kind: type[AsyncChannel],
-        addresses: str | Sequence[str],
-        credentials: Credentials | None,
-        timeout_s: float | None,
-        retry_s: float,
+        self, service: Any, failover: Failover, token: str | None, timeout_s: float | None
     ) -> None:
-        listed = addresses.split(",") if isinstance(addresses, str) else list(addresses)
-        if not listed:
-            raise InvalidInputError("give at least one address")
-        credentials = credentials or Credentials.load()
-        if not isinstance(credentials, Credentials):
-            raise InvalidInputError("give a token as Credentials(token=...)")
-        self._channels = [
-            channel_kind(address, credentials.for_channel(address), is_loopback(address))
-            for address in map(str.strip, listed)
-        ]
-        self._service, self._timeout_s, self._retry_s = service, timeout_s, retry_s
-        self._idle: dict[tuple[AsyncChannel, str, Metadata], list[Stream]] = defaultdict(list)
-        self._metadata = _authorization(credentials.token)
+        self._methods = methods_of(service)
+        self._failover = failover
+        self._metadata = _authorization(token)
+        self._timeout_s = timeout_s
+        self._pool = StreamPool()
 
     def with_token(self, token: str | None) -> Self:
         """Return a transport that shares these connections, but presents `token`."""
@@ -100,184 +53,186 @@ class Transport:
         return twin
 
     async def close(self) -> None:
-        for key in list(self._idle):
-            for stream in self._take_idle(key):
-                stream.cancel()
-        for channel in self._channels:
+        """Close the connections."""
+        self._pool.clear()
+        for channel in self._failover.channels:
             await channel.close()
-
-    def _take_idle(self, key: tuple[AsyncChannel, str, Metadata]) -> Iterator[Stream]:
-        idle = self._idle.pop(key, [])
-        with suppress(IndexError):  # another thread may be taking them too
-            while True:
-                yield idle.pop()
 
     async def call(self, name: str, request: Any, on_bytes: OnBytes = None) -> Any:
         """Return the one reply to `request`, whatever the shape of the method.
 
         On a two-way stream, `on_bytes` is told the size of each part of the reply, and may raise.
         """
-        method = _method(self._service, name)
-        if method.gives_stream and not method.takes_stream:
-            async with aclosing(self.download(name, request)) as replies:
-                async for reply in replies:
-                    return reply
-            raise UnavailableError("the server ended the stream without a reply")
-        parts = _parts(request)
-        if method.gives_stream:
-            return await self._retrying(
-                lambda channel: self._round_trip(channel, method, parts, on_bytes)
-            )
-        data = await self._retrying(
-            lambda channel: channel.call(method.path, parts, self._metadata, self._timeout_s)
-        )
-        return method.reply_kind.FromString(data)
-
-    async def _retrying(self, attempt: Callable[[AsyncChannel], Awaitable[R]]) -> R:
-        failures, give_up = 0, 0.0
-        while True:
-            (channel := self._channels[0]).check_loop()
-            try:
-                try:
-                    return await attempt(channel)
-                except grpc.RpcError as error:
-                    raise _typed(error, channel) from None
-            except UnavailableError:
-                failures, give_up = failures + 1, give_up or time.monotonic() + self._retry_s
-                if self._channels[0] is channel:
-                    self._channels[:] = [*self._channels[1:], channel]
-                # A stream that went stale while idle says nothing, so each address gets two tries.
-                rounds = failures // len(self._channels)
-                if rounds >= 2 and time.monotonic() >= give_up:
-                    raise
-                if rounds >= 2:
-                    await channel.sleep(min(0.01 * 2 ** min(rounds, 8), 0.25))
-
-    async def _round_trip(
-        self, channel: AsyncChannel, method: _Method, parts: list[bytes], on_bytes: OnBytes
-    ) -> Any:
-        """Ask on a stream, and keep it for the next request: that is cheaper than a call."""
-        key = channel, method.path, self._metadata
-        try:
-            stream = self._idle.get(key, []).pop()
-        except IndexError:
-            stream = channel.open(method.path, self._metadata)
-        try:
-            for part in parts:
-                await stream.send(part)
-            reply = await self._receive(stream, method, self._timeout_s, on_bytes)
-            if reply is None:
-                raise UnavailableError(f"{channel.address} ended the stream without a reply")
-        except BaseException:
-            for stale in (stream, *self._take_idle(key)):  # its fellows are as likely to be stale
-                stale.cancel()
-            raise
-        if key not in self._idle and len(self._idle) >= IDLE_TOKENS:  # a fog node has many callers'
-            for stale in self._take_idle(next(iter(self._idle.copy()), key)):
-                stale.cancel()
-        if len(self._idle[key]) < IDLE_STREAMS:
-            self._idle[key].append(stream)
-        else:
-            stream.cancel()
-        return raise_error(reply)
-
-    @staticmethod
-    async def _receive(
-        stream: Stream, method: _Method, timeout_s: float | None, on_bytes: OnBytes = None
-    ) -> Any:
-        joiner = fragments.Joiner(method.reply_kind)
-        while (data := await stream.receive(timeout_s)) is not None:
-            if on_bytes is not None:
-                on_bytes(len(data))
-            if (reply := joiner.add(data)) is not None:
+        method = self._methods[name]
+        if not method.streams_replies:
+            return await self._failover.run(partial(self._call_once, method, _serialised(request)))
+        if method.streams_requests:
+            attempt = partial(self._call_on_stream, method, _serialised(request), on_bytes)
+            return await self._failover.run(attempt)
+        async with aclosing(self.download(name, request)) as replies:
+            async for reply in replies:
                 return reply
-        return None
+        raise UnavailableError("the server ended the stream without a reply")
 
     async def download(
-        self, name: str, request: Any, *, patient: bool = False
+        self, name: str, request: Any, *, with_timeout: bool = True
     ) -> AsyncGenerator[Any, None]:
-        """Yield the replies to `request`. A `patient` call waits for each without a deadline."""
-        method, timeout_s = _method(self._service, name), None if patient else self._timeout_s
-        (data,) = _parts(request)
+        """Yield the replies to `request`. The call is retried only until the first has come."""
+        method = self._methods[name]
+        timeout_s = self._timeout_s if with_timeout else None
+        (data,) = _serialised(request)
 
-        async def begin(channel: AsyncChannel) -> tuple[AsyncChannel, Stream, Any]:
-            stream = channel.open(method.path, self._metadata, data)
+        async def begin(channel: Channel) -> tuple[Channel, Stream, Any]:
+            stream = channel.open_download(method.path, data, self._metadata)
             try:
-                return channel, stream, await self._receive(stream, method, timeout_s)
+                return channel, stream, await _receive(stream, method, timeout_s)
             except BaseException:
                 stream.cancel()
                 raise
 
-        channel, stream, reply = await self._retrying(begin)
+        channel, stream, reply = await self._failover.run(begin)
         try:
             while reply is not None:
                 yield reply
-                reply = await self._receive(stream, method, timeout_s)
+                reply = await _receive(stream, method, timeout_s)
         except grpc.RpcError as error:
-            raise _typed(error, channel) from None
+            raise error_of_call(error, channel.address) from None
         finally:
             stream.cancel()
 
-    async def converse(
-        self, inputs: Iterable[Any] | AsyncIterable[Any], request_of: Callable[[Any], Any]
+    async def pipeline(
+        self, name: str, inputs: Iterable[T] | AsyncIterable[T], request_of: Callable[[T], Any]
     ) -> AsyncGenerator[Any, None]:
-        """Yield the reply, or the error, of each input's search, keeping a few requests in flight.
+        """Yield the reply to each input's request in order, keeping a few requests in flight.
 
-        If the stream breaks, the unanswered requests are sent again on a new one.
+        A request that fails alone, here or at the server, yields its NdcmhError. If the stream
+        breaks, the unanswered requests are sent again on a new one.
         """
-        method = _method(self._service, "SearchStream")
-        stream: Stream | None = None
-        unanswered: list[list[bytes] | NdcmhError] = []
-
-        async def send(to: Stream, parts: list[bytes] | NdcmhError) -> None:
-            for part in parts if isinstance(parts, list) else ():
-                await to.send(part)
-
-        async def next_reply(channel: AsyncChannel) -> Any:
-            nonlocal stream
-            try:
-                if stream is None:
-                    stream = channel.open(method.path, self._metadata)
-                    for parts in unanswered:
-                        await send(stream, parts)
-                reply = await self._receive(stream, method, self._timeout_s)
-                if reply is None or reply.error.code == grpc.StatusCode.UNAVAILABLE.value[0]:
-                    raise UnavailableError(reply.error.message if reply else "the stream ended")
-                return reply
-            except BaseException:
-                if stream is not None:
-                    stream.cancel()
-                stream = None
-                raise
-
-        async def answer() -> Any:
-            first = unanswered[0]
-            reply = first if isinstance(first, NdcmhError) else await self._retrying(next_reply)
-            del unanswered[0]
-            return reply
-
+        pipeline = _Pipeline(self._methods[name], self._failover, self._metadata, self._timeout_s)
         try:
-            async for each in _each(inputs):
+            async for each in _as_async(inputs):
                 try:
-                    parts: list[bytes] | NdcmhError = _parts(request_of(each))
+                    parts = _serialised(request_of(each))
                 except InvalidInputError as error:
-                    parts = error
-                # The server stops reading behind large replies, so a large request waits its turn.
-                while unanswered and isinstance(parts, list) and len(parts[0]) > 60_000 // AHEAD:
-                    yield await answer()
-                unanswered.append(parts)
-                if stream is not None:
-                    await send(stream, parts)
-                if len(unanswered) >= AHEAD:
-                    yield await answer()
-            while unanswered:
-                yield await answer()
+                    pipeline.unanswered.append(error)
+                else:
+                    while pipeline.unanswered and len(parts[0]) > PIPELINED_REQUEST_BYTES:
+                        yield await pipeline.next_outcome()
+                    await pipeline.send(parts)
+                if len(pipeline.unanswered) >= PIPELINE_DEPTH:
+                    yield await pipeline.next_outcome()
+            while pipeline.unanswered:
+                yield await pipeline.next_outcome()
         finally:
-            if stream is not None:
-                stream.cancel()
+            pipeline.close()
+
+    async def _call_once(self, method: Method, parts: list[bytes], channel: Channel) -> Any:
+        data = await channel.call(method.path, parts, self._metadata, self._timeout_s)
+        return method.reply_type.FromString(data)
+
+    async def _call_on_stream(
+        self, method: Method, parts: list[bytes], on_bytes: OnBytes, channel: Channel
+    ) -> Any:
+        key = (channel, method.path, self._metadata)
+        stream = self._pool.take(key)
+        try:
+            await _send(stream, parts)
+            reply = await _receive(stream, method, self._timeout_s, on_bytes)
+            if reply is None:
+                raise UnavailableError(f"{channel.address} ended the stream without a reply")
+        except BaseException:
+            stream.cancel()
+            self._pool.discard(key)  # the idle ones are as likely to be stale
+            raise
+        self._pool.put_back(key, stream)
+        if reply.HasField("error"):
+            raise error_from(reply.error.code, reply.error.message)
+        return reply
 
 
-async def _each(inputs: Iterable[Any] | AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
+class _Pipeline:
+    """A two-way stream that is opened when a reply is first wanted, and again if it breaks.
+
+    `unanswered` holds each request's messages, or the error that kept it from being sent.
+    """
+
+    def __init__(
+        self, method: Method, failover: Failover, metadata: Metadata, timeout_s: float | None
+    ) -> None:
+        self.unanswered: deque[list[bytes] | NdcmhError] = deque()
+        self._method = method
+        self._failover = failover
+        self._metadata = metadata
+        self._timeout_s = timeout_s
+        self._stream: Stream | None = None
+
+    async def send(self, parts: list[bytes]) -> None:
+        self.unanswered.append(parts)
+        if self._stream is not None:
+            await _send(self._stream, parts)
+
+    async def next_outcome(self) -> Any:
+        """Return the reply to the oldest unanswered request, or its error."""
+        if isinstance(self.unanswered[0], NdcmhError):
+            return self.unanswered.popleft()
+        reply = await self._failover.run(self._next_reply)
+        self.unanswered.popleft()
+        if reply.HasField("error"):
+            return error_from(reply.error.code, reply.error.message)
+        return reply
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.cancel()
+            self._stream = None
+
+    async def _next_reply(self, channel: Channel) -> Any:
+        try:
+            if self._stream is None:
+                self._stream = channel.open_two_way(self._method.path, self._metadata)
+                for parts in self.unanswered:
+                    if not isinstance(parts, NdcmhError):
+                        await _send(self._stream, parts)
+            reply = await _receive(self._stream, self._method, self._timeout_s)
+            if reply is None:
+                raise UnavailableError("the stream ended")
+            if reply.error.code == grpc.StatusCode.UNAVAILABLE.value[0]:
+                raise UnavailableError(reply.error.message)
+        except BaseException:
+            self.close()
+            raise
+        return reply
+
+
+def _serialised(request: Any) -> list[bytes]:
+    """Return the messages that carry a request: itself, or its fragments."""
+    data = request.SerializeToString()
+    limits.MESSAGE_BYTES.check(len(data))
+    if len(data) > fragments.WIRE_BYTES and not hasattr(request, "fragment"):
+        limits.Limit("bytes in this kind of request", fragments.WIRE_BYTES).check(len(data))
+    return list(fragments.split(type(request), data))
+
+
+async def _send(stream: Stream, parts: list[bytes]) -> None:
+    for part in parts:
+        await stream.send(part)
+
+
+async def _receive(
+    stream: Stream, method: Method, timeout_s: float | None, on_bytes: OnBytes = None
+) -> Any:
+    """Return the next whole reply, or None at the stream's end."""
+    joiner = fragments.Joiner(method.reply_type)
+    while (data := await stream.receive(timeout_s)) is not None:
+        if on_bytes is not None:
+            on_bytes(len(data))
+        reply = joiner.add(data)
+        if reply is not None:
+            return reply
+    return None
+
+
+async def _as_async(inputs: Iterable[T] | AsyncIterable[T]) -> AsyncGenerator[T, None]:
     if isinstance(inputs, AsyncIterable):
         async for each in inputs:
             yield each
@@ -288,59 +243,3 @@ async def _each(inputs: Iterable[Any] | AsyncIterable[Any]) -> AsyncGenerator[An
 
 def _authorization(token: str | None) -> Metadata:
     return (("authorization", f"Bearer {token}"),) if token else ()
-
-
-def _typed(error: Any, channel: AsyncChannel) -> NdcmhError:
-    code, details = error.code(), error.details() or ""
-    if code == grpc.StatusCode.UNIMPLEMENTED:
-        return InvalidInputError(f"{channel.address} is not the right service: cloud or fog?")
-    if details == "Internal error from Core":  # grpc.aio's word for a write to a call that ended
-        return UnavailableError(f"{channel.address} closed the call")
-    if "failed to connect" in details:
-        cause = details.rpartition("last error: ")[2].rpartition(f"{channel.address}: ")[2]
-        details = (
-            f"cannot reach {channel.address}; is it running, with the same TLS setting? ({cause})"
-        )
-    return error_from(code.value[0], details)
-
-
-class BaseClient:
-    """What the cloud's and the fog's clients share.
-
-    Args:
-        address: HOST:PORT, or several to fail over between.
-        credentials: TLS settings and a token; by default plain TCP, and the token in NDCMH_TOKEN.
-        timeout_s: How long to wait for each reply.
-        retry_s: How long to keep trying while no server is available.
-    """
-
-    SERVICE: Any
-
-    def __init__(
-        self,
-        address: str | Sequence[str],
-        credentials: Credentials | None = None,
-        *,
-        timeout_s: float | None = TIMEOUT_S,
-        retry_s: float = RETRY_S,
-        _channel: type[AsyncChannel] = AsyncChannel,
-    ) -> None:
-        self._transport = Transport(
-            self.SERVICE, _channel, address, credentials, timeout_s, retry_s
-        )
-
-    def with_token(self, token: str | None) -> Self:
-        """Return a client that shares this one's connections, but presents `token`."""
-        twin = copy.copy(self)
-        twin._transport = self._transport.with_token(token)
-        return twin
-
-    async def close(self) -> None:
-        """Close the connections."""
-        await self._transport.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()

@@ -1,6 +1,7 @@
 """The one table between ndcmh's errors and gRPC's status codes."""
 
 import logging
+from typing import Any
 
 from grpc import StatusCode
 
@@ -55,3 +56,19 @@ def error_message(error: Exception) -> types_pb2.Error:
 def error_from(code: int, message: str) -> NdcmhError:
     """Return the error for a status code's number."""
     return _ERRORS.get(code, NdcmhError)(message)
+
+
+def error_of_call(error: Any, address: str) -> NdcmhError:
+    """Return the error for a grpc.RpcError from a call to `address`."""
+    code, details = error.code(), error.details() or ""
+    if FROM_SERVICE not in tuple(error.trailing_metadata() or ()):
+        if code == StatusCode.UNIMPLEMENTED:
+            return errors.InvalidInputError(f"{address} is not the right service: cloud or fog?")
+        if code == StatusCode.INTERNAL:  # such as from a write to a call that had just ended
+            return errors.UnavailableError(f"{address} closed the call ({details})")
+        if code == StatusCode.UNAVAILABLE:
+            cause = details.rpartition(f"{address}: ")[2]
+            return errors.UnavailableError(
+                f"cannot reach {address}; is it running, with the same TLS setting? ({cause})"
+            )
+    return error_from(code.value[0], details)

@@ -1,0 +1,65 @@
+"""BaseClient: the arguments and the life cycle that all clients share."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from ndcmh.client.channels import AsyncChannel, Channel
+from ndcmh.client.failover import Failover
+from ndcmh.client.transport import Transport
+from ndcmh.errors import InvalidInputError
+from ndcmh.protocol.security import Credentials
+
+TIMEOUT_S = 60.0
+RETRY_S = 3.0
+
+
+class BaseClient:
+    """A client of one service. It connects on its first call.
+
+    Args:
+        address: HOST:PORT, or several to fail over between, as a list or with commas.
+        credentials: TLS settings and a token; by default plain TCP, and the token in NDCMH_TOKEN.
+        timeout_s: How long to wait for each reply, or None for no limit.
+        retry_s: How long to keep trying while no server is available.
+
+    Raises:
+        InvalidInputError: An address is malformed, or a token would travel to it in the clear.
+    """
+
+    SERVICE: ClassVar[Any]  # the protobuf ServiceDescriptor
+
+    def __init__(
+        self,
+        address: str | Sequence[str],
+        credentials: Credentials | None = None,
+        *,
+        timeout_s: float | None = TIMEOUT_S,
+        retry_s: float = RETRY_S,
+        _channel_type: type[Channel] = AsyncChannel,
+    ) -> None:
+        addresses = address.split(",") if isinstance(address, str) else list(address)
+        if not addresses:
+            raise InvalidInputError("give at least one address")
+        credentials = credentials or Credentials.load()
+        if not isinstance(credentials, Credentials):
+            raise InvalidInputError("give a token as Credentials(token=...)")
+        channels = [_channel_type(each.strip(), credentials) for each in addresses]
+        failover = Failover(channels, retry_s)
+        self._transport = Transport(self.SERVICE, failover, credentials.token, timeout_s)
+
+    def with_token(self, token: str | None) -> Self:
+        """Return a client that shares this one's connections, but presents `token`."""
+        twin = copy.copy(self)
+        twin._transport = self._transport.with_token(token)
+        return twin
+
+    async def close(self) -> None:
+        """Close the connections."""
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
