@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from cloud_fixtures import held_passes  # noqa: F401
 from ndcmh import NDCMH, Client, EdgeClient
 from services import cloud_server, fog_server
 

@@ -13,7 +13,7 @@ from ndcmh import AsyncEdgeClient, Credentials, Payload, errors, key_ids
 from ndcmh.v1 import fog_pb2, fog_pb2_grpc
 from ndcmh_cli.workflows import bulk
 from references import listed
-from services import run, slow_down_passes
+from services import run
 
 
 def stored(system, modality, key):
@@ -114,16 +114,20 @@ def test_another_languages_bad_items_fail_alone(system):
 
 
 def test_a_vector_that_overflows_fails_alone_and_spares_other_callers(
-    system, drawn, drawn_model, monkeypatch
+    system, drawn, drawn_model, request
 ):
     good = drawn_model.model_.features("image", drawn.query.views["image"][:2])
     vectors = [good[0], np.full(good.shape[1], 3e38), np.full(good.shape[1], 1e300), good[1]]
     expected = listed(system.edge.search(good))
-    slow_down_passes(monkeypatch, 0.1)
+    held_passes = request.getfixturevalue("held_passes")
 
     async def together():
         async with AsyncEdgeClient(system.fog.address) as edge:
-            return await asyncio.gather(*(edge.search(vectors[: 1 + n % 4]) for n in range(60)))
+            answers = asyncio.gather(*(edge.search(vectors[: 1 + n % 4]) for n in range(60)))
+            while system.fog.load.requests < 60:
+                await asyncio.sleep(0.01)
+            held_passes.set()
+            return await answers
 
     for n, answers in enumerate(run(together())):
         assert list(answers.errors) == [1, 2][: n % 4]

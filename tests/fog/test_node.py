@@ -1,6 +1,6 @@
 import asyncio
 import io
-import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from ndcmh.core.query import Queries
 from ndcmh.runtime.serving import Listener
 from ndcmh_fog.fleet import Fleet
 from references import listed
-from services import cloud_server, eventually, fog_server, free_address, run, slow_down_passes
+from services import cloud_server, eventually, fog_server, free_address, run
 
 
 def test_the_fog_answers_as_the_library_does(system, drawn, drawn_model):
@@ -73,15 +73,16 @@ def test_items_that_give_nothing_to_go_by_are_told_so(system, drawn):
         system.edge.search(Queries(np.zeros((1, 8), np.uint8)), target="text", model="other-model")
 
 
-def test_waiting_searches_travel_together(system, monkeypatch):
-    slow_down_passes(monkeypatch, 0.2)
-    texts = [
-        f"{colour} {shape}" for colour in ("red", "blue") for shape in ("circles", "bars")
-    ] * 25
+def test_waiting_searches_travel_together(system, held_passes):
+    texts = ["red circles", "red bars", "blue circles", "blue bars"] * 25
 
     async def together():
         async with AsyncEdgeClient(system.fog.address) as edge:
-            return await asyncio.gather(*map(edge.search, texts))
+            answers = asyncio.gather(*map(edge.search, texts))
+            while system.fog.load.requests < len(texts):
+                await asyncio.sleep(0.01)
+            held_passes.set()
+            return await answers
 
     answers = run(together())
 
@@ -90,15 +91,18 @@ def test_waiting_searches_travel_together(system, monkeypatch):
     assert [listed(each)[0] for each in answers] == listed(system.edge.search(texts))
 
 
-def test_a_cached_result_is_never_older_than_its_bound(system):
+def test_a_cached_result_is_served_up_to_its_bound_and_never_after(system, monkeypatch):
+    clock = SimpleNamespace(now_s=100.0, monotonic=lambda: clock.now_s)
+    monkeypatch.setattr("ndcmh_fog.cache.time", clock)
+    monkeypatch.setattr("ndcmh_fog.searching.time", clock)
     with fog_server(system.server.address, cache_s=1.0) as fog, EdgeClient(fog.address) as edge:
-        asked_at, first = time.monotonic(), edge.search("red circles", 1)[0].keys
+        first = edge.search("red circles", 1)[0].keys
         system.cloud.delete("default", None, first)
-        assert edge.search("red circles", 1, plain=True)[0].keys != first
-        if time.monotonic() - asked_at < 0.5:
-            assert edge.search(["blue bars", "red circles"], 1)[1].keys == first
-        time.sleep(1.0)
 
+        clock.now_s = 101.0
+        assert edge.search("red circles", 1, plain=True)[0].keys != first
+        assert edge.search(["blue bars", "red circles"], 1)[1].keys == first
+        clock.now_s = 101.001
         assert edge.search("red circles", 1)[0].keys != first
 
 
