@@ -146,10 +146,14 @@ class Catalog:
 
     def retired_copies(self, collection: Collection) -> list[Collection]:
         """Return the frozen collections that rollouts to and from this one have left."""
-        if collection.retired:
+        if collection.retired and not self.aliases_of(collection.name):
             return []
-        relatives = (each for each in self.collections.values() if each.origin == collection.origin)
-        return [each for each in relatives if each.retired and each.read_only]
+        return [
+            each
+            for each in self.collections.values()
+            if each.origin == collection.origin and each is not collection
+            if each.retired and each.read_only
+        ]
 
     def resolve(self, name: str) -> Collection:
         """Return the collection of this name or alias."""

@@ -76,9 +76,12 @@ async def set_alias(state: State, shards: Shards, alias: str, to: str, *, force:
             raise FailedPreconditionError(
                 f"the rollout {target!r} of {rollout.name!r} is under way; wait for it to end"
             )
-    if not to or alias not in state.catalog.aliases:
+    if alias not in state.catalog.aliases:
         return catalog
-    old, new = state.catalog.resolve(alias), catalog.resolve(to)
+    old = state.catalog.resolve(alias)
+    if not to:
+        return _retiring(catalog, old) if old.read_only else catalog
+    new = catalog.resolve(to)
     if not force:
         await _check_move(state, shards, alias, new)
     if state.catalog.aliases_of(new.name):  # in use, with a history of its own

@@ -270,6 +270,8 @@ def test_a_rollout_that_a_cloud_finds_at_its_start_ends_by_itself(tmp_path, monk
 def test_a_delete_reaches_the_collections_that_rollouts_left(texts, tmp_path):
     first = roll(texts, B)
     roll(texts, C)
+    for collection in ("c", first, None):
+        texts.cloud.set_alias("a look", collection)
 
     assert texts.cloud.delete("c", None, ["one"]).changed == 1
 
