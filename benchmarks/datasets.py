@@ -9,6 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from harness import heading, row
 from ndcmh import load_dataset
 
@@ -26,6 +29,9 @@ def records(captions_each, has_split):
 
 
 def write(path, rows):
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(list(rows)), path)
+        return
     with path.open("w", newline="") as file:
         if path.suffix == ".jsonl":
             file.writelines(json.dumps(record) + "\n" for record in rows)
@@ -37,7 +43,7 @@ def write(path, rows):
 
 def main():
     heading(f"{N_ROWS:,} rows", "Format", "Rows per image", "Split", "MB", "Seconds")
-    for suffix in (".csv", ".jsonl"):
+    for suffix in (".csv", ".jsonl", ".parquet"):
         for captions_each, has_split in ((1, True), (1, False), (5, False)):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "pairs").with_suffix(suffix)

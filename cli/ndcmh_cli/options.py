@@ -124,9 +124,10 @@ class Access(Group):
 
     token_file: Annotated[Path | None, Option(help="Holds the token; or set NDCMH_TOKEN.")] = None
     tls: Annotated[bool, Option("--tls", help="Use TLS with the system's authorities.")] = False
-    ca: Annotated[Path | None, Option(envvar="NDCMH_CA", help="Use TLS with this authority.")] = (
-        None
-    )
+    ca: Annotated[
+        Path | None,
+        Option(envvar="NDCMH_CA", help="Use TLS with this authority."),
+    ] = None
     client_cert: Annotated[Path | None, Option(help="A client certificate to present.")] = None
     client_key: Annotated[Path | None, Option(help="The client certificate's key.")] = None
     insecure: Insecure = False
@@ -170,9 +171,10 @@ class Admission(Group):
 
     tls_cert: Annotated[Path | None, Option(help="The server's certificate (PEM).")] = None
     tls_key: Annotated[Path | None, Option(help="The certificate's key (PEM).")] = None
-    client_ca: Annotated[Path | None, Option(help="Demand certificates from this authority.")] = (
-        None
-    )
+    client_ca: Annotated[
+        Path | None,
+        Option(help="Demand certificates from this authority."),
+    ] = None
     read_token_file: Annotated[
         Path | None, Option(help="Holds the token that may read; or set NDCMH_READ_TOKEN.")
     ] = None

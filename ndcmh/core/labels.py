@@ -1,4 +1,4 @@
-"""Labels in the forms that people give them, and the one form used inside."""
+"""Converting names, class numbers and 0/1 matrices to one form: a matrix of flags."""
 
 import re
 import unicodedata
@@ -28,7 +28,7 @@ class Positions(tuple[str, ...]):
 
 
 class Labels(NamedTuple):
-    """A flag per item and class. An item with no flag set is unlabelled."""
+    """An (items, classes) boolean matrix and its classes. A row of False is unlabelled."""
 
     matrix: Flags
     classes: tuple[str, ...]
@@ -57,8 +57,11 @@ def as_labels(
             as in scikit-learn, unless the classes are just -1 and +1.
         classes: The names of a matrix's columns. A data set's labels and a data frame have their
             own. For labels of another form, all the classes that they are drawn from.
-        known: The classes of the whole that these labels are a part of, such as the model that
-            they update. They, and not the part, settle what -1 and lists of 0s and 1s mean.
+        known: The classes of the model or data set that these labels are added to. They settle
+            whether -1 is a class, and whether [0, 1] is two classes or two flags.
+
+    Raises:
+        InvalidInputError: The labels have none of these forms, or do not fit `classes`.
     """
     if hasattr(labels, "toarray"):
         labels = labels.toarray()
@@ -133,8 +136,10 @@ def _own_classes(labels: Any) -> tuple[str, ...] | None:
 def _column_classes(labels: Any, given: tuple[str, ...] | None) -> tuple[str, ...] | None:
     """Return the `given` names of a matrix's columns, or else its own."""
     own = _own_classes(labels)
-    if own is None or given is None:
-        return own if given is None else given
+    if given is None:
+        return own
+    if own is None:
+        return given
     for own_name, given_name in zip(own, given, strict=False):
         if given_name != own_name and given_name in own:
             raise InvalidInputError(
@@ -186,6 +191,7 @@ def _from_names(
     classes = sorted_classes(found)
     _check_size(len(labels), len(classes))
     column = {name: position for position, name in enumerate(classes)}
+    # A spare last column takes the values that name no class.
     matrix = np.zeros((len(labels), len(classes) + 1), bool)
     matrix[rows, [column.get(names[value], -1) for value in values]] = True
     return Labels(np.ascontiguousarray(matrix[:, :-1]), classes)
@@ -229,7 +235,7 @@ def _listed(classes: Sequence[str]) -> str:
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
     """Return class names in a fixed order: words alphabetically, then numbers by value."""
-    return tuple(sorted(names, key=lambda name: (len(name) * name.isdecimal(), name)))
+    return tuple(sorted(names, key=lambda name: (len(name) if name.isdecimal() else 0, name)))
 
 
 def _check_size(n_items: int, n_classes: int) -> None:
@@ -253,7 +259,7 @@ def class_name(text: str) -> str:
 def _name(value: Any) -> str:
     if isinstance(value, str | bytes):
         return class_name(value.decode() if isinstance(value, bytes) else value)
-    if value is None or value != value:
+    if value is None or value != value:  # NaN is unequal to itself
         return ""
     if isinstance(value, int | np.integer | np.bool_) or (
         isinstance(value, float | np.floating) and value.is_integer()

@@ -1,6 +1,7 @@
-"""What kind of thing a raw item is."""
+"""Telling images, sounds, texts and vectors apart."""
 
 import os
+from itertools import islice
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -16,7 +17,9 @@ _AUDIO_STARTS = (b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
 def file_medium(name: str | os.PathLike[str]) -> Medium | None:
     """Return what a file of this name holds, if it is a picture or a sound."""
     suffix = os.fspath(name)[os.fspath(name).rfind(".") :].lower()
-    return "image" if suffix in IMAGE_SUFFIXES else "audio" if suffix in AUDIO_SUFFIXES else None
+    if suffix in IMAGE_SUFFIXES:
+        return "image"
+    return "audio" if suffix in AUDIO_SUFFIXES else None
 
 
 def medium_of(item: Any) -> Medium:
@@ -34,5 +37,5 @@ def view_medium(view: Any) -> Medium:
     """Return the medium of a whole view. Strings are file names only if the first few all are."""
     if getattr(view, "ndim", 1) != 1:  # and iterating a data frame would give its column names
         return "vector"
-    media = {medium_of(item) for item, _ in zip(view, range(16), strict=False)}
+    media = {medium_of(item) for item in islice(view, 16)}
     return "text" if "text" in media else max(media, default="vector")

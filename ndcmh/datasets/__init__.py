@@ -1,1 +1,9 @@
-"""Reading data sets the way people keep them. `load.load_dataset` is the way in."""
+"""From files to items with labels and a split. Start at `load.load_dataset`.
+
+layouts/            a module for each way of laying out files; its docstring says how to add one
+options, dataset    what goes in, and what comes out
+roles               the words that mark a column, variable or file as images, labels and so on
+tables, variables   file formats: a table's columns, and a file's named arrays
+table_items         a table's rows as items, which most layouts end with
+splits              training items and queries
+"""

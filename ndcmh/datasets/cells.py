@@ -11,12 +11,12 @@ MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
 
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+]?\.?\d[\d.e+-]*+|True|False|nan""")
 _LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
-_WHOLE = re.compile(r"(-?\d+)[.,]0*")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0*")
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+\d+")
-_NUMBERS = re.compile(r"-?\d+(\.0*)?(\s+-?\d+(\.0*)?)+")
+_SPACED_NUMBERS = re.compile(r"-?\d+(\.0*)?(\s+-?\d+(\.0*)?)+")
 
 
-def unlisted(cell: Any) -> Any:
+def parse_list(cell: Any) -> Any:
     """Return the list that was written into `cell` as JSON, Python or NumPy do, or else `cell`."""
     if not (isinstance(cell, str) and cell[:1] == "[" and _LIST.fullmatch(cell)):
         return cell
@@ -33,34 +33,39 @@ def unlisted(cell: Any) -> Any:
 def captions(cell: Any) -> str:
     """Return a cell's captions, a line each."""
     if isinstance(cell, str):
-        listed = unlisted(cell) if cell[:1] == "[" else cell
+        if not cell.startswith("["):
+            return " ".join(cell.split())
+        listed = parse_list(cell)
         if listed is cell or not all(isinstance(item, str) for item in listed):
             return " ".join(cell.split())
         cell = listed
     if isinstance(cell, list):
         return "\n".join(filter(None, map(captions, cell)))
     if isinstance(cell, dict):  # a sentence of the Karpathy splits, or of COCO
-        if not (keys := cell.keys() & {"raw", "caption", "text"}):
+        keys = cell.keys() & {"raw", "caption", "text"}
+        if not keys:
             raise ValueError(f"{str(cell)[:60]} is not a caption")
         return captions(cell[min(keys)])
+    if isinstance(cell, bytes):  # Parquet's strings, as some programs write them
+        return captions(cell.decode())
     return "" if cell is None else str(cell)
 
 
-def name(cell: Any) -> str:
+def as_name(cell: Any) -> str:
     """Return a label or an id as text. A spreadsheet may have turned 7 into 7.0 or 7,0."""
     if isinstance(cell, list | dict):
         raise ValueError(f"{str(cell)[:60]} is not a name or a number")
-    text = str(cell).strip()
-    whole = _WHOLE.fullmatch(text) if "." in text or "," in text else None
+    text = (cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
+    whole = _WHOLE_NUMBER.fullmatch(text) if "." in text or "," in text else None
     return whole[1] if whole else text
 
 
 def label_names(cell: Any, decimal_comma: bool) -> tuple[str, ...]:
     """Return a cell's labels: a list, or text parted by , ; or |, or numbers parted by spaces."""
-    cell = unlisted(cell)
+    cell = parse_list(cell.decode() if isinstance(cell, bytes) else cell)
     if isinstance(cell, str):
-        text = name(cell) if decimal_comma else cell
-        cell = text.split() if _NUMBERS.fullmatch(text) else re.split("[,;|]", text)
+        text = as_name(cell) if decimal_comma else cell
+        cell = text.split() if _SPACED_NUMBERS.fullmatch(text) else re.split("[,;|]", text)
         cell = [part for part in cell if part.strip() not in MISSING]
     parts = cell if isinstance(cell, list | tuple) else [cell]
     return tuple(filter(None, (_label(part) for part in parts if part is not None)))
@@ -68,13 +73,13 @@ def label_names(cell: Any, decimal_comma: bool) -> tuple[str, ...]:
 
 def _label(part: Any) -> str:
     """Spell one class one way, even if a spreadsheet wrote its number as 1.0E+00."""
-    text = name(class_name(part) if isinstance(part, str) else part)
-    return name(float(text)) if _EXPONENT.fullmatch(text) else text
+    text = as_name(class_name(part) if isinstance(part, str) else part)
+    return as_name(float(text)) if _EXPONENT.fullmatch(text) else text
 
 
 def numbers(cell: Any, decimal_comma: bool) -> list[float]:
     """Return a cell's number, or its list of numbers."""
-    listed = unlisted(cell)
+    listed = parse_list(cell)
     try:
         if isinstance(listed, list):
             return list(map(float, listed))

@@ -19,8 +19,10 @@ def fingerprints(items: Subset) -> Ints:
 
 
 def picture_groups(features: Any) -> Ints:
-    """Return the first row with each row's features, which a picture has once for each caption."""
-    _, first, group, sizes = np.unique(_row_hashes(features), True, True, True)
+    """Return a group number for each row. Equal rows are one picture, repeated per caption."""
+    _, first, group, sizes = np.unique(
+        _row_hashes(features), return_index=True, return_inverse=True, return_counts=True
+    )
     return np.where(sizes[group] <= MOST_CAPTIONS, first[group], np.arange(len(group)))
 
 

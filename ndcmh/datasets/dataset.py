@@ -1,41 +1,21 @@
-"""A data set in memory, and the options that settle how one is read."""
+"""A data set in memory: its items, their views, and the split."""
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import numpy as np
 
 from ndcmh.core.arrays import Flags, Ints
 from ndcmh.core.files import replacing
-from ndcmh.core.labels import Labels
 from ndcmh.core.matrices import stack
 
 TRAIN, QUERY, DATABASE = range(3)
 SIDES = ("train", "query", "database")
-SIDE_WORDS = {
-    **dict.fromkeys(("train", "training", "tr", "restval", "trainval"), TRAIN),
-    **dict.fromkeys(("test", "testing", "te", "query", "queries"), QUERY),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), QUERY),
-    **dict.fromkeys(("database", "db", "retrieval", "gallery", "dbase"), DATABASE),
-}
-
-
-@dataclass(frozen=True)
-class Options:
-    """What `load_dataset` takes besides the path. Its docstring explains each."""
-
-    views: Mapping[str, str] = field(default_factory=dict)
-    labels: str | None = None
-    ids: str | None = None
-    root: Path | None = None
-    encoding: str | None = None
-    items_in: Literal["rows", "columns"] | None = None
-    known_classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,14 +39,18 @@ def take_rows(view: Any, rows: Ints) -> Any:
     """Return the `rows` of a matrix, a list or Files."""
     if isinstance(view, Files):
         return Files(take_rows(view.paths, rows))
-    return [view[row] for row in rows.tolist()] if isinstance(view, list) else view[rows]
+    if isinstance(view, list):
+        return [view[row] for row in rows.tolist()]
+    return view[rows]
 
 
 def join_rows(views: Sequence[Any]) -> Any:
     """Join views of one kind, end to end."""
     if isinstance(views[0], Files):
         return Files(join_rows([view.paths for view in views]))
-    return [item for view in views for item in view] if isinstance(views[0], list) else stack(views)
+    if isinstance(views[0], list):
+        return [item for view in views for item in view]
+    return stack(views)
 
 
 @dataclass(frozen=True)
@@ -94,36 +78,18 @@ class Subset:
         return Subset(views, self.labels[rows], take_rows(self.keys, rows))
 
 
-@dataclass
-class Reading:
-    """What a reader found. Items of one group share a picture, and so a side of the split."""
-
-    views: dict[str, Any]
-    labels: Labels
-    keys: list[str]
-    layout: str
-    sides: Ints | None = None
-    groups: list[str] | None = None
-    notes: list[str] = field(default_factory=list)
-    key_prefix: str = ""  # the part of the keys that depends on where the data lies
-
-    def note_sources(self, used: Mapping[str, list[str]], names: Iterable[str], kind: str) -> None:
-        """Record which of the file's `names` each role was read from, and which were left."""
-        self.notes.append("; ".join(f"{role} from {_some(own)}" for role, own in used.items()))
-        taken = {name for own in used.values() for name in own}
-        if unused := [name for name in names if name not in taken]:
-            self.notes.append(f"{kind} not used: {_some(unused)}")
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 10 else [*names[:8], "...", names[-1]])
-
-
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """A data set and its split. `database` is `train`, unless the data sets one apart.
+    """A data set and its split into `train`, `query` and `database`.
 
-    `classes` are `Positions` if the labels are a matrix whose columns have no names.
+    Attributes:
+        items: All items, in the order of the files.
+        classes: The class of each column of the labels; `Positions` if the columns have no names.
+        sides: (n,) TRAIN, QUERY or DATABASE for each item.
+        layout: The layout that the files were read as, such as "manifest".
+        split_source: Where the split comes from, in words.
+        notes: Which columns or variables were used, and which were not.
+        key_prefix: The start of the keys that depends on where the data lies.
     """
 
     items: Subset
@@ -139,14 +105,17 @@ class Dataset:
 
     @cached_property
     def train(self) -> Subset:
+        """The items to train on."""
         return self.items.take(np.flatnonzero(self.sides == TRAIN))
 
     @cached_property
     def query(self) -> Subset:
+        """The items to search with."""
         return self.items.take(np.flatnonzero(self.sides == QUERY))
 
     @cached_property
     def database(self) -> Subset:
+        """The items to search among: `train`, unless the data sets others apart."""
         rows = np.flatnonzero(self.sides == DATABASE)
         return self.items.take(rows) if len(rows) else self.train
 

@@ -39,15 +39,22 @@ def _describe(view: Any, decode: bool) -> dict[str, Any]:
     if not isinstance(view, Files):
         kind = "sparse vectors" if sparse.issparse(view) else "vectors"
         return {"kind": kind, "shape": list(view.shape)}
-    medium, advance = view_medium(view), progress.stage("Checking files", len(view))
+    return _describe_files(view, decode)
+
+
+def _describe_files(view: Files, decode: bool) -> dict[str, Any]:
+    medium = view_medium(view)
+    advance = progress.stage("Checking files", len(view))
 
     def problem(path: str) -> str:
         advance(1)
         if not Path(path).exists():
             return "missing"
         try:
-            if decode:
-                open_sound(path) if medium == "audio" else open_image(path, 8)
+            if decode and medium == "audio":
+                open_sound(path)
+            elif decode:
+                open_image(path, 8)
         except InvalidInputError as error:
             return str(error)
         return ""

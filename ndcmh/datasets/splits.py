@@ -17,23 +17,22 @@ QUERY_SHARE = 0.2
 def stratified_sides(
     labels: Flags, seed: int, groups: Sequence[str] | Ints | None = None, share: float = QUERY_SHARE
 ) -> Ints:
-    """Make `share` of each class queries. Groups stay whole, and make row order irrelevant.
+    """Make `share` of each class queries, and the rest training items.
 
-    An item with several labels counts for the rarest. Every class keeps a training item.
+    Args:
+        labels: (n, classes) flags. An item with several labels counts for the rarest.
+        seed: The seed of the choice.
+        groups: (n,) names or numbers. Each group stays on one side, and the order of the rows
+            then does not matter.
+        share: The share of the groups that become queries. Every class keeps a training item.
+
+    Returns:
+        (n,) TRAIN or QUERY for each item.
     """
-    first = group = np.arange(len(labels))
-    if groups is not None:
-        by_name = np.array(sorted(range(len(groups)), key=groups.__getitem__))
-        names = np.array(groups, object)[by_name]
-        is_new = np.append(True, names[1:] != names[:-1])
-        first, group = by_name[is_new], np.empty_like(group)
-        group[by_name] = np.cumsum(is_new) - 1
-    rows, classes = np.divmod(np.flatnonzero(labels), max(1, labels.shape[1]))
-    by_rarity = np.argsort(np.bincount(classes, minlength=labels.shape[1]), kind="stable")
-    rarest = np.full(len(labels), len(by_rarity))  # the unlabelled are a stratum too
-    np.minimum.at(rarest, rows, np.argsort(by_rarity)[classes])
-    strata = rarest[first]
-    order = np.random.default_rng(seed).permutation(len(first))
+    rows = np.arange(len(labels))
+    first_rows, group_of_row = (rows, rows) if groups is None else _number_groups(groups)
+    strata = _rarest_classes(labels)[first_rows]
+    order = np.random.default_rng(seed).permutation(len(first_rows))
     order = order[np.argsort(strata[order], kind="stable")]
     # Counting on across the classes gives the share overall too, however small each class is.
     is_query = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
@@ -41,7 +40,26 @@ def stratified_sides(
     is_query &= counts[strata[order]] > 0
     sides = np.empty(len(order), np.int8)
     sides[order] = np.where(is_query, QUERY, TRAIN)
-    return sides[group]
+    return sides[group_of_row]
+
+
+def _number_groups(groups: Sequence[str] | Ints) -> tuple[Ints, Ints]:
+    """Number groups by name. Return each group's first row, and each row's group."""
+    by_name = np.array(sorted(range(len(groups)), key=groups.__getitem__))
+    names = np.array(groups, object)[by_name]
+    is_new = np.append(True, names[1:] != names[:-1])
+    group_of_row = np.empty_like(by_name)
+    group_of_row[by_name] = np.cumsum(is_new) - 1
+    return by_name[is_new], group_of_row
+
+
+def _rarest_classes(labels: Flags) -> Ints:
+    """Return the rank by rarity of each item's rarest class. Unlabelled items rank last."""
+    rows, classes = np.divmod(np.flatnonzero(labels), max(1, labels.shape[1]))
+    by_rarity = np.argsort(np.bincount(classes, minlength=labels.shape[1]), kind="stable")
+    rarest = np.full(len(labels), len(by_rarity))
+    np.minimum.at(rarest, rows, np.argsort(by_rarity)[classes])
+    return rarest
 
 
 def saved_sides(path: Path, names: Sequence[str]) -> Ints:

@@ -1,22 +1,19 @@
-"""The one reader of tables: CSV and TSV as spreadsheets save them, JSON Lines, and JSON arrays."""
+"""Tables in CSV, TSV, JSON Lines and Parquet files, as columns of Python values."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ndcmh.datasets import delimited
 from ndcmh.errors import InvalidInputError
 
-DELIMITERS = ",;\t|"
-HEADER_WITHIN = 30  # lines
 JSON_LINES = (".jsonl", ".ndjson")
-
-csv.field_size_limit(2**31 - 1)
+PARQUET = ".parquet"
 
 
 def plain_name(name: str) -> str:
@@ -29,8 +26,8 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     try:
         text = path.read_text(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError):
-        text = "\0"
-    if "\0" in text:
+        text = None
+    if text is None or "\0" in text:
         raise InvalidInputError(
             f"{path} is not {encoding or 'UTF-8'} text; save it as UTF-8, or name its encoding "
             "with --encoding (such as cp1252 or utf-16)"
@@ -52,25 +49,33 @@ def parse_json(text: str, path: Path, line: int | None = None) -> Any:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns under their plain names. An empty cell is None, and text has no outer spaces."""
+    """Columns of equal length, and where their rows come from.
+
+    Attributes:
+        columns: The cells under each `plain_name`. An empty cell is None, and text has no outer
+            spaces. All cells of CSV and TSV are text.
+        places: The number or name by which an error points to each row.
+        unit: What the places are, such as "line" or "record".
+        delimiter: What parted the fields, in CSV and TSV.
+    """
 
     path: Path
     columns: dict[str, list[Any]]
-    lines: Sequence[int]  # where each row stands in the file
+    places: Sequence[int | str]
     unit: str = "line"
     delimiter: str = ""
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.places)
 
     def error(self, row: int, message: str) -> InvalidInputError:
         """Return an error that names the file and where `row` stands in it."""
-        return InvalidInputError(f"{self.path}, {self.unit} {self.lines[row]}: {message}")
+        return InvalidInputError(f"{self.path}, {self.unit} {self.places[row]}: {message}")
 
     def take(self, rows: Sequence[int]) -> "Table":
         """Return the table of `rows`, whose errors still name their places in the file."""
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
-        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+        return replace(self, columns=columns, places=[self.places[row] for row in rows])
 
     def column(self, name: str) -> list[Any]:
         """Return the column that a user named."""
@@ -80,92 +85,105 @@ class Table:
 
 
 def read_table(path: Path, is_known: Callable[[str], object], encoding: str | None = None) -> Table:
-    """Read a table. Its header is the early line with the most plain names that are known."""
+    """Read a CSV, TSV, JSON Lines or Parquet file.
+
+    Args:
+        is_known: Whether the caller has a use for a column of this plain name. The header of CSV
+            and TSV is the early line with the most such names.
+        encoding: The encoding of a text file, if it is not UTF-8.
+
+    Raises:
+        InvalidInputError: The file is malformed. The message names the line.
+    """
+    if path.suffix.lower() == PARQUET:
+        return _from_parquet(path)
     text = read_text(path, encoding)
     if path.suffix.lower() in JSON_LINES or text.lstrip().startswith("{"):
-        numbered = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        records = [parse_json(line, path, number) for number, line in numbered]
-        return from_records(path, records, [number for number, _ in numbered])
-    start, delimiter = _find_header(text, is_known, path)
-    try:
-        return _from_csv(path, text, start, delimiter, csv.QUOTE_MINIMAL)
-    except _BadQuotes:
-        if delimiter != "\t":
-            raise
-        return _from_csv(path, text, start, delimiter, csv.QUOTE_NONE)  # as most TSV is written
+        return _from_json_lines(path, text)
+    return _from_delimited(path, text, is_known)
 
 
-def from_records(path: Path, records: Sequence[Any], lines: Sequence[int] | None = None) -> Table:
-    """Make a table of JSON objects, which stand on `lines` or else are numbered from 1."""
-    table = Table(path, {}, lines or range(1, len(records) + 1), "line" if lines else "record")
+def from_records(
+    path: Path, records: Sequence[Any], places: Sequence[int | str] = (), unit: str = "record"
+) -> Table:
+    """Make a table of dictionaries. Without `places`, they are numbered from 1."""
+    table = Table(path, {}, places or range(1, len(records) + 1), unit)
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise table.error(row, f"expected a JSON object, not {str(record)[:40]!r}")
     for key in dict.fromkeys(chain.from_iterable(records)):
-        found = (record.get(key) for record in records)
-        # Python writes a missing value as NaN, the one thing that differs from itself.
-        cells = [c.strip() or None if isinstance(c, str) else c if c == c else None for c in found]
-        if earlier := table.columns.get(plain_name(key)):  # the same key, spelled another way
-            cells = [old if new is None else new for old, new in zip(earlier, cells, strict=True)]
-        table.columns[plain_name(key)] = cells
+        name = plain_name(key)
+        cells = _as_cells(record.get(key) for record in records)
+        if name in table.columns:  # the same key, spelled another way
+            pairs = zip(table.columns[name], cells, strict=True)
+            cells = [old if new is None else new for old, new in pairs]
+        table.columns[name] = cells
     return table
 
 
-class _BadQuotes(InvalidInputError):
-    pass
+def _as_cells(values: Iterable[Any]) -> list[Any]:
+    """Strip text, and make None of empty text and of NaN, the one value unequal to itself."""
+    stripped = (value.strip() or None if isinstance(value, str) else value for value in values)
+    return [cell if cell == cell else None for cell in stripped]
 
 
-def _find_header(text: str, is_known: Callable[[str], object], path: Path) -> tuple[int, str]:
-    def known(line: str, delimiter: str) -> int:
-        return sum(bool(is_known(name)) for name in set(map(plain_name, line.split(delimiter))))
-
-    early = [line[:20_000] for line in islice(io.StringIO(text[:1_000_000]), HEADER_WITHIN)]
-    choices = [
-        (known(line, delimiter), delimiter in line, -number, -order)
-        for number, line in enumerate(early)
-        for order, delimiter in enumerate(DELIMITERS)
-    ]
-    count, _, number, order = max(choices, default=(0, False, 0, 0))
-    if not count:
-        first = next(
-            (f"starts {line.strip()[:80]!r}" for line in early if line.strip()), "is empty"
-        )
-        raise InvalidInputError(
-            f"{path} {first}, and has no header with a column name that ndcmh knows; "
-            "add a header, or name the columns with options"
-        )
-    return -number, DELIMITERS[-order]
-
-
-def _from_csv(path: Path, text: str, start: int, delimiter: str, quoting: Any) -> Table:
-    source: Iterable[str] = islice(io.StringIO(text), start, None)
-    reader = csv.reader(
-        source, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True
-    )
-    cells: list[str] = []
-    lines: list[int] = []
-    line = start + 1
-    try:
-        header = next(reader)
-        width, line = len(header), start + reader.line_num + 1
-        for row in reader:
-            if row != header and "".join(row).strip():
-                if len(row) != width:
-                    if "".join(row[width:]).strip():
-                        raise InvalidInputError(
-                            f"{path}, line {line}: {len(row)} fields under a header of {width}; "
-                            f"put quotes around a value that contains {delimiter!r}"
-                        )
-                    row = (row + [""] * width)[:width]
-                cells += row
-                lines.append(line)
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise _BadQuotes(f"{path}, line {line}: a quote is unclosed or stray ({error})") from None
-    columns: dict[str, list[Any]] = {}
-    for position, name in enumerate(map(plain_name, header)):
-        column = [cell.strip() or None for cell in cells[position::width]]
-        if name or any(column):
+def _named_columns(names: Iterable[str], columns: Iterable[list[Any]]) -> dict[str, list[Any]]:
+    """Give columns plain names, numbering equal ones. Drop those without a name or a value."""
+    named: dict[str, list[Any]] = {}
+    for number, (name, cells) in enumerate(zip(map(plain_name, names), columns, strict=True), 1):
+        if name or any(cells):
             name = name or "column"
-            columns[f"{name}_{position + 1}" if name in columns else name] = column
-    return Table(path, columns, lines, delimiter=delimiter)
+            named[f"{name}_{number}" if name in named else name] = cells
+    return named
+
+
+def _from_json_lines(path: Path, text: str) -> Table:
+    # Arrow's reader would refuse a key that holds one caption here and a list of them there.
+    records, numbers = [], []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            records.append(parse_json(line, path, number))
+            numbers.append(number)
+    return from_records(path, records, numbers, "line")
+
+
+def _from_delimited(path: Path, text: str, is_known: Callable[[str], object]) -> Table:
+    def count_known(names: list[str]) -> int:
+        return sum(bool(is_known(name)) for name in set(map(plain_name, names)))
+
+    header = delimited.find_header(path, text, count_known)
+    names, fields, lines = delimited.read_rows(path, text, header)
+    width = len(names)
+    columns = ([field.strip() or None for field in fields[n::width]] for n in range(width))
+    return Table(path, _named_columns(names, columns), lines, delimiter=header.delimiter)
+
+
+def parquet_column_names(path: Path) -> list[str]:
+    """Return the plain names of a Parquet file's columns, without reading its rows."""
+    with _open_parquet(path) as file:
+        return [plain_name(name) for name in file.schema_arrow.names]
+
+
+def _from_parquet(path: Path) -> Table:
+    import pyarrow as pa
+
+    with _open_parquet(path) as file:
+        table = file.read()
+        # Python's own times cannot hold nanoseconds.
+        columns = [
+            column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
+            for column in table.columns
+        ]
+        cells = [_as_cells(column.to_pylist()) for column in columns]
+    return Table(path, _named_columns(table.column_names, cells), range(1, len(table) + 1), "row")
+
+
+@contextmanager
+def _open_parquet(path: Path) -> Iterator[Any]:
+    import pyarrow.parquet  # here, so that only those who read Parquet wait for it
+
+    with path.open("rb") as file:
+        try:
+            yield pyarrow.parquet.ParquetFile(file)
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise InvalidInputError(f"{path} is damaged, or not a Parquet file: {error}") from None

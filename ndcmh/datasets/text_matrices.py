@@ -25,15 +25,18 @@ def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
     text = read_text(path, encoding)
     if re.search(r"[;\t]", text.lstrip().partition("\n")[0].strip()):
         text = text.replace(",", ".")  # where commas do not part the fields, they are decimal
-    numbered = enumerate(text.split("\n"), 1)
-    lines = {n: line for n, line in numbered if line.strip(" \t,;") and line[:2] != "# "}
-    if not any(_NUMBERS.fullmatch(line) or re.search(r"[,;|\t]", line) for line in lines.values()):
+    lines = {
+        number: line
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip(" \t,;") and not line.startswith("# ")
+    }
+    if all(map(_is_name, lines.values())):
         return np.array([line.strip(' "') for line in lines.values()], str)
     try:
         rows = (line.translate(_TO_SPACES) for line in lines.values())
         matrix = np.loadtxt(rows, comments=None, ndmin=2)
     except ValueError:
-        raise _first_fault(path, lines) from None
+        raise _first_bad_line(path, lines) from None
     for what, first in (("line", matrix[0]), ("column", matrix[:, 0])):
         if min(matrix.shape) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all():
             raise InvalidInputError(
@@ -42,9 +45,14 @@ def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
     return matrix
 
 
-def _first_fault(path: Path, lines: dict[int, str]) -> InvalidInputError:
-    rows = {n: line.translate(_TO_SPACES).split() for n, line in lines.items()}
-    width = len(next(iter(rows.values())))
-    wrong = (n for n, row in rows.items() if len(row) != width or not _NUMBERS.fullmatch(lines[n]))
-    place = next((f", line {number}" for number in wrong), "")
-    return InvalidInputError(f"{path}{place}: expected {width} numbers on each line, and no header")
+def _is_name(line: str) -> bool:
+    return not _NUMBERS.fullmatch(line) and not re.search(r"[,;|\t]", line)
+
+
+def _first_bad_line(path: Path, lines: dict[int, str]) -> InvalidInputError:
+    width = len(next(iter(lines.values())).translate(_TO_SPACES).split())
+    expected = f"expected {width} numbers on each line, and no header"
+    for number, line in lines.items():
+        if len(line.translate(_TO_SPACES).split()) != width or not _NUMBERS.fullmatch(line):
+            return InvalidInputError(f"{path}, line {number}: {expected}, not {line[:60]!r}")
+    return InvalidInputError(f"{path}: {expected}")

@@ -9,16 +9,17 @@ import numpy as np
 import scipy.io
 from scipy import sparse
 
+from ndcmh.datasets.tables import PARQUET
 from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, read_text_matrix
 from ndcmh.errors import InvalidInputError
 
 SUFFIXES = (".mat", ".h5", ".hdf5", ".hdf", ".npz", ".npy")
 _SAVE_AS = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "CSV"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "CSV"),
     **dict.fromkeys((".pkl", ".pt", ".pth"), ".npz"),
 }
 
-Named = Iterator[tuple[str, Any]]
+NamedArrays = Iterator[tuple[str, Any]]
 
 
 def check_format(path: Path) -> None:
@@ -28,8 +29,16 @@ def check_format(path: Path) -> None:
 
 
 def read_variables(path: Path, encoding: str | None = None) -> dict[str, Any]:
-    """Return a file's vectors and matrices. Cells are named X{1}, and members group/name."""
+    """Return a file's vectors and matrices, dense or sparse, by name.
+
+    MATLAB's cells are named X{1}, and the members of a struct or an HDF5 group group/name.
+
+    Raises:
+        InvalidInputError: The file is damaged, pickled, or of a format that holds no arrays.
+    """
     check_format(path)
+    if path.suffix.lower() == PARQUET:
+        raise InvalidInputError(f"{path}: Parquet is read as a manifest only; save arrays as .npz")
     if path.suffix.lower() in TEXT_SUFFIXES:
         return {path.stem: read_text_matrix(path, encoding)}
     try:
@@ -38,9 +47,11 @@ def read_variables(path: Path, encoding: str | None = None) -> dict[str, Any]:
                 return dict(_from_hdf5("", file))
         if path.suffix.lower() in (".npy", ".npz"):
             return dict(_from_numpy(path))
-        contents = scipy.io.loadmat(path, spmatrix=False)
-        named = (_from_matlab(name, value) for name, value in contents.items() if name[:2] != "__")
-        return {name: value for each in named for name, value in each}
+        variables: dict[str, Any] = {}
+        for name, value in scipy.io.loadmat(path, spmatrix=False).items():
+            if not name.startswith("__"):
+                variables.update(_from_matlab(name, value))
+        return variables
     except InvalidInputError:
         raise
     except Exception as error:  # each library fails in its own way on a damaged file
@@ -49,7 +60,7 @@ def read_variables(path: Path, encoding: str | None = None) -> dict[str, Any]:
         ) from None
 
 
-def _from_numpy(path: Path) -> Named:
+def _from_numpy(path: Path) -> NamedArrays:
     name = path.stem
     try:
         contents = np.load(path, allow_pickle=False)
@@ -58,7 +69,7 @@ def _from_numpy(path: Path) -> Named:
             return
         with contents:
             if {"format", "shape", "data"} <= set(contents):
-                yield name, _checked(sparse.load_npz(path))
+                yield name, _as_valid_csr(sparse.load_npz(path))
                 return
             for name in contents:
                 yield name, _decoded(contents[name])
@@ -75,36 +86,38 @@ def _decoded(array: np.ndarray) -> np.ndarray:
     return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
 
 
-def _checked(matrix: Any) -> Any:
+def _as_valid_csr(matrix: Any) -> Any:
     if hasattr(matrix, "check_format"):
         matrix.check_format()  # SciPy's loops trust the indices
     return sparse.csr_array(matrix)
 
 
-def _from_matlab(name: str, value: Any) -> Named:
+def _from_matlab(name: str, value: Any) -> NamedArrays:
     if sparse.issparse(value):
-        yield name, _checked(value)
+        yield name, _as_valid_csr(value)
     elif value.dtype.names:
-        for member in value.dtype.names if value.size == 1 else ():
-            yield from _from_matlab(f"{name}/{member}", value[member].item())
+        if value.size == 1:  # a struct, and not an array of them
+            for member in value.dtype.names:
+                yield from _from_matlab(f"{name}/{member}", value[member].item())
     elif value.dtype == object:
         yield from _from_cell(name, [dict(_from_matlab("", cell)) for cell in value.ravel("F")])
     else:
         yield name, value
 
 
-def _from_cell(name: str, cells: list[dict[str, Any]]) -> Named:
+def _from_cell(name: str, cells: list[dict[str, Any]]) -> NamedArrays:
     """Yield a cell array of strings or of single numbers as one vector, and others cell by cell."""
-    singles = [v for cell in cells if isinstance(v := cell.get(""), np.ndarray) and v.size <= 1]
-    if len(singles) < len(cells) or not cells:
-        for number, cell in enumerate(cells, 1):
-            yield from ((f"{name}{{{number}}}{inner}", value) for inner, value in cell.items())
-    else:
-        blank = "" if any(value.dtype.kind == "U" for value in singles) else np.nan
-        yield name, np.array([value.item() if value.size else blank for value in singles])
+    values: list[Any] = [cell.get("") for cell in cells]
+    if cells and all(isinstance(value, np.ndarray) and value.size <= 1 for value in values):
+        blank = "" if any(value.dtype.kind == "U" for value in values) else np.nan
+        yield name, np.array([value.item() if value.size else blank for value in values])
+        return
+    for number, cell in enumerate(cells, 1):
+        for inner_name, value in cell.items():
+            yield f"{name}{{{number}}}{inner_name}", value
 
 
-def _from_hdf5(name: str, node: Any) -> Named:
+def _from_hdf5(name: str, node: Any) -> NamedArrays:
     if "MATLAB_sparse" in node.attrs:
         yield name, _matlab_sparse(node)
     elif isinstance(node, h5py.Group):
@@ -121,10 +134,10 @@ def _matlab_sparse(node: Any) -> Any:
     starts = node["jc"][()].astype(np.int64)
     values, rows = (node[key][()] if key in node else np.empty(0, int) for key in ("data", "ir"))
     shape = (int(node.attrs["MATLAB_sparse"]), len(starts) - 1)
-    return _checked(sparse.csc_array((values, rows.astype(np.int64), starts), shape))
+    return _as_valid_csr(sparse.csc_array((values, rows.astype(np.int64), starts), shape))
 
 
-def _from_dataset(name: str, node: Any) -> Named:
+def _from_dataset(name: str, node: Any) -> NamedArrays:
     """MATLAB stores its arrays transposed, and text as UTF-16 numbers."""
     matlab_class = np.asarray(node.attrs.get("MATLAB_class", ""), str).item()
     if "MATLAB_empty" in node.attrs:

@@ -1,4 +1,4 @@
-"""ndcmh inspect"""
+"""ndcmh inspect: what is understood of a data set."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,12 +9,13 @@ from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, DataOptions, DataPath
 
-LISTED = 10
+MOST_PROBLEMS_SHOWN = 10
+MOST_CLASSES_SHOWN = 30
 
 
 def inspect(
     data: DataPath,
-    reading: DataOptions,
+    data_options: DataOptions,
     save_split: Annotated[Path | None, Option(help="Write the split to this JSON file.")] = None,
     decode: Annotated[bool, Option(help="Open every file, to find the broken ones.")] = True,
     as_json: AsJson = False,
@@ -23,31 +24,15 @@ def inspect(
     from ndcmh.datasets import inspection
 
     check_output(save_split, data)
-    dataset = reading.load(data)
+    dataset = data_options.load(data)
     with output.progress_bars():
-        found = inspection.inspect(dataset, decode=decode)
+        summary = inspection.inspect(dataset, decode=decode)
     if save_split:
         dataset.save_split(save_split)
     if as_json:
-        return output.print_json(found)
-    output.say(f"{found['items']:,} items, read as a {found['layout']}")
-    for name, view in found["views"].items():
-        output.say(f"View {name}: {_view(view)}")
-        problems = dict.fromkeys(view.get("missing", ()), "missing") | view.get("unreadable", {})
-        for path, reason in list(problems.items())[:LISTED]:
-            output.say(f"  {path}: {reason}")
-        if len(problems) > LISTED:
-            output.say(f"  and {len(problems) - LISTED:,} more; --json lists them all")
-    classes = [f"{name} ({count:,})" for name, count in found["classes"].items()]
-    shown = ", ".join(classes[: 3 * LISTED]) + ", ..." * (len(classes) > 3 * LISTED)
-    several = ", several to an item" * found["multi_label"]
-    output.say(f"Classes: {len(classes):,}{several}{': ' * bool(classes)}{shown}")
-    output.say(f"Unlabelled items: {found['unlabelled']:,}")
-    sides = ", ".join(f"{count:,} {side}" for side, count in found["split"].items() if count)
-    output.say(f"Split: {sides}; {found['split_source']}")
-    for note in found["notes"]:
-        output.say(f"Note: {note}")
-    return None
+        output.print_json(summary)
+    else:
+        _print_summary(summary)
 
 
 def check_output(path: Path | None, data: Path) -> None:
@@ -58,7 +43,34 @@ def check_output(path: Path | None, data: Path) -> None:
         raise InvalidInputError(f"{path} is the data itself; name another file to write")
 
 
-def _view(view: dict[str, Any]) -> str:
+def _print_summary(summary: dict[str, Any]) -> None:
+    output.say(f"{summary['items']:,} items, read as a {summary['layout']}")
+    for name, view in summary["views"].items():
+        output.say(f"View {name}: {_describe_view(view)}")
+        problems = dict.fromkeys(view.get("missing", ()), "missing") | view.get("unreadable", {})
+        for path, reason in list(problems.items())[:MOST_PROBLEMS_SHOWN]:
+            output.say(f"  {path}: {reason}")
+        if len(problems) > MOST_PROBLEMS_SHOWN:
+            output.say(f"  and {len(problems) - MOST_PROBLEMS_SHOWN:,} more; --json lists them all")
+    output.say(f"Classes: {_describe_classes(summary['classes'], summary['multi_label'])}")
+    output.say(f"Unlabelled items: {summary['unlabelled']:,}")
+    sides = ", ".join(f"{count:,} {side}" for side, count in summary["split"].items() if count)
+    output.say(f"Split: {sides}; {summary['split_source']}")
+    for note in summary["notes"]:
+        output.say(f"Note: {note}")
+
+
+def _describe_classes(counts: dict[str, int], is_multi_label: bool) -> str:
+    if not counts:
+        return "0"
+    listed = [f"{name} ({count:,})" for name, count in counts.items()]
+    if len(listed) > MOST_CLASSES_SHOWN:
+        listed = [*listed[:MOST_CLASSES_SHOWN], "..."]
+    several = ", several to an item" if is_multi_label else ""
+    return f"{len(counts):,}{several}: {', '.join(listed)}"
+
+
+def _describe_view(view: dict[str, Any]) -> str:
     text = f"{' x '.join(f'{size:,}' for size in view['shape'])} {view['kind']}"
     if "captions" in view:
         return f"{text} items with {view['captions']:,} captions, {view['empty']:,} empty"

@@ -1,7 +1,11 @@
 import csv
 import json
+import subprocess
+import sys
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,6 +62,12 @@ def as_data_frame(folder, items):
     return write_table(folder / "pairs.csv", ["", "image", "sentences", "labels"], rows)
 
 
+def as_parquet(folder, items):
+    rows = [{"Image": p, "captions": c, "labels": sorted(k)} for p, c, k in items]
+    pq.write_table(pa.Table.from_pylist(rows), folder / "pairs.parquet")
+    return folder
+
+
 def as_karpathy(folder, items):
     images = [
         dict(zip(("filepath", "filename"), p.split("/"), strict=True))
@@ -96,6 +106,7 @@ WRITERS = [
     as_row_per_caption,
     as_column_per_caption,
     as_data_frame,
+    as_parquet,
     as_karpathy,
     as_coco,
 ]
@@ -229,6 +240,13 @@ def test_a_caption_that_looks_like_something_else_stays_as_it_is(load, caption):
         ('{"image": "1.jpg"}\n{"image": ', "line 2: bad JSON"),
         ('{"image": "1.jpg", "label": 1}\n{"image": "2.jpg", "label": {"a": 1}}', "line 2: "),
         ('{"image": [1, 2]}\n{"image": [1]}', "line 2: 'image' has 1 numbers, not 2"),
+        ("text_0,text_1\n1,2\nNA,4", "line 3: 'NA' is not a number"),
+        ("text_0,text_1\nNA,2\n3,4", "line 2: 'NA' is not a number"),
+        ("img_0,img_1\nNA,NA\n3,4", "line 2: 'NA' is not a number"),
+        ("text_0,text_1\n1,#DIV/0!\n3,4\n5,6", "line 2: '#DIV/0!' is not a number"),
+        ("text_0,text_1,text_2\n1,,2\n3,,4", "line 2: the column 'text_1' is empty"),
+        ('text\nNA\n"[1, 2]"', "line 2: 'NA' is not a number"),
+        ("text\n[nan 2.]\n[1. 2.]", r"line 2: '\[nan 2.\]' is not a number"),
         ("1.jpg 0 1\n2.jpg 1", "line 2: expected 2 labels"),
     ],
 )
@@ -251,3 +269,92 @@ def test_a_link_back_up_a_folder_repeats_no_item(tmp_path):
     (tmp_path / "cat/1.jpg").touch()
     (tmp_path / "cat/up").symlink_to(tmp_path)
     assert load_dataset(tmp_path).items.keys == [str(tmp_path / "cat/1.jpg")]
+
+
+def test_quotes_in_two_captions_of_an_unquoted_tsv_join_no_rows(load):
+    captions = ['"a cat', "a dog", 'a nail of 3"', "a bird"]
+    rows = [f"{n}.jpg\t{caption}\tx" for n, caption in enumerate(captions)]
+    data = load("\n".join(["image\tcaption\tlabel", *rows]), "pairs.tsv")
+    assert data.items.views["text"] == captions
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_quoted_caption_may_run_over_lines(tmp_path, delimiter):
+    rows = [("1.jpg", "a cat,\nasleep", "x"), ("2.jpg", "a dog", "y")]
+    path = write_table(tmp_path / "pairs.csv", ["image", "caption", "label"], rows, delimiter)
+    assert load_dataset(path).items.views["text"] == ["a cat, asleep", "a dog"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'image,caption\n1.jpg,"a cat\n2.jpg,a dog"\n',
+        'image\tcaption\tlabel\n1.jpg\t"a cat\n2.jpg\ta dog"\tx\n',
+    ],
+)
+def test_a_quoted_value_that_may_hide_rows_brings_a_warning(load, text):
+    with pytest.warns(UserWarning, match="line 2: a quoted value runs over lines"):
+        load(text)
+
+
+def test_a_long_cell_is_read_and_the_csv_limit_is_left_alone(load):
+    limit = csv.field_size_limit()
+    vector = list(range(100_000))
+    assert load(f'image\n"{vector}"').items.views["image"].tolist() == [vector]
+    assert csv.field_size_limit() == limit < len(str(vector))
+
+
+def test_the_typed_columns_of_parquet_are_read(tmp_path):
+    columns = {
+        "id": pa.array([2**63 + 1, 2], pa.uint64()),
+        "image": pa.array([[0.5, 1], [2, 3]], pa.list_(pa.float32(), 2)),
+        "text": [b"caf\xc3\xa9", None],
+        "label": [7.0, float("nan")],
+        "split": pa.array(["train", "test"]).dictionary_encode(),
+        "taken": pa.array([1, 2], pa.timestamp("ns")),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "pairs.parquet")
+    data = load_dataset(tmp_path / "pairs.parquet")
+    assert data.items.keys == [str(2**63 + 1), "2"]
+    assert data.items.views["image"].tolist() == [[0.5, 1], [2, 3]]
+    assert data.items.views["text"] == ["café", ""]
+    assert (data.classes, data.items.labels.tolist()) == (("7",), [[True], [False]])
+    assert data.sides.tolist() == [0, 1]
+
+
+def test_a_bad_parquet_file_names_the_row_or_the_damage(load, tmp_path):
+    pq.write_table(pa.table({"image": ["1.jpg", None]}), tmp_path / "gap.parquet")
+    with pytest.raises(InvalidInputError, match="row 2: the column 'image' is empty"):
+        load_dataset(tmp_path / "gap.parquet")
+    with pytest.raises(InvalidInputError, match="damaged, or not a Parquet file"):
+        load(CLEAN, "pairs.parquet")
+
+
+def test_parquet_in_a_folder_displaces_neither_class_folders_nor_another_manifest(tmp_path):
+    (tmp_path / "cat").mkdir()
+    (tmp_path / "cat/1.jpg").touch()
+    pq.write_table(pa.table({"path": ["cat/1.jpg"], "size": [0]}), tmp_path / "sizes.parquet")
+    assert load_dataset(tmp_path).classes == ("cat",)
+    pq.write_table(pa.table({"path": ["cat/1.jpg"], "label": ["old"]}), tmp_path / "old.parquet")
+    (tmp_path / "pairs.csv").write_text("image,label\ncat/1.jpg,tabby")
+    assert load_dataset(tmp_path).classes == ("tabby",)
+
+
+def test_only_parquet_loads_arrow(tmp_path):
+    (tmp_path / "pairs.csv").write_text(CLEAN)
+    program = (
+        "import sys, ndcmh, ndcmh_cli.main; ndcmh.load_dataset(sys.argv[1]); "
+        "print('pyarrow' in sys.modules)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "False\n"
+    )
+
+
+@pytest.mark.parametrize("cell", ['"[1, 2]"', "a cat"])
+def test_the_manifests_of_one_split_must_hold_the_same_kind_of_view(tmp_path, cell):
+    (tmp_path / "train.csv").write_text(f"text\n{cell}")
+    (tmp_path / "test.csv").write_text('text\n"[1, 2, 3]"')
+    with pytest.raises(InvalidInputError, match=r"another .'text': '3 features'"):
+        load_dataset(tmp_path)

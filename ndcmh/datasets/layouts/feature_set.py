@@ -1,0 +1,200 @@
+"""Feature sets: matrices in MATLAB, HDF5, NumPy or text files, with items in rows or columns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ndcmh.core.labels import Labels, as_labels
+from ndcmh.core.matrices import as_matrix, dense
+from ndcmh.datasets.dataset import join_rows
+from ndcmh.datasets.roles import LABELS, parse_name
+from ndcmh.datasets.source import Contents, Source, usage_notes
+from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, starts_with_numbers
+from ndcmh.datasets.variable_roles import Variable, choose_variables
+from ndcmh.datasets.variables import SUFFIXES, read_variables
+from ndcmh.errors import InvalidInputError
+
+ROWS, COLUMNS = 0, 1
+
+
+def matches(source: Source) -> bool:
+    """Return whether this is a file of variables, or a folder that holds some."""
+    path = source.path
+    if path.is_dir():
+        return bool(_feature_files(path))
+    if source.suffix in SUFFIXES:
+        return True
+    return bool(parse_name(path.stem).role) and path in _feature_files(path.parent)
+
+
+def read(source: Source) -> Contents:
+    """Read a file of variables, or the files of one variable each in a folder or beside one."""
+    arrays, first_file = _gather(source.path, source.options.encoding)
+    try:
+        chosen, label_variable = choose_variables(arrays, source.options)
+        counts, axes = _orient([*chosen.values()], label_variable, source.options.items_in)
+        views = {
+            modality: _view(variable, axis)
+            for (modality, variable), axis in zip(chosen.items(), axes, strict=True)
+        }
+        labels = _labels(label_variable, counts, source.known_classes)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{source.path}: {error}") from None
+    prefix = f"{first_file.resolve()}#"
+    keys = [f"{prefix}{row}" for row in range(sum(counts))]
+    contents = Contents("feature set", views, labels, keys, key_prefix=prefix)
+    first_view = next(iter(chosen.values()))
+    if first_view.is_split:
+        contents.sides = np.repeat(np.array(first_view.sides, np.int8), counts)
+    used = {modality: variable.names for modality, variable in chosen.items()}
+    if label_variable:
+        used[LABELS] = label_variable.names
+    contents.notes = usage_notes(used, arrays, "variables")
+    return contents
+
+
+def _feature_files(folder: Path) -> list[Path]:
+    """Return the files of variables that lie directly in `folder`.
+
+    Text files count by their names, such as labels.csv, if one of them is a view of numbers.
+    """
+    files = sorted(path for path in folder.iterdir() if path.name[0] != ".")
+    texts = [path for path in files if path.suffix.lower() in TEXT_SUFFIXES]
+    names = {path: parse_name(path.stem) for path in texts}
+    texts = [path for path, name in names.items() if name.role and not name.unknown]
+    if not any(names[path].role != LABELS and starts_with_numbers(path) for path in texts):
+        texts = []
+    return [path for path in files if path.suffix.lower() in SUFFIXES or path in texts]
+
+
+def _gather(path: Path, encoding: str | None) -> tuple[dict[str, Any], Path]:
+    """Return the arrays, and one file that stands for the set whichever of them was named."""
+    if path.is_dir():
+        own_arrays = {}
+        files = _feature_files(path)
+    else:
+        own_arrays = read_variables(path, encoding)
+        files = _files_of_same_set(path, len(own_arrays))
+    arrays = {}
+    for file in files:
+        found = own_arrays if file == path else read_variables(file, encoding)
+        for name, array in found.items():
+            if len(files) > 1 or len(found) == 1:
+                name = _name_in_set(name, file.stem, len(found))
+            if name in arrays:
+                raise InvalidInputError(
+                    f"{path}: several files have a variable {name!r}; name one file"
+                )
+            arrays[name] = array
+    return arrays, files[0]
+
+
+def _files_of_same_set(path: Path, n_variables: int) -> list[Path]:
+    """Return `path` and the files that go with it: test_txt with test_img, or test with train."""
+    own = parse_name(path.stem)
+    if own.side is None and (n_variables != 1 or not own.role):
+        return [path]
+    files = {path}
+    for file in _feature_files(path.parent):
+        other = parse_name(file.stem)
+        is_named_alike = other.unknown == own.unknown and bool(other.role) == bool(own.role)
+        # A split's parts belong together, and not with the whole that they were cut from.
+        if is_named_alike and (other.side is None) == (own.side is None):
+            files.add(file)
+    return sorted(files)
+
+
+def _name_in_set(name: str, file_stem: str, n_variables: int) -> str:
+    """Add to a variable's name what its file's name says."""
+    own, file = parse_name(name), parse_name(file_stem)
+    if n_variables == 1 and (file.role or not own.role):
+        return file_stem
+    return f"{file_stem}/{name}" if own.side is None and file.side is not None else name
+
+
+def _counts(variable: Variable, axis: int) -> list[int] | None:
+    """Return the items in each part if they lie along `axis`, or None if the widths then differ."""
+    shapes = [part.shape if part.ndim == 2 else (part.size, 1) for part in variable.parts]
+    if len({shape[1 - axis] for shape in shapes}) > 1:
+        return None
+    return [shape[axis] for shape in shapes]
+
+
+def _fitting_axes(view: Variable, counts: list[int]) -> set[int]:
+    return {axis for axis in (ROWS, COLUMNS) if _counts(view, axis) == counts}
+
+
+def _item_counts(
+    views: Sequence[Variable], labels: Variable | None, stated_axis: int | None
+) -> list[int]:
+    """Return the items in each part of the split: the sizes that all variables share."""
+    label_parts = labels.parts if labels else []
+    shared = []
+    for axis in (ROWS, COLUMNS) if stated_axis is None else (stated_axis,):
+        counts = _counts(views[0], axis)
+        if not counts or not all(_fitting_axes(view, counts) for view in views):
+            continue
+        if all(n in part.shape for n, part in zip(counts, label_parts, strict=False)):
+            shared.append(counts)
+    variables = [*views, labels] if labels else views
+    shapes = {
+        name: part.shape
+        for variable in variables
+        for name, part in zip(variable.names, variable.parts, strict=True)
+    }
+    if not shared:
+        raise InvalidInputError(
+            f"the variables do not agree on the number of items, or on a view's width: {shapes}"
+        )
+    all_fit_by_rows = all(_counts(variable, ROWS) == shared[0] for variable in variables)
+    if shared[0] != shared[-1] and not all_fit_by_rows:
+        raise InvalidInputError(
+            f"items could be rows or columns of {views[0].names[0]}, given {shapes}; "
+            "say which with --items-in"
+        )
+    return shared[0]
+
+
+def _orient(
+    views: Sequence[Variable], labels: Variable | None, items_in: str | None
+) -> tuple[list[int], list[int]]:
+    """Return the items in each part, and the axis along which each view has them."""
+    stated_axis = {None: None, "rows": ROWS, "columns": COLUMNS}[items_in]
+    counts = _item_counts(views, labels, stated_axis)
+    fitting = [_fitting_axes(view, counts) for view in views]
+    # A square view lies as the option says, or else as all the others do.
+    if stated_axis is None:
+        usual = {min(axes) for axes in fitting if len(axes) == 1}
+    else:
+        usual = {stated_axis}
+    for view, axes in zip(views, fitting, strict=True):
+        if len(axes) > 1 and len(usual) != 1:
+            raise InvalidInputError(
+                f"{view.names[0]} is square, so items could be its rows or its columns; "
+                "say which with --items-in"
+            )
+    return counts, [min(axes if len(axes) == 1 else usual) for axes in fitting]
+
+
+def _view(variable: Variable, axis: int) -> Any:
+    if variable.parts[0].dtype.kind == "U":
+        return [text for part in variable.parts for text in part.ravel().tolist()]
+    parts = [part.reshape(-1, 1) if part.ndim == 1 else part for part in variable.parts]
+    turned = [part.T if axis == COLUMNS else part for part in parts]
+    return join_rows([*map(as_matrix, turned, variable.names)])
+
+
+def _labels(variable: Variable | None, counts: Sequence[int], known: Sequence[str]) -> Labels:
+    if variable is None:
+        return as_labels(np.zeros((sum(counts), 0)))
+    parts = [
+        (part if len(part) == n else part.T).reshape(n, part.size // max(n, 1))
+        for part, n in zip(map(dense, variable.parts), counts, strict=True)
+        if n
+    ]
+    try:
+        return as_labels(np.concatenate(parts), known=known)
+    except ValueError as error:
+        raise InvalidInputError(f"the labels in {', '.join(variable.names)}: {error}") from None

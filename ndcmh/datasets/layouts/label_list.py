@@ -1,0 +1,48 @@
+"""Label lists: on each line a path, and then a 0 or 1 per class or one class number."""
+
+import re
+
+from ndcmh.core.media import file_medium
+from ndcmh.datasets.roles import IMAGE, LABELS
+from ndcmh.datasets.source import Contents, Source
+from ndcmh.datasets.table_items import table_items
+from ndcmh.datasets.tables import JSON_LINES, PARQUET, Table, read_text
+from ndcmh.errors import InvalidInputError
+
+_LINE = re.compile(r"\s*\"?(?P<path>.*?\.\w+)\"?(?P<labels>(?:[ \t,;]+-?\d+(?:\.0+)?)+)[\s,;]*")
+_NUMBER = re.compile(r"(-?\d+)(?:\.0+)?")
+
+
+def matches(source: Source) -> bool:
+    """Return whether this is a text file that starts with an image or a sound, and numbers."""
+    if source.path.is_dir() or source.suffix in (".json", *JSON_LINES, PARQUET):
+        return False
+    start = read_text(source.path, source.options.encoding)[:100_000]
+    match = _LINE.fullmatch(start.lstrip().partition("\n")[0])
+    return bool(match and file_medium(match["path"]))
+
+
+def read(source: Source) -> Contents:
+    """Read the lines as items. Each must have as many labels as the first."""
+    paths, labels, line_numbers = [], [], []
+    for number, line in enumerate(read_text(source.path, source.options.encoding).split("\n"), 1):
+        if match := _LINE.fullmatch(line):
+            paths.append(match["path"])
+            labels.append(match["labels"])
+            line_numbers.append(number)
+        elif line.strip(" \t,;"):
+            raise InvalidInputError(
+                f"{source.path}, line {number}: expected a path, then its labels, not {line[:60]!r}"
+            )
+    table = Table(source.path, {file_medium(paths[0]) or IMAGE: paths}, line_numbers)
+    width = len(_NUMBER.findall(labels[0]))
+    cells = {}
+    for written in dict.fromkeys(labels):  # lines repeat a few sets of labels
+        values = _NUMBER.findall(written)
+        if len(values) != width or (width > 1 and not set(values) <= {"0", "1"}):
+            raise table.error(
+                labels.index(written), f"expected {width} labels of 0 or 1, as at first"
+            )
+        cells[written] = " ".join(values)
+    table.columns[LABELS] = [cells[written] for written in labels]
+    return table_items(table, source, "label list")
