@@ -24,8 +24,15 @@ from harness import (
     uniform_codes,
 )
 from ndcmh import Client, HammingIndex
+from ndcmh.search.kernels import compile_kernels
 
 K, QUERIES, ROUNDS = 10, 2000, 5
+HASH_QUERIES, HASH_TUNING_S = 300, 5  # a slow peer gets the queries that it can tune in this time
+HASH_INDEXES = {
+    "IndexBinaryHash, 16 bits": partial(faiss.IndexBinaryHash, 32, 16),
+    "IndexBinaryHash, 24 bits": partial(faiss.IndexBinaryHash, 32, 24),
+    "IndexBinaryMultiHash, 2 x 16": partial(faiss.IndexBinaryMultiHash, 32, 2, 16),
+}
 KINDS = ("uniform", "clustered", "default set-up", "one code")
 
 
@@ -81,34 +88,59 @@ def speed(n):
         del index, flat, codes
 
 
+def fewest_flips(peer, index, queries):
+    """Return, for as many queries as time allows, the fewest flips that give the true distances."""
+    flips, deadline = [], time.perf_counter() + HASH_TUNING_S
+    for query in queries[:, None]:
+        truth = index.search(query, K).distances
+        peer.nflip = 0
+        while (peer.search(query, K)[0][0] != truth).any():
+            peer.nflip += 1
+        flips.append(peer.nflip)
+        if time.perf_counter() > deadline:
+            break
+    return flips
+
+
+def cold_us(index, queries, flips=None):
+    """Return a query's mean time in the median of three rounds, each begun with cold caches."""
+    totals_s = np.zeros(3)
+    for turn in range(len(totals_s)):
+        np.ones(1 << 29, np.uint8).sum()  # pushes the buckets out of the CPU's caches
+        for number, query in enumerate(queries[:, None]):
+            if flips is not None:
+                index.nflip = flips[number]
+            start = time.perf_counter()
+            index.search(query, K)
+            totals_s[turn] += time.perf_counter() - start
+    return 1e6 * np.median(totals_s) / len(queries)
+
+
 def hashes(n):
-    """FAISS's hash indexes, each at the fewest flips that give the true distances."""
-    heading(f"{n:,} codes", "table", "peer", "flips", "ndcmh, us", "peer, us", "times")
+    """FAISS's hash indexes, at the fewest flips that give the true distances.
+
+    A user must set one number of flips for all queries. The peer is also timed at its best, with
+    each query's own fewest flips, which only someone who knew the answer could choose.
+    """
+    heading(
+        f"{n:,} codes",
+        *("table", "peer", "queries", "ndcmh, us", "flips", "peer, us", "times faster"),
+        *("peer at its best, us", "times faster"),
+    )
     for kind in KINDS[:2]:
         codes, queries, _ = table(kind, n)
-        index, queries = built(codes), queries[:100]
-        ours, truth = each_s(index.search, queries), index.search(queries).distances
-        peers = {
-            f"IndexBinaryHash, {b} bits": partial(faiss.IndexBinaryHash, 32, b) for b in (16, 24)
-        }
-        for name, make in {
-            **peers,
-            "IndexBinaryMultiHash, 2 x 16": partial(faiss.IndexBinaryMultiHash, 32, 2, 16),
-        }.items():
+        index = built(codes)
+        for name, make in HASH_INDEXES.items():
             peer = make()
             peer.add(codes)
-            asked = queries[: 5 if each_s(peer.search, queries[:5]) > 0.05 else None]
-            while (peer.search(asked, K)[0].ravel() != truth[: K * len(asked)]).any():
-                peer.nflip += 1
-            theirs = each_s(peer.search, asked)
-            row(
-                kind,
-                name,
-                peer.nflip,
-                f"{ours * 1e6:,.0f}",
-                f"{theirs * 1e6:,.0f}",
-                f"{theirs / ours:,.1f}",
-            )
+            flips = fewest_flips(peer, index, queries[:HASH_QUERIES])
+            asked, same_flips = queries[: len(flips)], [max(flips)] * len(flips)
+            ours = cold_us(index, asked)
+            cells = [kind, name, len(asked), f"{ours:,.0f}", max(flips)]
+            for setting in (same_flips, flips):
+                theirs = cold_us(peer, asked, setting)
+                cells += [f"{theirs:,.0f}", f"{theirs / ours:,.1f}"]
+            row(*cells)
             del peer
 
 
@@ -129,9 +161,8 @@ def hard(n):
             for query in queries:
                 index.search(query, **options)
 
-        ours, scan = np.array(race(partial(ask, with_trie), partial(ask, without), rounds=3)) / len(
-            queries
-        )
+        seconds = race(partial(ask, with_trie), partial(ask, without), rounds=3)
+        ours, scan = np.array(seconds) / len(queries)
         row(case, f"{ours * 1e6:,.0f}", f"{scan * 1e6:,.0f}", f"{ours / scan:.2f}")
 
 
@@ -190,6 +221,7 @@ def served(n):
 
 if __name__ == "__main__":
     faiss.omp_set_num_threads(1)
+    compile_kernels()
     plan = {speed: (10, 100), hashes: (100,), hard: (10,), memory: (100,), served: ()}
     for part, usual in plan.items():
         if not sys.argv[1:]:  # a process each, or reused memory would go uncounted
