@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ndcmh.protocol.security import Credentials as Credentials
     from ndcmh.search.index import HammingIndex as HammingIndex
 
-_HOMES = {
+_MODULES = {
     "AsyncClient": "client.cloud",
     "AsyncEdgeClient": "client.edge",
     "Client": "client.blocking",
@@ -38,13 +38,13 @@ _HOMES = {
     "load_dataset": "datasets.load",
     "pack_bits": "core.codes",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'ndcmh' has no attribute {name!r}")
-    return getattr(import_module(f"ndcmh.{_HOMES[name]}"), name)
+    return getattr(import_module(f"ndcmh.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

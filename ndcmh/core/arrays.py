@@ -1,4 +1,4 @@
-"""The kinds of array that cross module borders."""
+"""Names for the types of array that modules pass to each other."""
 
 from typing import Any, TypeAlias, TypeVar
 
@@ -21,9 +21,10 @@ _Number = TypeVar("_Number", bound=np.integer[Any])
 
 
 def distinct(values: NDArray[_Number]) -> NDArray[_Number]:
-    """Return the distinct values in order, many times sooner than `numpy.unique` by hashing."""
+    """Return the distinct values in order, far faster than `numpy.unique`, which hashes them."""
     if len(values) < 2:
         return values
-    ordered, is_new = np.sort(values), np.ones(len(values), bool)
+    ordered = np.sort(values)
+    is_new = np.ones(len(values), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
     return ordered if is_new.all() else ordered[is_new]

@@ -34,6 +34,7 @@ def code_bytes(n_bits: int) -> int:
 
 
 def as_array(codes: ArrayLike) -> np.ndarray:
+    """Return `numpy.asarray(codes)`, or raise InvalidInputError if its rows differ in length."""
     try:
         return np.asarray(codes)
     except ValueError:
@@ -41,8 +42,18 @@ def as_array(codes: ArrayLike) -> np.ndarray:
 
 
 def pack_bits(bits: ArrayLike) -> Bytes:
-    """Pack (n, n_bits) bits, given as 0/1, booleans or -1/+1, in `numpy.packbits` order."""
-    values = np.asarray(bits)
+    """Pack bits into codes, in `numpy.packbits` order.
+
+    Args:
+        bits: (n, n_bits) values that are all 0/1, all -1/+1, or booleans.
+
+    Returns:
+        (n, ceil(n_bits / 8)) uint8 codes, whose padding bits are zero.
+
+    Raises:
+        InvalidInputError: `bits` holds any other value, or its rows differ in length.
+    """
+    values = as_array(bits)
     ones = values == 1
     if not ((ones | (values == 0)).all() or (ones | (values == -1)).all()):
         raise InvalidInputError(
@@ -67,7 +78,8 @@ def as_codes(codes: ArrayLike, n_bits: int | None = None) -> Bytes:
     if n_bits is None:
         return np.ascontiguousarray(array) if array.dtype == np.uint8 else pack_bits(array)
     width, n_bytes = array.shape[1], code_bytes(n_bits)
-    if width == n_bits and not (n_bits == 1 and (array == 128).any()):
+    is_one_packed_bit = n_bits == 1 and (array == 128).any()  # one column, whether packed or not
+    if width == n_bits and not is_one_packed_bit:
         return pack_bits(array)
     if width != n_bytes:
         raise InvalidInputError(
@@ -75,7 +87,7 @@ def as_codes(codes: ArrayLike, n_bits: int | None = None) -> Bytes:
             f"{n_bits} (one per bit); encode them with the model that the table was built from"
         )
     packed = _as_bytes(array, 255, "packed codes")
-    if n_bits % 8 and (packed[:, -1] & (0xFF >> n_bits % 8)).any():
+    if n_bits % 8 and (packed[:, -1] & (0xFF >> (n_bits % 8))).any():
         raise InvalidInputError(
             f"codes have bits set past bit {n_bits}; the padding of the last byte must be zero"
         )
@@ -84,7 +96,7 @@ def as_codes(codes: ArrayLike, n_bits: int | None = None) -> Bytes:
 
 def as_weights(weights: ArrayLike, codes: Bytes) -> Bytes:
     """Return per-bit weights as (n, 8 * n_bytes) uint8, with zeros for the padding bits."""
-    array = np.atleast_2d(weights)
+    array = np.atleast_2d(as_array(weights))
     n, n_bytes = codes.shape
     if array.ndim != 2 or len(array) != n or code_bytes(array.shape[1]) != n_bytes:
         raise InvalidInputError(
@@ -126,7 +138,11 @@ def as_ids(ids: ArrayLike | Iterable[int]) -> Ids:
 
 
 def key_ids(keys: Iterable[str]) -> Ids:
-    """Return the id of each string key: its 8-byte BLAKE2b digest, read as little-endian."""
+    """Return the (n,) uint64 ids of string keys: their 8-byte BLAKE2b digests, little-endian.
+
+    Raises:
+        InvalidInputError: A key is not valid Unicode.
+    """
     try:
         digests = b"".join(hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys)
     except UnicodeEncodeError as error:

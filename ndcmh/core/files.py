@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves the old one or the new one, never a part."""
+"""Atomic replacement of files, their checksums, and the user's cache folder."""
 
 import hashlib
 import os
@@ -16,7 +16,8 @@ DIGEST_BYTES = 32
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path, whose file takes the place of `path` if the block succeeds.
 
-    A link is written through, and the new file is no more open to others than the old one was.
+    A crash leaves the old file or the new one, never a part. If `path` is a link, its target is
+    replaced. Other users get no permission on the new file that they lacked on the old one.
     """
     if Path(path).exists() and not Path(path).is_file():
         raise InvalidInputError(f"{path} is a folder or a device; name the file to write")
@@ -53,7 +54,8 @@ def sync(path: Path) -> None:
 
 def ends_in_its_digest(path: Path) -> bool:
     """Return whether a file's last bytes are the SHA-256 of all those before them."""
-    digest, left = hashlib.sha256(), path.stat().st_size - DIGEST_BYTES
+    digest = hashlib.sha256()
+    left = path.stat().st_size - DIGEST_BYTES
     with path.open("rb") as file:
         while left > 0 and (piece := file.read(min(left, 1 << 20))):
             digest.update(piece)

@@ -16,7 +16,13 @@ from ndcmh.errors import InvalidInputError
 
 @dataclass(frozen=True)
 class Payload:
-    """What the cloud keeps beside a code: the item's bytes or its URI, and JSON metadata."""
+    """What the cloud keeps beside a code, and can return with a hit.
+
+    Attributes:
+        data: The item's own bytes, or any others.
+        uri: Where the item can be found.
+        metadata: Names and values that JSON can hold.
+    """
 
     data: bytes = b""
     uri: str = ""
@@ -114,5 +120,7 @@ class Items:
             return self
         order = np.argsort(self.ids, kind="stable")
         ids = self.ids[order]
-        repeated = ids[1:] == ids[:-1]
-        return self.take(order[np.append(~repeated, True)] if repeated.any() else order)
+        is_repeated = ids[1:] == ids[:-1]
+        if is_repeated.any():
+            order = order[np.append(~is_repeated, True)]
+        return self.take(order)

@@ -8,7 +8,7 @@ MIB = 1 << 20
 
 
 class Limit(NamedTuple):
-    """The most of something that is accepted."""
+    """The greatest accepted value of a quantity, which `what` names in the error."""
 
     what: str
     most: int
@@ -27,7 +27,7 @@ AUDIO_SECONDS = Limit("seconds in a sound", 8000)  # the limit on samples, at 8 
 AUDIO_SAMPLES = Limit("samples in a sound, all channels together", 64_000_000)
 TEXT_CHARACTERS = Limit("characters in a text", 1_000_000)
 
-# The rest bind the services only.
+# The rest apply to the services only.
 K = Limit("k", 100_000)
 RADIUS_HITS = Limit("hits of one radius query without k", 100_000)
 QUERIES = Limit("queries in a request", 100_000)

@@ -1,11 +1,11 @@
-"""How long jobs say how far they are. Nothing is shown unless a caller listens."""
+"""Progress reports from long jobs. Nothing is shown unless a caller listens."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-Advance = Callable[[int], None]
-Listener = Callable[[str, int], Advance]
+Advance = Callable[[int], None]  # takes the number of steps just done
+Listener = Callable[[str, int], Advance]  # takes a stage's name and its total of steps
 
 _listener: ContextVar[Listener] = ContextVar("listener", default=lambda name, total: lambda n: None)
 

@@ -1,4 +1,4 @@
-"""What a search asks for."""
+"""The arguments of a search: query codes, their weights, and which hits count."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -24,9 +24,16 @@ def as_tags(tags: str | Iterable[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class TagFilter:
-    """Matches items that have all of `all_of`, one of `any_of` and none of `none_of`.
+    """A condition on an item's tags. Each argument is a tag or several, and all three must hold.
 
-    An `any_of` of None sets no condition. An empty one, like an empty allow-list, matches nothing.
+    Attributes:
+        all_of: The item has every one of these.
+        any_of: The item has at least one of these. None sets no condition, but an empty list,
+            like an empty allow-list, matches nothing.
+        none_of: The item has none of these.
+
+    Raises:
+        InvalidInputError: A tag is not a string.
     """
 
     all_of: Sequence[str] = ()
@@ -85,7 +92,9 @@ class Queries:
     ) -> Self:
         """Check a caller's codes and weights against a table of `n_bits`, if that is known."""
         if isinstance(codes, Queries):
-            weights, codes = codes.weights if weights is None else weights, codes.codes
+            if weights is None:
+                weights = codes.weights
+            codes = codes.codes
         packed = as_codes(codes, n_bits)
         return cls(packed, None if weights is None else as_weights(weights, packed))
 

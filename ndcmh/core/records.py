@@ -1,4 +1,4 @@
-"""What the services take and give, besides search results."""
+"""The values in the services' requests and replies, other than queries and results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -57,7 +57,13 @@ class Records:
 
 
 class Receipt(NamedTuple):
-    """A durable write. `changed` counts the ids that an upsert added, or that a delete found."""
+    """The acknowledgement of a write that is on disk.
+
+    Attributes:
+        sequence: The write's place in the order of all the cloud's writes.
+        epoch: Names the history of writes within which sequence numbers can be compared.
+        changed: How many ids an upsert added, or a delete found.
+    """
 
     sequence: int
     epoch: str

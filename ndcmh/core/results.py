@@ -15,8 +15,11 @@ from ndcmh.core.items import Payload
 class Hits:
     """One query's hits, ordered by distance, then id.
 
-    `keys` and `payloads` are None unless they were asked for. An item stored without a key has
-    the key "", and one without a payload has an empty Payload.
+    Attributes:
+        ids: (n_hits,) uint64 item ids.
+        distances: (n_hits,) int32 Hamming distances, or weighted ones for a weighted query.
+        keys: None unless they were asked for. An item stored without a key has the key "".
+        payloads: None unless they were asked for. An item without one has an empty Payload.
     """
 
     ids: Ids
@@ -30,14 +33,23 @@ class Hits:
 
 @dataclass(frozen=True, slots=True)
 class Results:
-    """The hits of a batch of queries; query i owns offsets[i]:offsets[i + 1] of each column."""
+    """The hits of a batch of queries. Index it, or iterate over it, for each query's `Hits`.
+
+    Attributes:
+        offsets: (n_queries + 1,) Query i owns offsets[i]:offsets[i + 1] of the next four columns.
+        ids: (n_hits,) uint64 item ids.
+        distances: (n_hits,) uint16.
+        keys: Each hit's key, if they were asked for.
+        payloads: Each hit's payload, if they were asked for.
+        missing_shards: The shards that were not searched, if partial results were allowed.
+    """
 
     offsets: Ints
     ids: Ids
     distances: Distances
     keys: Sequence[str] | None = None
     payloads: Sequence[Payload] | None = None
-    missing_shards: tuple[int, ...] = ()  # not searched; only if partial results were allowed
+    missing_shards: tuple[int, ...] = ()
 
     @classmethod
     def empty(cls, n_queries: int) -> Self:
@@ -86,7 +98,7 @@ class Results:
         return len(self.offsets) - 1
 
     def __getitem__(self, query: int) -> Hits:
-        query = range(len(self))[query]
+        query = range(len(self))[query]  # counts negative ones from the end, or raises IndexError
         one = self.part(query, query + 1)
         # Signed, so that a caller's `a - b` or `-distances` does not wrap.
         return Hits(one.ids, one.distances.astype(np.int32), one.keys, one.payloads)

@@ -1,4 +1,4 @@
-"""The tags of a batch of items, as arrays, so that work follows the rows that it touches."""
+"""The tags of a batch of items, as sparse arrays, so that taking a few rows is quick."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ ItemTags = Sequence[str | Iterable[str]]  # for each item, a tag or several
 
 
 class Postings(NamedTuple):
-    """Tags by name: the i-th is on rows[offsets[i]:offsets[i + 1]]."""
+    """An inverted index of tags: names[i] is on rows[offsets[i]:offsets[i + 1]]."""
 
     names: Sequence[str]
     offsets: Ints
@@ -42,14 +42,15 @@ class Tagging:
             names, (numbers,) = _numbered([list(chain.from_iterable(listed))])
         except TypeError as error:  # from hashing or sorting what is not a string
             raise InvalidInputError(f"tags must be strings, or lists of them: {error}") from None
-        if odd := [name for name in names if not isinstance(name, str)]:
-            raise InvalidInputError(f"tags must be strings, not {odd[0]!r}")
+        for name in names:
+            if not isinstance(name, str):
+                raise InvalidInputError(f"tags must be strings, not {name!r}")
         rows = np.repeat(np.arange(len(listed)), np.fromiter(map(len, listed), np.int64))
         return _tagging(names, *_grouped(rows, numbers, len(listed)))
 
     @staticmethod
     def from_postings(names: Sequence[str], sizes: Ints, rows: Words, n_rows: int) -> "Tagging":
-        """Return the tagging in which each name has the next `size` of `rows`, and at least one."""
+        """Return the tagging in which names[i] is on the next sizes[i] of `rows`, one or more."""
         if not names:
             return NO_TAGS
         ordered, (numbers,) = _numbered([names])
@@ -58,8 +59,10 @@ class Tagging:
     @staticmethod
     def concatenate(parts: Sequence["Tagging"], lengths: Iterable[int]) -> "Tagging":
         """Join the taggings of consecutive batches of these lengths."""
-        if len(parts) == 1 or not any(parts):
-            return parts[0] if parts else NO_TAGS
+        if not any(parts):
+            return NO_TAGS
+        if len(parts) == 1:
+            return parts[0]
         names, renumbered = _numbered([part.names.tolist() for part in parts])
         counts = [part.counts(n_rows) for part, n_rows in zip(parts, lengths, strict=True)]
         numbers = [new.take(part.numbers) for part, new in zip(parts, renumbered, strict=True)]
@@ -74,8 +77,9 @@ class Tagging:
 
     def listed(self, n_rows: int) -> list[list[str]]:
         """Return each row's tags, sorted."""
-        names, ends = self.names[self.numbers].tolist(), _offsets(self.counts(n_rows)).tolist()
-        return [names[start:stop] for start, stop in pairwise(ends)]
+        names = self.names[self.numbers].tolist()
+        offsets = _offsets(self.counts(n_rows)).tolist()
+        return [names[start:stop] for start, stop in pairwise(offsets)]
 
     def take(self, rows: Ints) -> "Tagging":
         """Return the tags of `rows`, in that order."""
@@ -85,9 +89,10 @@ class Tagging:
         counts = self.offsets[rows + 1] - starts
         offsets = _offsets(counts)
         numbers = self.numbers[np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])]
-        used, new = distinct(numbers), np.empty(len(self.names), np.uint32)
-        new[used] = np.arange(len(used))
-        return _tagging(self.names[used], offsets, new.take(numbers))
+        used = distinct(numbers)
+        new_numbers = np.empty(len(self.names), np.uint32)
+        new_numbers[used] = np.arange(len(used))
+        return _tagging(self.names[used], offsets, new_numbers.take(numbers))
 
     def postings(self) -> Postings:
         """Return each tag's rows, ascending."""
@@ -122,5 +127,6 @@ def _grouped(groups: Ints, members: Ints, n_groups: int) -> tuple[Ints, Words]:
     """Sort the distinct (group, member) pairs. Return where each group starts, and the members."""
     pairs = np.empty((len(groups), 2), "<u4")
     pairs[:, 0], pairs[:, 1] = members, groups
+    # Read as one 64-bit number, a pair sorts by its group and then by its member.
     pairs = distinct(pairs.view("<u8").ravel()).view("<u4").reshape(-1, 2)
     return _offsets(np.bincount(pairs[:, 1], minlength=n_groups)), pairs[:, 0].copy()

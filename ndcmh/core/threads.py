@@ -16,7 +16,9 @@ def thread_count(n_threads: int | None = None) -> int:
     """Return `n_threads`, checked, or else the number of cores that this process may use."""
     if n_threads is not None:
         return check_count("n_threads", n_threads)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @cache

@@ -20,8 +20,13 @@ class HammingIndex:
 
     Codes are packed, (n, ceil(n_bits / 8)) uint8 in `numpy.packbits` order, or have one column
     per bit as 0/1, booleans or -1/+1. Ids are unsigned 64-bit integers. Malformed input raises
-    InvalidInputError, a ValueError, and changes nothing. A search uses up to `n_threads` threads,
-    by default one per core.
+    InvalidInputError, a ValueError, and changes nothing.
+
+    The first calls in a process compile their kernels, or load them from a cache on disk.
+
+    Args:
+        n_bits: The width of a code, from 1 to 4,096.
+        n_threads: The most threads that one search uses. By default, one per core.
     """
 
     def __init__(self, n_bits: int, *, n_threads: int | None = None) -> None:
@@ -37,19 +42,29 @@ class HammingIndex:
         return f"<HammingIndex of {len(self):,} {self.n_bits}-bit codes>"
 
     def upsert(self, ids: ArrayLike, codes: ArrayLike, *, tags: ItemTags | None = None) -> None:
-        """Add items, replacing those with the same ids. `tags` has a tag or several per item."""
+        """Add items, replacing those with the same ids. Of several with one id, the last is kept.
+
+        Args:
+            ids: (n,) item ids.
+            codes: One row per item.
+            tags: For each item, a tag or several, which `where` can filter by.
+
+        Raises:
+            InvalidInputError: An id, code or tag is malformed, or their numbers differ.
+        """
         items = Items.of(ids, codes, tags, self.n_bits)
         with self._writing:
             self._table = self._table.upsert(items)
             self._build_tries()
 
     def delete(self, ids: ArrayLike) -> int:
-        """Remove items, and return how many of them were present."""
+        """Remove the items with these ids, and return how many of them were present."""
         checked = as_ids(ids)
         with self._writing:
-            before, self._table = len(self._table), self._table.delete(checked)
+            n_before = len(self._table)
+            self._table = self._table.delete(checked)
             self._build_tries()
-            return before - len(self._table)
+            return n_before - len(self._table)
 
     def _build_tries(self) -> None:
         # The write is done, and searches can scan. The next write tries again.
@@ -58,11 +73,11 @@ class HammingIndex:
                 pass
 
     def get(self, ids: ArrayLike) -> Items:
-        """Return those of the items that are present, in id order."""
+        """Return the ids, packed codes and tags of those items that are present, in id order."""
         return get_items(self._table, as_ids(ids), self.n_bits)
 
     def count(self, where: Where = None) -> int:
-        """Return the number of items whose tags match `where`."""
+        """Return the number of items that have the tags `where`, or match it as a TagFilter."""
         return self._table.count(as_filter(where))
 
     def search(
@@ -83,8 +98,15 @@ class HammingIndex:
             weights: (n, n_bits) integers from 0 to 15. The distance is then the sum of the
                 weights of the differing bits.
             where: Tags that a hit must have, or a TagFilter.
+
+        Returns:
+            The hits: `results[i]` has the `ids` and `distances` of query i. They are not padded,
+            so a query can have fewer than `k`.
+
+        Raises:
+            InvalidInputError: The codes or weights do not fit this index, `k` is below 1, or
+                `radius` is negative.
         """
         queries = Queries.of(codes, weights, self.n_bits)
-        return engine.search(
-            self._table.segments, queries, Scope.of(k, radius, where), self.n_threads
-        )
+        scope = Scope.of(k, radius, where)
+        return engine.search(self._table.segments, queries, scope, self.n_threads)

@@ -168,7 +168,15 @@ def test_bad_writes_are_refused_and_change_nothing(ids, codes, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"k": 0}, {"k": 1.5}, {"radius": -1}, {"weights": [[16] * 8]}, {"where": [3]}]
+    "options",
+    [
+        {"k": 0},
+        {"k": 1.5},
+        {"radius": -1},
+        {"weights": [[16] * 8]},
+        {"weights": [[1] * 8, [1]]},
+        {"where": [3]},
+    ],
 )
 def test_bad_searches_are_refused(options):
     with pytest.raises(InvalidInputError):
