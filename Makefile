@@ -6,7 +6,7 @@ STUBS ?= .
 ONLY ?= interfaces search service store cluster commands scale encoding readers memory \
 	training hard_inputs evaluation datasets simulator $(if $(NDCMH_DATA),replay updates quality) soak
 
-.PHONY: venv pretrained demo test lint stubs bench
+.PHONY: venv pretrained demo test lint stubs docs bench
 
 venv: .venv/installed
 
@@ -35,6 +35,9 @@ lint: venv
 stubs: venv
 	$(PROTOC) --python_out=$(STUBS) --pyi_out=$(STUBS) proto/ndcmh/v1/*.proto
 	$(PROTOC) --grpc_python_out=$(STUBS) $(SERVICES)
+
+docs: venv
+	$(BIN)/python docs/generate.py
 
 bench: venv
 	for script in $(ONLY); do $(BIN)/python benchmarks/$$script.py || exit; done

@@ -2,8 +2,8 @@
 
     python own_client.py HOST:PORT [CA_FILE]
 
-It creates the collection "example", uses it and drops it. NDCMH_TOKEN holds any token. docs/api.md
-shows how to make the stubs.
+It creates the collection "example", uses it and drops it. NDCMH_TOKEN holds any token.
+docs/guides/service.md shows how to make the stubs.
 """
 
 import os

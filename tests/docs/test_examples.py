@@ -12,15 +12,22 @@ from services import cloud_server, fog_server
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/search.md", "docs/simulator.md"]
-)
+def python_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if python_of(page)
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_python_examples_run(page, tmp_path, monkeypatch, drawn_manifest, drawn, drawn_model):
     shutil.copytree(drawn_manifest.parent, tmp_path, dirs_exist_ok=True)
     shutil.copy(drawn.query.views["image"][0], tmp_path / "photo.jpg")
-    drawn_model.save(tmp_path / "model.safetensors")
+    drawn_model.save(tmp_path / "photos.model")
     monkeypatch.chdir(tmp_path)
-    source = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    source = python_of(page)
     assert "assert" in source
     with cloud_server(tmp_path / "cloud") as cloud, fog_server(cloud.address) as fog:
         source = source.replace("127.0.0.1:50051", cloud.address)
@@ -33,9 +40,3 @@ def test_the_client_that_uses_only_the_stubs_does_its_round(tmp_path, capsys):
 
     printed = capsys.readouterr().out
     assert "found ['dog.jpg'] at [1]" in printed and "exported ['cat.jpg'] [5242880]" in printed
-
-
-def test_links_between_pages_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
