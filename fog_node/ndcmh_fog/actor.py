@@ -19,9 +19,14 @@ RETRY_S = 0.5
 
 @dataclass(frozen=True)
 class FleetSpec:
-    """Node i listens on the listener's port + i. Each takes `resources` on a machine with `labels`.
+    """What every node of a fleet is like.
 
-    A `detached` fleet outlives the process that started it.
+    Attributes:
+        settings: How the nodes reach the cloud, and what they serve.
+        listener: Node i listens on its port + i, or on any free port if that is 0.
+        resources: The Ray resources that each node takes, such as {"CPU": 1}.
+        labels: The Ray labels that a node's machine must have.
+        detached: Whether the fleet outlives the process that started it.
     """
 
     settings: FogSettings
@@ -32,7 +37,7 @@ class FleetSpec:
 
 
 class NodeStatus(NamedTuple):
-    """`problem` is empty while the node is serving."""
+    """Where a fog node runs. `problem` is empty while it is serving."""
 
     number: int
     address: str
@@ -48,9 +53,12 @@ class FogActor:
     async def __init__(self, index: int, listener: Listener, spec: FleetSpec) -> None:  # type: ignore[misc]
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
         tune_process()
-        self._index, self._listener, self._spec = index, listener, spec
+        self._index = index
+        self._listener = listener
+        self._spec = spec
         self._problem: Exception | None = None
-        self._tried, self._stopping = asyncio.Event(), asyncio.Event()
+        self._has_tried = asyncio.Event()
+        self._stopping = asyncio.Event()
         self._serving = asyncio.create_task(self._serve(spec.settings))
 
     async def _serve(self, settings: FogSettings) -> None:
@@ -58,19 +66,21 @@ class FogActor:
             try:
                 async with serving(settings, self._listener):
                     self._problem = None
-                    self._tried.set()
+                    self._has_tried.set()
                     await self._stopping.wait()
             except Exception as error:  # such as a port that the last incarnation still holds
                 logging.getLogger(__name__).warning("cannot serve: %r", error)
                 self._problem = error
-                self._tried.set()
+                self._has_tried.set()
                 await asyncio.sleep(RETRY_S)
 
     async def status(self) -> NodeStatus:
-        await self._tried.wait()
+        await self._has_tried.wait()
         host, port = split_address(self._listener.address)
         machine = ray.util.get_node_ip_address()
-        address = f"{machine if host in ('0.0.0.0', '[::]') else host}:{port}"
+        if host in ("0.0.0.0", "[::]"):
+            host = machine
+        address = f"{host}:{port}"
         return NodeStatus(self._index, address, machine, os.getpid(), str(self._problem or ""))
 
     async def spec(self) -> FleetSpec:

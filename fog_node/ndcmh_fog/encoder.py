@@ -18,25 +18,29 @@ from ndcmh.runtime.calls import Call
 from ndcmh.v1.fog_pb2 import RawItem
 from ndcmh.v1.types_pb2 import Error
 from ndcmh_fog import encoding
-from ndcmh_fog.encoding import Errors, ItemReader, Raw
+from ndcmh_fog.inputs import Input, ItemErrors, input_of
+from ndcmh_fog.reading import ItemReader
 
 SLICE_BYTES = 64 * limits.MIB  # about the most that a request's readings take at once
 ITEM_BYTES = 2000  # the objects around an item's code, or its error
 QUERY_BYTES_PER_BIT = 5  # its weights: made, gathered, packed and serialised
 HEADER_BYTES = 16 * limits.MIB  # enough to read any header, or the whole of a small item
 PILLOW_BLOCK_BYTES = 64 * limits.MIB  # malloc would keep smaller ones, once for each thread
+ITEMS_BETWEEN_YIELDS = 64  # read on the event loop before other work has a turn
 INLINE_ITEMS = 4  # so few are encoded sooner than they are handed to a thread
 INLINE_LENGTH = 20_000  # features or distinct words
 
 
 class _Slice(NamedTuple):
-    items: deque[tuple[int, Raw]]
+    """Items with their positions, and the memory that their readings will take."""
+
+    items: deque[tuple[int, Input]]
     n_bytes: int
     is_last: bool
 
 
 class Encoder:
-    """Shares the cores among callers, one slow item at a time."""
+    """Reads requests' items. Slow ones queue singly for threads, so that callers take turns."""
 
     def __init__(self) -> None:
         self.readers = Batcher(_read_slow_item, thread_count())
@@ -44,28 +48,30 @@ class Encoder:
 
     async def read(
         self, model: HashModel, modality: str, messages: Mapping[int, RawItem], call: Call
-    ) -> tuple[dict[int, Raw], Errors]:
+    ) -> tuple[dict[int, Input], ItemErrors]:
         """Return the readings of the good items, in order, and the errors of the rest.
 
         `call` holds their memory. If that would be much, all but the last slice are encoded
         already, and their readings are codes.
         """
         call.hold(len(messages) * (ITEM_BYTES + QUERY_BYTES_PER_BIT * model.code_bits))
-        reader, readings, errors = ItemReader(model, modality), dict[int, Raw](), Errors()
+        reader = ItemReader(model, modality)
+        readings: dict[int, Input] = {}
+        errors: ItemErrors = {}
         for items, n_bytes, is_last in _slices(reader, messages, errors):
             held_before = call.held_bytes
             call.hold(n_bytes)
             part = await self._read_slice(reader, items, errors, call)
             if not is_last:
                 rows, queries = await encode_rows(model, modality, part, errors, call)
-                part = {row: Raw("code", queries[n : n + 1]) for n, row in enumerate(rows)}
+                part = {row: Input("code", queries[n : n + 1]) for n, row in enumerate(rows)}
                 call.release(down_to=held_before)
             readings |= part
         return readings, errors
 
     async def _read_slice(
-        self, reader: ItemReader, waiting: deque[tuple[int, Raw]], errors: Errors, call: Call
-    ) -> dict[int, Raw]:
+        self, reader: ItemReader, waiting: deque[tuple[int, Input]], errors: ItemErrors, call: Call
+    ) -> dict[int, Input]:
         readings = {}
 
         async def read_waiting() -> None:
@@ -75,11 +81,11 @@ class Encoder:
                     outcome = await self.readers.submit(reader, (item, call), 1)
                 else:
                     outcome = reader.read(item)
-                if isinstance(outcome, Raw):
+                if isinstance(outcome, Input):
                     readings[row] = outcome
                 else:
                     errors[row] = outcome
-                if row % 64 == 63:
+                if (row + 1) % ITEMS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)
 
         if len(waiting) < 2 or not reader.is_slow(waiting[0][1]):
@@ -93,15 +99,15 @@ class Encoder:
 
 
 def _slices(
-    reader: ItemReader, messages: Mapping[int, RawItem], errors: Errors
+    reader: ItemReader, messages: Mapping[int, RawItem], errors: ItemErrors
 ) -> Iterator[_Slice]:
-    """Copy the items out of their messages, a slice at a time. Those of no use go to `errors`."""
-    items, n_bytes = deque[tuple[int, Raw]](), 0
+    """Copy the items out of their messages, a slice at a time. Refused ones go to `errors`."""
+    items, n_bytes = deque[tuple[int, Input]](), 0
     for row, message in messages.items():
         if n_bytes >= SLICE_BYTES:
             yield _Slice(items, n_bytes, is_last=False)
             items, n_bytes = deque(), 0
-        item = encoding.raw_of(message)
+        item = input_of(message)
         try:
             n_bytes += reader.kept_bytes(item)
         except InvalidInputError as error:
@@ -111,11 +117,13 @@ def _slices(
     yield _Slice(items, n_bytes, is_last=True)
 
 
-async def _read_slow_item(reader: ItemReader, jobs: list[tuple[Raw, Call]]) -> list[Raw | Error]:
+async def _read_slow_item(
+    reader: ItemReader, jobs: list[tuple[Input, Call]]
+) -> list[Input | Error]:
     """Read one item in a thread, once the memory that decoding it takes is free."""
     ((item, call),) = jobs
 
-    def read_if_small() -> Raw | Error | int:
+    def read_if_small() -> Input | Error | int:
         """Return the outcome, or else the memory that it takes to get it."""
         try:
             needed = reader.working_bytes(item)
@@ -133,8 +141,8 @@ async def _read_slow_item(reader: ItemReader, jobs: list[tuple[Raw, Call]]) -> l
 
 
 async def encode(
-    model: HashModel, modality: str, readings: Sequence[Raw], call: Call
-) -> tuple[Queries, Errors]:
+    model: HashModel, modality: str, readings: Sequence[Input], call: Call
+) -> tuple[Queries, ItemErrors]:
     """Return what `encoding.encode` does: at once if that is quick, and otherwise from a thread."""
     is_few = len(readings) <= INLINE_ITEMS
     if is_few and all(len(reading.content) <= INLINE_LENGTH for reading in readings):
@@ -144,7 +152,7 @@ async def encode(
 
 
 async def encode_rows(
-    model: HashModel, modality: str, readings: Mapping[int, Raw], errors: Errors, call: Call
+    model: HashModel, modality: str, readings: Mapping[int, Input], errors: ItemErrors, call: Call
 ) -> tuple[list[int], Queries]:
     """Return the rows that the model encodes, and their queries. The rest go to `errors`."""
     rows = list(readings)

@@ -41,12 +41,19 @@ class Fleet:
         return dict(sorted(actors.items()))
 
     def _running(self) -> dict[int, Any]:
-        if not (actors := self._actors()):
+        actors = self._actors()
+        if not actors:
             raise NotFoundError(f"this cluster has no fog fleet named {self.name!r}")
         return actors
 
     def start(self, spec: FleetSpec, nodes: int) -> list[NodeStatus]:
-        """Start the fleet and wait until it serves. If any node cannot, none is left running."""
+        """Start the fleet and wait until it serves. If any node cannot, none is left running.
+
+        Raises:
+            AlreadyExistsError: A fleet of this name is running.
+            FailedPreconditionError: The cluster has no room for the nodes, or one did not start.
+            InvalidInputError: The listener or the credentials are unsafe.
+        """
         if self._actors():
             raise AlreadyExistsError(
                 f"a fog fleet named {self.name!r} is running; scale or stop it"
@@ -57,7 +64,8 @@ class Fleet:
 
     def scale(self, nodes: int) -> list[NodeStatus]:
         """Add nodes like the present ones, or drain and remove the last ones."""
-        actors, wanted = self._running(), range(check_count("nodes", nodes))
+        actors = self._running()
+        wanted = range(check_count("nodes", nodes))
         if missing := [index for index in wanted if index not in actors]:
             ready, _ = ray.wait([actor.spec.remote() for actor in actors.values()], timeout=START_S)
             if not ready:
@@ -80,17 +88,19 @@ class Fleet:
         machines = [node for node in live_nodes() if spec.labels.items() <= node["Labels"].items()]
         _check_room(spec, machines, n_running, len(indexes))
         _check_reach(spec, machines)
-        placement, actors = _placement(spec), {}
+        placement = _placement(spec)
+        actors = {}
         try:
             for index in indexes:
                 own = _listener_of(spec.listener, index)
                 creator = FogActor.options(name=f"{self.name}/{index}", **placement)  # type: ignore[attr-defined]
                 actors[index] = creator.remote(index, own, spec)
             statuses = _statuses(actors, START_S)
-            if failed := next((status for status in statuses if status.problem), None):
-                raise FailedPreconditionError(
-                    f"fog node {failed.number} did not start: {failed.problem}"
-                )
+            for status in statuses:
+                if status.problem:
+                    raise FailedPreconditionError(
+                        f"fog node {status.number} did not start: {status.problem}"
+                    )
         except BaseException:
             for actor in actors.values():
                 ray.kill(actor)
@@ -140,10 +150,12 @@ def _check_room(spec: FleetSpec, machines: list[Any], n_running: int, n_new: int
     for name, amount in spec.resources.items():
         fitting = sum(int(node["Resources"].get(name, 0) / amount + 1e-9) for node in machines)
         free = int(ray.available_resources().get(name, 0) / amount + 1e-9)
-        if (room := max(0, min(fitting - n_running, free))) < n_new:
+        room = max(0, min(fitting - n_running, free))
+        if room < n_new:
+            where = "labelled machines" if spec.labels else "machines"
             raise FailedPreconditionError(
                 f"{n_new} new fog nodes need {amount:g} of the resource {name!r} each, but the "
-                f"{'labelled ' * bool(spec.labels)}machines have room for {room}"
+                f"{where} have room for {room}"
             )
 
 

@@ -2,14 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from ndcmh.core import limits, sources
-from ndcmh.core.arrays import Bytes, Ids
-from ndcmh.core.codes import key_ids
+from ndcmh.core.arrays import Bytes
 from ndcmh.core.items import Items
 from ndcmh.core.records import Records
 from ndcmh.errors import InvalidInputError
@@ -19,122 +14,33 @@ from ndcmh.runtime.calls import Call
 from ndcmh.v1 import cloud_pb2
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
-from ndcmh_fog import encoding
+from ndcmh_fog import inputs
 from ndcmh_fog.encoder import ITEM_BYTES, Encoder, encode_rows
-from ndcmh_fog.encoding import Errors
+from ndcmh_fog.index_checks import CheckedRequest, content_bytes
+from ndcmh_fog.inputs import ItemErrors
 from ndcmh_fog.routes import Route
-from ndcmh_fog.uplink import COPIES, Uplink
+from ndcmh_fog.uplink import Uplink
 
-INLINE_BYTES = 200_000  # a request that holds more is checked in a thread
-CHECKING_BYTES = 128 * limits.MIB  # copies of the largest item, or its metadata while parsed
-ITEM_COPIES = 3  # made of one item at a time, whose memory the allocator then keeps
-TAG_BYTES = 200  # a tag of an item: in the request, as a string, and in the arrays that index it
-
-
-class Checked(NamedTuple):
-    """A request, with what is known of it whatever the model. The columns have a row per item."""
-
-    request: pb.IndexRequest
-    digest: int  # by which the cloud knows a repeat
-    writing_bytes: int  # the memory of the write, beyond the two copies that a call holds
-    items: list[pb.IndexItem]
-    raws: list[pb.RawItem]
-    keys: list[str]
-    tags: list[list[str]]
-    ids: Ids
-    sources: Ids
-    errors: Errors
+_SKIPPED_AT_FIRST = error_message(
+    InvalidInputError(
+        "the item was not stored when this request_id was first sent; send it under a new one"
+    )
+)
 
 
-class _Table(NamedTuple):
+class _Encoded(NamedTuple):
     """The positions of the items that were encoded in one modality, and their codes."""
 
     rows: list[int]
     codes: Bytes
 
 
-async def check(request: pb.IndexRequest, call: Call) -> Checked:
-    """Find the items that the cloud would refuse, since it would refuse their whole batch."""
-    limits.NAME_BYTES.check(len(request.request_id.encode()))
-    items, request_bytes = request.items[:], call.held_bytes
-    tags = [item.tags for item in items]
-    call.hold(TAG_BYTES * sum(map(len, tags)))
-    if request_bytes <= INLINE_BYTES:
-        return _checked(request, items, tags, call)
-    n_bytes = min(CHECKING_BYTES, 20 * request_bytes)
-    return await call.in_thread(n_bytes, lambda: _checked(request, items, tags, call))
-
-
-def _checked(
-    request: pb.IndexRequest, items: list[pb.IndexItem], tag_fields: list[Any], call: Call
-) -> Checked:
-    digest, stored_bytes = call.fingerprint, call.request_bytes
-    raws, keys = [item.raw for item in items], [item.key for item in items]
-    tags = [field[:] for field in tag_fields]
-    errors = _tag_errors(tags)
-    item_sources, largest_bytes, store_items = [], 0, request.store_items
-    for row, (item, key, raw) in enumerate(zip(items, keys, raws, strict=True)):
-        kind, content = _content(raw)
-        is_raw = kind not in ("", "code")
-        item_sources.append(sources.source_of(kind, content) if is_raw else sources.UNKNOWN)
-        if not store_items:
-            stored_bytes -= len(content)
-        try:
-            _check_name(item, key)
-            data = _payload_data(item, content if store_items and kind else None)
-            largest_bytes = max(largest_bytes, len(content), len(data))
-        except InvalidInputError as error:
-            errors[row] = error_message(error)
-    numbers = np.array([item.id for item in items], np.uint64)
-    ids = np.where(np.fromiter(map(bool, keys), bool), key_ids(keys), numbers)
-    digests = np.array(item_sources, np.uint64)
-    writing_bytes = (COPIES - 2) * stored_bytes + ITEM_COPIES * largest_bytes
-    return Checked(request, digest, writing_bytes, items, raws, keys, tags, ids, digests, errors)
-
-
-def _content(raw: pb.RawItem) -> tuple[str, bytes]:
-    """Return an item's kind and its bytes."""
-    kind = encoding.kind_of(raw)
-    if kind == "text":
-        return kind, raw.text.encode()
-    return kind, getattr(raw, kind) if kind else b""
-
-
-def _tag_errors(tags: list[list[str]]) -> Errors:
-    bad_tags = {}
-    for tag in set(chain.from_iterable(tags)):
-        try:
-            wire.check_name(tag, "tag")
-        except InvalidInputError as error:
-            bad_tags[tag] = error_message(error)
-    return {row: bad_tags[tag] for row, own in enumerate(tags) for tag in own if tag in bad_tags}
-
-
-def _check_name(item: pb.IndexItem, key: str) -> None:
-    if key:
-        limits.KEY_BYTES.check(len(key.encode()))
-    elif not item.HasField("id"):
-        raise InvalidInputError("the item needs an id, or a key that is not empty")
-
-
-def _payload_data(item: pb.IndexItem, stored_content: bytes | None) -> bytes:
-    """Return the data of the item's payload, once all the payload is checked."""
-    if not item.HasField("payload"):
-        return b""
-    data = wire.check_payload(item.payload).data
-    if data and stored_content is not None and data != stored_content:
-        raise InvalidInputError(
-            f"store_items would replace the payload's {len(data):,} bytes of data with the item; "
-            "leave one of them out, or move the data to the payload's metadata"
-        )
-    return data
-
-
 async def store(
-    checked: Checked, route: Route, encoder: Encoder, cloud: Uplink, call: Call
+    checked: CheckedRequest, route: Route, encoder: Encoder, cloud: Uplink, call: Call
 ) -> pb.IndexReply:
     """Encode the good items with the route's model, and write them."""
-    errors, modalities = dict(checked.errors), _modalities(checked, route)
+    errors = dict(checked.errors)
+    modalities = _modalities(checked, route)
     messages = defaultdict[str, dict[int, pb.RawItem]](dict)
     for row, modality in enumerate(modalities):
         if row not in errors:
@@ -148,21 +54,22 @@ async def store(
         else:
             tables[modality] = await _encode_table(route, modality, own, errors, encoder, call)
     if errors:
-        errors |= await _held_back(checked, route, modalities, errors, cloud)
+        errors |= await _half_failed_items(checked, route, modalities, errors, cloud)
     call.hold(checked.writing_bytes)
     upsert = _upsert_request(checked, tables, errors)
     upsert.modality = upsert.modality or route.binding.targets[0]
     return reply(await cloud.upsert_route(route, upsert), errors)
 
 
-def _modalities(checked: Checked, route: Route) -> list[str]:
+def _modalities(checked: CheckedRequest, route: Route) -> list[str]:
     """Return each item's modality: its own, or else the request's."""
-    request, given = checked.request, [item.modality for item in checked.items]
-    encoding.check_code_model(route.model, request.model, checked.raws)
+    request = checked.request
+    given = [item.modality for item in checked.items]
+    inputs.check_code_model(route.model, request.model, checked.raws)
     others = [raw for raw, own in zip(checked.raws, given, strict=True) if not own]
-    common = encoding.choose_modality(route.model, request.modality, others)
+    common = inputs.choose_modality(route.model, request.modality, others)
     route.check_modality(common)
-    if not common and "code" in map(encoding.kind_of, others):
+    if not common and "code" in map(inputs.kind_of, others):
         raise InvalidInputError("name the modality that these codes belong to")
     return [own or common for own in given]
 
@@ -171,10 +78,10 @@ async def _encode_table(
     route: Route,
     modality: str,
     messages: Mapping[int, pb.RawItem],
-    errors: Errors,
+    errors: ItemErrors,
     encoder: Encoder,
     call: Call,
-) -> _Table:
+) -> _Encoded:
     """Encode items, and keep only the memory of their codes. Those that fail go to `errors`."""
     held_before = call.held_bytes
     readings, unread = await encoder.read(route.model, modality, messages, call)
@@ -182,13 +89,17 @@ async def _encode_table(
     rows, queries = await encode_rows(route.model, modality, readings, errors, call)
     call.release(down_to=held_before)
     call.hold(len(messages) * ITEM_BYTES)
-    return _Table(rows, queries.codes)
+    return _Encoded(rows, queries.codes)
 
 
-async def _held_back(
-    checked: Checked, route: Route, modalities: list[str], errors: Errors, cloud: Uplink
-) -> Errors:
-    """Return errors for the good rows of each item that would keep an old row where one failed."""
+async def _half_failed_items(
+    checked: CheckedRequest, route: Route, modalities: list[str], errors: ItemErrors, cloud: Uplink
+) -> ItemErrors:
+    """Return errors for the good rows of items that would be left half new and half old.
+
+    That is an item of several modalities, one of which failed while the cloud holds an older row
+    of it.
+    """
     ids = checked.ids.tolist()
     good_rows = defaultdict[int, list[int]](list)
     for row, item_id in enumerate(ids):
@@ -200,7 +111,7 @@ async def _held_back(
         has_name = checked.keys[row] or checked.items[row].HasField("id")
         if has_name and written and modalities[row] not in written:
             failed_ids[modalities[row]].append(ids[row])
-    held_back = Errors()
+    held_back = ItemErrors()
     for modality in route.binding.targets:
         if modality in failed_ids:
             error = InvalidInputError(
@@ -214,20 +125,27 @@ async def _held_back(
 
 
 def _upsert_request(
-    checked: Checked, tables: Mapping[str, _Table], errors: Errors
+    checked: CheckedRequest, tables: Mapping[str, _Encoded], errors: ItemErrors
 ) -> cloud_pb2.UpsertRequest:
     origin = cloud_pb2.Origin(digest=checked.digest, skipped=sorted(errors))
     upsert = cloud_pb2.UpsertRequest(request_id=checked.request.request_id, origin=origin)
     for modality, table in tables.items():
         kept = [position for position, row in enumerate(table.rows) if row not in errors]
-        if kept:
-            message = upsert.more_tables[modality] if upsert.modality else upsert.items
-            upsert.modality = upsert.modality or modality
-            _fill(message, checked, [table.rows[position] for position in kept], table.codes[kept])
+        if not kept:
+            continue
+        if upsert.modality:
+            message = upsert.more_tables[modality]
+        else:
+            upsert.modality = modality
+            message = upsert.items
+        rows = [table.rows[position] for position in kept]
+        _fill_items(message, checked, rows, table.codes[kept])
     return upsert
 
 
-def _fill(message: cloud_pb2.Items, checked: Checked, rows: list[int], codes: Bytes) -> None:
+def _fill_items(
+    message: cloud_pb2.Items, checked: CheckedRequest, rows: list[int], codes: Bytes
+) -> None:
     items = Items.of(checked.ids[rows], codes, [checked.tags[row] for row in rows], None)
     keys = [checked.keys[row] for row in rows]
     message.CopyFrom(wire.items_message(Records(items, keys, sources=checked.sources[rows])))
@@ -239,19 +157,15 @@ def _fill(message: cloud_pb2.Items, checked: Checked, rows: list[int], codes: By
     if store_items:
         for row, payload in zip(rows, message.payloads, strict=True):
             if not payload.data:
-                payload.data = _content(checked.raws[row])[1]
+                payload.data = content_bytes(checked.raws[row])[1]
 
 
-def reply(receipt: Receipt, errors: Errors) -> pb.IndexReply:
-    """Report the items that the committed attempt skipped, for this one's reasons if any."""
+def reply(receipt: Receipt, errors: ItemErrors) -> pb.IndexReply:
+    """Return the reply, with an error for each item that the committed write skipped.
+
+    On a repeat, that write is the first attempt's, and `errors` may no longer say why.
+    """
     answer = pb.IndexReply(receipt=receipt)
     for row in receipt.skipped:
         answer.item_errors[row].CopyFrom(errors.get(row, _SKIPPED_AT_FIRST))
     return answer
-
-
-_SKIPPED_AT_FIRST = error_message(
-    InvalidInputError(
-        "the item was not stored when this request_id was first sent; send it under a new one"
-    )
-)

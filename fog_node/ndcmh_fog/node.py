@@ -12,18 +12,27 @@ from ndcmh.v1 import fog_pb2 as pb
 from ndcmh_fog import indexing
 from ndcmh_fog.cache import ResultCache
 from ndcmh_fog.encoder import Encoder
+from ndcmh_fog.index_checks import check_request
 from ndcmh_fog.routes import REFUSALS, Route, Routes
 from ndcmh_fog.searching import Searcher
 from ndcmh_fog.uplink import Uplink
 
 CLOUD_TIMEOUT_S = 30.0
-TRUST_S = 60.0
+TOKEN_RECHECK_S = 60.0  # how long a token that the cloud accepted is taken to be valid
 
 
 @dataclass(frozen=True)
 class FogSettings:
-    """`credentials` serve only to follow the catalog and fetch models. `modalities` limits what
-    the node fetches and encodes. With `cache_s`, a result may be reused for that long."""
+    """How a fog node reaches the cloud, and what it serves.
+
+    Attributes:
+        cloud: The cloud's HOST:PORT.
+        credentials: The TLS settings for the cloud. The token serves only to follow the catalog
+            and to fetch models.
+        modalities: The only ones to fetch and encode; by default all.
+        cache_s: How long a search's result may be reused; 0 for no cache.
+        batching: Whether searches that are waiting go to the cloud together.
+    """
 
     cloud: str
     credentials: Credentials = field(default_factory=Credentials)
@@ -40,6 +49,7 @@ class FogNode:
     """
 
     def __init__(self, settings: FogSettings) -> None:
+        # Callers' tokens go on to the cloud, so refuse now a link that would expose them.
         replace(settings.credentials, token="a caller's").for_channel(settings.cloud)
         self._settings = settings
         self.cloud = Uplink(
@@ -60,7 +70,7 @@ class FogNode:
             batch_items=batch_items,
             lanes=lanes,
         )
-        self._trusted: dict[str | None, float] = {}
+        self._token_valid_until: dict[str | None, float] = {}
 
     async def describe(self, collection: str, call: Call) -> Route:
         """Return the route that the cloud has now."""
@@ -83,7 +93,7 @@ class FogNode:
         """Store the good items. A repeat is answered as the first attempt was."""
         await self._admit(len(request.items), call)
         cloud = self.cloud.with_token(call.token)
-        checked = await indexing.check(request, call)
+        checked = await check_request(request, call)
         held_before = call.held_bytes
 
         async def attempt(route: Route) -> pb.IndexReply:
@@ -109,7 +119,12 @@ class FogNode:
         await self._check_token(call.token)
 
     async def _check_token(self, token: str | None) -> None:
-        """Raise unless the cloud would show this caller what the node's own token shows it."""
-        if self._settings.credentials.token and self._trusted.get(token, 0) < time.monotonic():
+        """Raise unless the cloud accepts the caller's token.
+
+        Otherwise a caller could learn of the catalog and models that the node's own token fetched.
+        """
+        if not self._settings.credentials.token:
+            return
+        if self._token_valid_until.get(token, 0) < time.monotonic():
             await self.cloud.with_token(token).catalog()
-            self._trusted[token] = time.monotonic() + TRUST_S
+            self._token_valid_until[token] = time.monotonic() + TOKEN_RECHECK_S

@@ -1,4 +1,4 @@
-"""Which model goes with which name, kept up to date with the cloud's catalog."""
+"""The collection and model for each name that callers use, following the cloud's catalog."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 RECONNECT_S = 0.25
-FIRST_STEP = "make one with `ndcmh train --publish`, or `ndcmh models publish --collection`"
+HOW_TO_CREATE = "make one with `ndcmh train --publish`, or `ndcmh models publish --collection`"
 # The errors that another model or collection might not give.
 REFUSALS = (InvalidInputError, NotFoundError, FailedPreconditionError)
 
@@ -52,32 +52,34 @@ class Routes:
     """Fetches a model when a name is first used, and its successor as soon as there is one."""
 
     def __init__(self, cloud: AsyncClient, modalities: Sequence[str]) -> None:
-        self._cloud, self._modalities = cloud, modalities
+        self._cloud = cloud
+        self._modalities = modalities
         self._listing = Listing([], [])
-        self._named: dict[str, CollectionInfo] = {}
-        self._used: dict[str, Binding] = {}  # by the name that callers give
+        self._collections: dict[str, CollectionInfo] = {}  # by name and by alias
+        self._bindings: dict[str, Binding] = {}  # by the name that callers give
         self._routes: dict[Binding, Route] = {}
         self._models: dict[str, asyncio.Task[HashModel]] = {}
-        # Callers share a reading of the catalog, but only one that began after they asked.
-        self._readings = Batcher(self._read_catalog, lanes=1)
+        # Callers share a read of the catalog, but only one that began after they asked.
+        self._catalog_reads = Batcher(self._read_catalog, lanes=1)
 
     async def get(self, name: str) -> Route:
         """Return the route as far as this node knows."""
-        binding = self._used.get(name)
-        return (binding and self._routes.get(binding)) or await self.refresh(name)
+        binding = self._bindings.get(name)
+        route = None if binding is None else self._routes.get(binding)
+        return route or await self.refresh(name)
 
     async def refresh(self, name: str) -> Route:
         """Return the route that the cloud has now, fetching its model if need be."""
-        await self._readings.submit(None, None, 0)
+        await self._update()
         while True:
-            binding = self._used[name] = self._bind(name)
+            binding = self._bindings[name] = self._bind(name)
             if route := self._routes.get(binding):
                 return route
-            fetching = self._model(binding.version)
+            fetching = self._start_fetch(binding.version)
             await asyncio.wait([fetching])  # which goes on for others if this caller leaves
             if self._models.get(binding.version) is fetching:  # or else it was replaced meanwhile
                 model = fetching.result()
-                if self._used.get(name) == binding and binding not in self._routes:
+                if self._bindings.get(name) == binding and binding not in self._routes:
                     self._routes[binding] = Route(binding, model)
                     log.info("%r is %r, with %r", binding.name, binding.collection, model)
 
@@ -98,16 +100,18 @@ class Routes:
 
     async def follow(self) -> None:
         """Keep every route in use, and the default one, up to date. It never returns."""
-        complaint = ""
+        has_warned = False
         while True:
             try:
                 async with aclosing(self._cloud.watch()) as listings:
                     async for _ in listings:
-                        complaint = ""
-                        await self._readings.submit(None, None, 0)  # never older than another
+                        has_warned = False
+                        # The watch's own listing could be older than one that was read meanwhile.
+                        await self._update()
             except NdcmhError as error:
-                if not complaint:
-                    log.warning("cannot follow the cloud: %s", complaint := str(error))
+                if not has_warned:
+                    log.warning("cannot follow the cloud: %s", error)
+                    has_warned = True
             await asyncio.sleep(RECONNECT_S)
 
     def close(self) -> None:
@@ -115,19 +119,24 @@ class Routes:
         for fetching in self._models.values():
             fetching.cancel()
 
+    async def _update(self) -> None:
+        """Wait for a read of the catalog that begins from now on."""
+        await self._catalog_reads.submit(None, None, share=0)
+
     async def _read_catalog(self, _: None, callers: list[None]) -> list[None]:
         """Forget the routes that were replaced, and start to fetch the models that are new."""
         self._listing = await self._cloud.catalog()
-        self._named = {
+        self._collections = {
             name: collection
             for collection in self._listing.collections
             for name in (collection.name, *collection.aliases)
         }
-        names, self._used = {"", *self._used}, {}
+        names = {"", *self._bindings}
+        self._bindings = {}
         for name in names:
             with suppress(*REFUSALS):
-                self._used[name] = self._bind(name)
-        bindings = set(self._used.values())
+                self._bindings[name] = self._bind(name)
+        bindings = set(self._bindings.values())
         self._routes = {each: route for each, route in self._routes.items() if each in bindings}
         self._keep_models(bindings)
         return callers
@@ -136,32 +145,34 @@ class Routes:
         """Hold the models in use, and those being rolled out, so that a switch is quick."""
         versions = {binding.version for binding in bindings}
         for binding in bindings:
-            if successor := self._named.get(self._named[binding.name].rollout):
-                versions.add(successor.model)
+            rollout = self._collections[binding.name].rollout
+            if rollout in self._collections:
+                versions.add(self._collections[rollout].model)
         for version in self._models.keys() - versions:
             self._models.pop(version).cancel()
         for version in versions - self._models.keys():
-            self._model(version)
+            self._start_fetch(version)
 
     def _bind(self, given: str) -> Binding:
-        name, known = given or self._listing.default, [*self._named][:10]
+        name = given or self._listing.default
+        known = list(self._collections)[:10]
         if not name and known:
             raise InvalidInputError(
                 f"no collection is the default, so name one of {known}; or the operator can make "
                 "one the default with `ndcmh collections alias default COLLECTION`"
             )
-        if name not in self._named:
-            remedy = f"there are {known}" if known else FIRST_STEP
+        if name not in self._collections:
+            remedy = f"there are {known}" if known else HOW_TO_CREATE
             raise NotFoundError(f"there is no collection {name or 'default'!r}; {remedy}")
-        found = self._named[name]
+        found = self._collections[name]
         if not found.model:
             raise FailedPreconditionError(
                 f"the collection {name!r} has no model to encode items with"
             )
         return Binding(name, found.name, found.uid, tuple(found.counts), found.model)
 
-    def _model(self, version: str) -> asyncio.Task[HashModel]:
-        """Return the task that fetches a model: a new one, if the last one failed."""
+    def _start_fetch(self, version: str) -> asyncio.Task[HashModel]:
+        """Return the task that fetches a model. An earlier one is reused, unless it failed."""
         task = self._models.get(version)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             task = self._models[version] = asyncio.create_task(self._fetch(version, self._listing))

@@ -14,15 +14,15 @@ from ndcmh.runtime.batching import Batcher
 from ndcmh.runtime.calls import Call
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Hits
-from ndcmh_fog import encoding, hits
-from ndcmh_fog.cache import Result, ResultCache
+from ndcmh_fog import hits, inputs
+from ndcmh_fog.cache import CachedHits, ResultCache
 from ndcmh_fog.encoder import Encoder, encode
-from ndcmh_fog.encoding import Errors, Raw
+from ndcmh_fog.inputs import Input, ItemErrors
 from ndcmh_fog.routes import Route, Routes
 from ndcmh_fog.uplink import COPIES, Uplink
 
 
-class _Batch(NamedTuple):
+class _BatchKey(NamedTuple):
     """What searches must have in common to travel together."""
 
     load: Load
@@ -46,7 +46,10 @@ class Searcher:
         batch_items: int,
         lanes: int,
     ) -> None:
-        self._cloud, self._routes, self._encoder, self._cache = cloud, routes, encoder, cache
+        self._cloud = cloud
+        self._routes = routes
+        self._encoder = encoder
+        self._cache = cache
         self._batch_items = batch_items
         self.batcher = Batcher(self._search_batch, lanes)
 
@@ -65,11 +68,13 @@ class Searcher:
 
     async def _find(
         self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
-    ) -> tuple[Hits, Errors]:
+    ) -> tuple[Hits, ItemErrors]:
         """Return the hits of the items that can be encoded, and the errors of the rest."""
-        model, messages, held_before = route.model, request.items[:], call.held_bytes
-        encoding.check_code_model(model, request.model, messages)
-        modality = encoding.choose_modality(model, request.modality, messages)
+        held_before = call.held_bytes
+        model = route.model
+        messages = request.items[:]
+        inputs.check_code_model(model, request.model, messages)
+        modality = inputs.choose_modality(model, request.modality, messages)
         route.check_modality(modality)
         readings, errors = await self._encoder.read(
             model, modality, dict(enumerate(messages)), call
@@ -77,10 +82,10 @@ class Searcher:
         if not readings:
             return Hits(), errors
         items = list(readings.values())
-        is_bare = all(item.kind == "code" and item.content.weights is None for item in items)
+        is_unweighted = all(item.kind == "code" and item.content.weights is None for item in items)
         target = request.target or _other_modality(route, modality)
-        plain = request.plain or is_bare
-        batch = _Batch(call.load, call.token, route, modality, target, options, plain)
+        plain = request.plain or is_unweighted
+        batch = _BatchKey(call.load, call.token, route, modality, target, options, plain)
         found, refused = await self.batcher.submit(batch, items, len(items) / self._batch_items)
         rows = list(readings)
         errors.update((rows[position], error) for position, error in refused.items())
@@ -89,10 +94,10 @@ class Searcher:
         return found, errors
 
     async def _search_batch(
-        self, batch: _Batch, requests: list[list[Raw]]
-    ) -> list[tuple[Hits, Errors]]:
+        self, batch: _BatchKey, requests: list[list[Input]]
+    ) -> list[tuple[Hits, ItemErrors]]:
         """Return each request's hits, and the errors of the items that the model refuses."""
-        ends = list(pairwise(accumulate(map(len, requests), initial=0)))
+        spans = list(pairwise(accumulate(map(len, requests), initial=0)))
         with Call(batch.load, batch.token) as call:
             items = list(chain(*requests))
             queries, refused = await encode(batch.route.model, batch.modality, items, call)
@@ -104,12 +109,12 @@ class Searcher:
                 found = await self._search_cloud(batch, queries, call)
         errors = [
             {row - start: error for row, error in refused.items() if start <= row < stop}
-            for start, stop in ends
+            for start, stop in spans
         ]
         sizes = [len(request) - len(own) for request, own in zip(requests, errors, strict=True)]
         return list(zip(hits.split(found, sizes), errors, strict=True))
 
-    async def _search_cloud(self, batch: _Batch, queries: Queries, call: Call) -> Hits:
+    async def _search_cloud(self, batch: _BatchKey, queries: Queries, call: Call) -> Hits:
         found = await self._cloud.with_token(batch.token).search_route(
             batch.route, batch.target, queries, batch.options, lambda n: call.hold(COPIES * n)
         )
@@ -117,18 +122,23 @@ class Searcher:
         return found
 
     async def _search_cached(
-        self, cache: ResultCache, batch: _Batch, queries: Queries, call: Call
+        self, cache: ResultCache, batch: _BatchKey, queries: Queries, call: Call
     ) -> Hits:
+        """Take what the cache has, and ask the cloud once for each distinct query that it lacks."""
         codes, weights = queries.codes, queries.weights
         rows = codes if weights is None else np.hstack([codes, weights])
         shared = batch.token, batch.route.serial, batch.target, batch.options
         keys = [(shared, row.tobytes()) for row in rows]
-        results = {key: result for key in dict.fromkeys(keys) if (result := cache.get(key))}
-        if missing := {key: row for row, key in enumerate(keys) if key not in results}:
-            asked_at = time.monotonic()
+        results = {}
+        for key in dict.fromkeys(keys):
+            if cached := cache.get(key):
+                results[key] = cached
+        missing = {key: row for row, key in enumerate(keys) if key not in results}
+        if missing:
+            sent_at = time.monotonic()
             fresh = await self._search_cloud(batch, queries[np.array([*missing.values()])], call)
             for key, own in zip(missing, hits.split(fresh, [1] * len(missing)), strict=True):
-                results[key] = Result(own.SerializeToString(), hits.memory_bytes(own), asked_at)
+                results[key] = CachedHits(own.SerializeToString(), hits.memory_bytes(own), sent_at)
                 if not own.missing_shards:
                     cache.put(key, results[key])
             call.release()

@@ -17,7 +17,7 @@ COPIES = 4
 
 
 class Uplink(AsyncClient):
-    """The cloud refuses these searches and writes once it has replaced the route's model."""
+    """A fog node's client. The cloud refuses its calls on a route whose model it has replaced."""
 
     async def search_route(
         self,
