@@ -22,7 +22,7 @@ from ndcmh.protocol.security import split_address
 NAMESPACE = "ndcmh"
 OBJECT_STORE_BYTES = 256 << 20
 _TOKEN = secrets.token_hex(32)  # Ray keeps the first one that it reads for the life of the process
-_QUIET = {
+_LOCAL_ONLY_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     # Despite its name, 0 selects loopback everywhere, without a probe of a public resolver.
@@ -34,6 +34,7 @@ _QUIET = {
 
 @contextmanager
 def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables until the block ends."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -61,8 +62,10 @@ def quiet_settings() -> Iterator[None]:
         Path(home, ".ray", "auth_token").touch(0o600)
         Path(home, ".ray", "auth_token").write_text(_TOKEN)
         cache = str(user_cache() or home)
+        # These would otherwise move with HOME.
         user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
-        with _environment({**_QUIET, **user, "HOME": home, "RAY_TMPDIR": home}), _reaping(home):
+        variables = {**_LOCAL_ONLY_VARIABLES, **user, "HOME": home, "RAY_TMPDIR": home}
+        with _environment(variables), _killing_leftovers(home):
             from ray._private import ray_constants
 
             # These two are read on import, which may have come first.
@@ -72,9 +75,15 @@ def quiet_settings() -> Iterator[None]:
 
 @contextmanager
 def ray_session(address: str | None = None, *, show_logs: bool = False) -> Iterator[None]:
-    """Join the cluster at `address`, or else run a local Ray, all of which ends with the block.
+    """Join a Ray cluster, or run a local one, until the block ends.
 
-    With `show_logs`, what the block's actors log is printed here too.
+    Args:
+        address: The cluster's HOST:PORT, or "auto". By default a Ray is started on loopback, and
+            all its processes end with the block.
+        show_logs: Also print here what the block's actors log.
+
+    Raises:
+        UnavailableError: Ray cannot be started, or nothing answers at `address`.
     """
     with ExitStack() as stack:
         if address is None:
@@ -82,7 +91,8 @@ def ray_session(address: str | None = None, *, show_logs: bool = False) -> Itera
             options: dict[str, Any] = {"address": "local", "include_dashboard": False}
             options["object_store_memory"] = OBJECT_STORE_BYTES
         else:
-            options = {"address": _reachable(address)}
+            _check_reachable(address)
+            options = {"address": address}
         import ray
 
         stack.callback(ray.shutdown)
@@ -98,7 +108,7 @@ def ray_session(address: str | None = None, *, show_logs: bool = False) -> Itera
         yield
 
 
-def _reachable(address: str) -> str:
+def _check_reachable(address: str) -> None:
     """Fail now if nothing listens at `address`; Ray itself would keep trying for minutes."""
     if address != "auto":
         host, port = split_address(address)
@@ -106,11 +116,10 @@ def _reachable(address: str) -> str:
             socket.create_connection((host.strip("[]"), port), 5).close()
         except OSError as error:
             raise UnavailableError(f"no Ray cluster answers at {address}: {error}") from None
-    return address
 
 
 @contextmanager
-def _reaping(folder: str) -> Iterator[None]:
+def _killing_leftovers(folder: str) -> Iterator[None]:
     """End what is left of the Ray whose home is `folder`: its agents outlive a shutdown."""
     try:
         yield

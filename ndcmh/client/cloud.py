@@ -32,12 +32,14 @@ Codes = ArrayLike | Queries
 
 
 def new_request_id() -> str:
+    """Return a random id, by which the cloud knows a repeat of one write."""
     return secrets.token_urlsafe(12)
 
 
 def version_of(model: Any) -> str:
     """Return the version of an NDCMH or a HashModel; a string is one already."""
-    version = getattr(getattr(model, "model_", model), "version", model or "")
+    hash_model = getattr(model, "model_", model)
+    version = getattr(hash_model, "version", model or "")
     if not isinstance(version, str):
         raise InvalidInputError(
             f"model must be a trained NDCMH, a HashModel or a version, not {model!r}"
@@ -47,14 +49,13 @@ def version_of(model: Any) -> str:
 
 def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
     """Return the ids that `names` are or stand for, and the keys if they are strings."""
+    listed: Any = names
     if isinstance(names, str | int | np.integer):
-        names = [names]  # type: ignore[assignment]
-    listed: Any = (
-        names.tolist() if isinstance(names, np.ndarray) and names.dtype.kind in "UO" else names
-    )
-    if not isinstance(listed, list | tuple) or not any(
-        isinstance(name, str) for name in listed[:1]
-    ):
+        listed = [names]
+    elif isinstance(names, np.ndarray) and names.dtype.kind in "UO":
+        listed = names.tolist()
+    are_keys = isinstance(listed, list | tuple) and len(listed) > 0 and isinstance(listed[0], str)
+    if not are_keys:
         return as_ids(listed), None
     if not all(isinstance(name, str) and name for name in listed):
         raise InvalidInputError("keys must all be strings, and not empty")
@@ -62,22 +63,40 @@ def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
 
 
 def _rows_of_bytes(codes: ArrayLike) -> tuple[Bytes, int]:
-    """Return codes as uint8, and their bits if they can only be bits.
+    """Return codes as rows of uint8, and their number of bits, or 0 if that is not yet known.
 
     Whether 0/1 integers are packed depends on the collection's width, so the server decides that.
     """
     array = as_array(codes)
-    if array.dtype.kind in "iu" and array.size and array.dtype != np.uint8:
-        array = array.astype(np.uint8) if 0 <= array.min() <= array.max() <= 255 else array
-    return as_codes(array), 0 if array.dtype == np.uint8 else array.shape[-1]
+    if array.dtype == np.uint8:
+        return as_codes(array), 0
+    if array.dtype.kind in "iu" and array.size and array.min() >= 0 and array.max() <= 255:
+        return as_codes(array.astype(np.uint8)), 0
+    return as_codes(array), array.shape[-1]
 
 
 class AsyncClient(BaseClient):
     """The cloud's client for asyncio. `Client` has the same methods, blocking.
 
-    Failures raise the subclasses of NdcmhError. Wherever a collection is named, an alias will do.
-    A `model` is an NDCMH, a HashModel or a version; a collection that is bound to a model needs to
-    be told which model made the codes.
+    It takes the arguments of `BaseClient`. In all its methods:
+
+    - `collection` is a collection's name, or an alias.
+    - `modality` names one of the collection's tables.
+    - `model` is an NDCMH, a HashModel or a version. A collection that is bound to a model must be
+      told which model made the codes.
+    - `request_id` makes a write safe to repeat: a repeat returns the first receipt and changes
+      nothing. By default each call has a new one, which covers the client's own retries.
+
+    Raises:
+        InvalidInputError: An argument is wrong. LimitExceededError if it is past a limit.
+        NotFoundError: The collection, alias or model does not exist.
+        AlreadyExistsError: The name is taken, or `request_id` was used for another request.
+        FailedPreconditionError: The collection is read-only, or is bound to another model.
+        UnauthenticatedError: The token is missing or unknown.
+        PermissionDeniedError: The call needs the write token.
+        ResourceExhaustedError: The server is overloaded, or its disk is full.
+        UnavailableError: No server answered for `retry_s` seconds.
+        DeadlineExceededError: A reply took over `timeout_s` seconds.
     """
 
     SERVICE = pb.DESCRIPTOR.services_by_name["Cloud"]
@@ -97,7 +116,23 @@ class AsyncClient(BaseClient):
         with_payloads: bool = False,
         allow_partial: bool = False,
     ) -> Results:
-        """Search the table of `modality`, as `HammingIndex.search` does its own."""
+        """Return each query's nearest items, ordered by distance, then id.
+
+        Args:
+            collection: The collection to search.
+            modality: The table to search.
+            codes: (n, code_bytes) packed codes, (n, n_bits) bits, or weighted Queries.
+            k: The most hits per query: 10 by default, or all of them if `radius` is given.
+            radius: The greatest distance of a hit, inclusive.
+            weights: (n, n_bits) integers from 0 to 15. The distance is then the sum of the
+                weights of the differing bits.
+            where: Tags that a hit must have, or a TagFilter.
+            model: The model that made the codes.
+            with_keys: Also return the hits' keys.
+            with_payloads: Also return the hits' payloads.
+            allow_partial: If shards are down, search the rest instead of failing. The results
+                name the `missing_shards`.
+        """
         options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
         request = _search_request(collection, modality, codes, weights, model, options)
         reply = await self._transport.call("SearchStream", request)
@@ -118,9 +153,10 @@ class AsyncClient(BaseClient):
         allow_partial: bool = False,
         return_errors: bool = False,
     ) -> AsyncGenerator[Any, None]:
-        """Yield the Results of each batch in order, reading a few batches ahead.
+        """Yield the Results of each batch of codes in order, reading a few batches ahead.
 
-        With `return_errors`, a batch that fails yields its error, and the rest go on.
+        With `return_errors`, a batch that fails yields its NdcmhError, and the rest go on. The
+        other arguments are those of `search`.
         """
         options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
 
@@ -149,15 +185,26 @@ class AsyncClient(BaseClient):
         model: Any = None,
         request_id: str | None = None,
     ) -> Receipt:
-        """Add or replace items, atomically and durably. `ids` are integers, or string keys."""
+        """Add or replace items, atomically and durably. The receipt counts those that are new.
+
+        Args:
+            collection: The collection to write to.
+            modality: The table to write to.
+            ids: (n,) integers from 0 to 2**64 - 1, or string keys.
+            codes: (n, code_bytes) packed codes, or (n, n_bits) bits.
+            tags: The tags of each item.
+            payloads: A Payload or None for each item.
+            model: The model that made the codes.
+            request_id: An id that is unique to this write.
+        """
         numbers, keys = ids_and_keys(ids)
         limits.BATCH_ITEMS.check(len(numbers))
         rows, n_bits = _rows_of_bytes(codes)
         items = Items.of(numbers, rows, tags, None)
         if payloads is not None:
             payloads = as_column("payloads", payloads, len(items))
-        records = Records(items, keys, [p or NO_PAYLOAD for p in payloads] if payloads else None)
-        request = _upsert_request(collection, modality, records, model)
+            payloads = [payload or NO_PAYLOAD for payload in payloads]
+        request = _upsert_request(collection, modality, Records(items, keys, payloads), model)
         request.items.n_bits = n_bits
         return await self._write("Upsert", request, request_id)
 
@@ -257,7 +304,10 @@ class AsyncClient(BaseClient):
     async def set_alias(
         self, alias: str, collection: str | None, *, force: bool = False
     ) -> Receipt:
-        """Point an alias at a collection, or remove it. A move that hides items needs `force`."""
+        """Point an alias at a collection, or remove it if `collection` is None.
+
+        A move that would hide items raises FailedPreconditionError, unless `force` is set.
+        """
         request = pb.SetAliasRequest(alias=alias, collection=collection, force=force)
         return await self._write("SetAlias", request)
 
@@ -281,17 +331,23 @@ class AsyncClient(BaseClient):
                 yield wire.read_catalog(reply)
 
     async def publish_model(self, model: Any, collection: str | None = None) -> Receipt:
-        """Publish a model, its file or its bytes. `collection` is made, or switched, to use it."""
+        """Store a model in the cloud, for fog nodes to fetch.
+
+        Args:
+            model: An NDCMH, a HashModel, or the path or bytes of a model file.
+            collection: If given, a collection that is switched to this model, or made for it.
+        """
         if isinstance(model, str | os.PathLike):
             try:
                 data = Path(model).read_bytes()
             except OSError as error:
                 raise InvalidInputError(f"cannot read {model}: {error.strerror}") from None
+        elif isinstance(model, bytes) or not version_of(model):
+            data = model
         else:
-            data = model if isinstance(model, bytes) or not version_of(model) else model.to_bytes()
-        return await self._write(
-            "PublishModel", pb.PublishModelRequest(file=data, collection=collection)
-        )
+            data = model.to_bytes()
+        request = pb.PublishModelRequest(file=data, collection=collection)
+        return await self._write("PublishModel", request)
 
     async def fetch_model_file(self, name: str, modalities: Sequence[str] = ()) -> bytes:
         """Return the file of a version, or of a collection's model; only `modalities` if given."""
@@ -328,7 +384,10 @@ class AsyncClient(BaseClient):
         return await self._write("FinishRollout", request)
 
     async def roll_back(self, alias: str, collection: str) -> Receipt:
-        """Move an alias and its fellows to an earlier collection, unless that undoes a write."""
+        """Move an alias, and its collection's other aliases, to an earlier collection.
+
+        Raises FailedPreconditionError if that would undo a write.
+        """
         return await self._write("RollBack", pb.RollBackRequest(alias=alias, collection=collection))
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
@@ -367,10 +426,13 @@ def _search_request(
     options: SearchOptions,
 ) -> pb.SearchRequest:
     if isinstance(codes, Queries):
-        weights, codes = codes.weights if weights is None else weights, codes.codes
+        if weights is None:
+            weights = codes.weights
+        codes = codes.codes
     rows, n_bits = _rows_of_bytes(codes)
     limits.QUERIES.check(len(rows))
     if weights is not None:
+        # A weight for each column shows that the columns are bits, not bytes.
         is_unpacked = not n_bits and np.shape(weights)[-1:] == rows.shape[1:]
         weights = as_weights(weights, rows[:, ::8] if is_unpacked else rows)
     return pb.SearchRequest(

@@ -1,20 +1,19 @@
 """AsyncEdgeClient: what an edge device asks of a fog node. It needs no model and no Ray."""
 
-import io
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from ndcmh.client.base import BaseClient
 from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
+from ndcmh.client.raw_items import raw_message as raw_message
+from ndcmh.client.raw_items import raw_messages
 from ndcmh.core import limits
-from ndcmh.core.codes import as_array
 from ndcmh.core.items import Payload, as_column, check_rows
-from ndcmh.core.query import Queries, Scope, Where, as_tags
+from ndcmh.core.query import Scope, Where, as_tags
 from ndcmh.core.records import Receipt, SearchOptions
 from ndcmh.core.results import Hits, Results
 from ndcmh.core.tagging import ItemTags
@@ -22,9 +21,6 @@ from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_from
 from ndcmh.v1 import fog_pb2 as pb
-
-PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-TIFF_MODES = ("CMYK", "F", "I")
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,16 @@ class Indexed:
 
 @dataclass(frozen=True)
 class Description:
-    """What a name stands for at a fog node. `modalities` says what each one takes."""
+    """The collection and model that a fog node uses for a name.
+
+    Attributes:
+        collection: The collection's own name, if an alias was given.
+        model: The model's version.
+        code_bits: The bits in a code.
+        modalities: What each modality takes: "image", "text", "audio" or "vector".
+        targets: The modalities that can be searched.
+        uid: Tells the collection from an earlier or later one of the same name.
+    """
 
     collection: str
     model: str
@@ -64,71 +69,6 @@ class Description:
     modalities: Mapping[str, str]
     targets: Sequence[str]
     uid: str
-
-
-def raw_message(item: Any) -> pb.RawItem:
-    """Return the message for a text, a Path, a file's bytes, a PIL image, features or a code."""
-    if isinstance(item, str):
-        limits.TEXT_CHARACTERS.check(len(item))
-        try:
-            return pb.RawItem(text=item)
-        except ValueError:
-            raise InvalidInputError("the text is not valid Unicode") from None
-    if isinstance(item, PurePath):
-        item = _read_file(item)
-    elif hasattr(item, "getbands"):
-        item = _image_file(item)
-    if isinstance(item, bytes | bytearray | memoryview):
-        limits.PAYLOAD_BYTES.check(len(item))
-        return pb.RawItem(file=bytes(item))
-    if isinstance(item, Queries):
-        if len(item) != 1:
-            raise InvalidInputError(f"an item is one code, not {len(item)}; pass Queries unlisted")
-        return pb.RawItem(code=item.codes.tobytes() + wire.pack_weights(item.weights))
-    return pb.RawItem(vector=_vector_bytes(item))
-
-
-def _read_file(path: PurePath) -> bytes:
-    try:
-        with open(path, "rb") as file:  # noqa: PTH123 (a PurePath has no open)
-            return file.read(limits.PAYLOAD_BYTES.most + 1)
-    except (OSError, ValueError) as error:  # the second for a name that no file can have
-        reason = getattr(error, "strerror", error)
-        raise InvalidInputError(f"cannot read the file: {reason}") from None
-
-
-def _image_file(image: Any) -> bytes:
-    """Return a PIL image as a file that keeps its pixels, or else their colours."""
-    try:
-        exif = image.getexif()
-        if image.mode not in PNG_MODES and image.mode not in TIFF_MODES:
-            image = _converted(image)
-        image.save(buffer := io.BytesIO(), "PNG" if image.mode in PNG_MODES else "TIFF", exif=exif)
-    except Exception as error:  # a picture is decoded only now, and each decoder has its own errors
-        raise InvalidInputError(f"cannot read the image: {error}") from None
-    return buffer.getvalue()
-
-
-def _converted(image: Any) -> Any:
-    from PIL import Image
-
-    if image.mode.startswith("I;16"):  # in another byte order, which `convert` would clip
-        return Image.fromarray(np.asarray(image).astype("<u2"))
-    if image.mode == "La":  # which converts to nothing else
-        return image.convert("LA")
-    return image.convert("RGBA" if image.has_transparency_data else "RGB")
-
-
-def _vector_bytes(item: Any) -> bytes:
-    vector = as_array(item.toarray() if hasattr(item, "toarray") else item)
-    if vector.dtype.kind not in "biuf" or vector.size != max(vector.shape, default=0):
-        raise InvalidInputError(
-            f"an item is a text, a Path, bytes, a PIL image or a vector, not {vector.dtype} "
-            f"{vector.shape}; for an array of pixels, pass PIL.Image.fromarray(pixels)"
-        )
-    limits.PAYLOAD_BYTES.check(4 * vector.size)
-    with np.errstate(over="ignore"):  # the fog refuses what becomes infinite
-        return vector.astype("<f4").tobytes()
 
 
 def _names(ids: Names) -> list[Any]:
@@ -141,8 +81,8 @@ def _names(ids: Names) -> list[Any]:
     return list(keys or numbers.tolist())
 
 
-def _fill(item: pb.IndexItem, name: Any, tags: Any, payload: Payload | None) -> None:
-    """Give `item` its name and then the rest, or raise InvalidInputError."""
+def _fill_item(item: pb.IndexItem, name: Any, tags: Any, payload: Payload | None) -> None:
+    """Set the name, tags and payload of `item`, in that order, or raise InvalidInputError."""
     try:
         if isinstance(name, str):
             item.key = name
@@ -168,32 +108,7 @@ def _fill(item: pb.IndexItem, name: Any, tags: Any, payload: Payload | None) -> 
     item.payload.CopyFrom(message)
 
 
-def _is_one_item(items: Any) -> bool:
-    if isinstance(items, np.ndarray):
-        return items.ndim == 1 and items.dtype.kind in "biuf"
-    return isinstance(items, str | bytes | bytearray | memoryview) or not isinstance(
-        items, Iterable
-    )
-
-
-def _raw_messages(items: Any) -> tuple[list[pb.RawItem], dict[int, NdcmhError]]:
-    """Convert one item or several. One that cannot be read goes empty, and its error is kept."""
-    if isinstance(items, Queries):
-        items = [items[row : row + 1] for row in range(len(items))]
-    elif _is_one_item(items):
-        items = [items]
-    messages, errors = [], dict[int, NdcmhError]()
-    for position, item in enumerate(items):
-        limits.RAW_ITEMS.check(position + 1)
-        try:
-            messages.append(raw_message(item))
-        except InvalidInputError as error:
-            messages.append(pb.RawItem())
-            errors[position] = error
-    return messages, errors
-
-
-def _errors(reply: Any, local: Mapping[int, NdcmhError]) -> dict[int, NdcmhError]:
+def _item_errors(reply: Any, local: Mapping[int, NdcmhError]) -> dict[int, NdcmhError]:
     remote = {position: error_from(e.code, e.message) for position, e in reply.item_errors.items()}
     return dict(sorted({**remote, **local}.items()))
 
@@ -201,9 +116,10 @@ def _errors(reply: Any, local: Mapping[int, NdcmhError]) -> dict[int, NdcmhError
 class AsyncEdgeClient(BaseClient):
     """A fog node's client for asyncio. `EdgeClient` has the same methods, blocking.
 
-    An item is a text (str), an image or sound (Path, bytes or a PIL image), a vector of features,
-    or Queries that the device made with `model`. `collection` may be left out if the cloud has a
-    default, and `modality` if only one takes such items.
+    It takes the arguments of `BaseClient`, and raises the errors of `AsyncClient`. An item is a
+    text (str), an image or sound (Path, bytes or a PIL image), a vector of features, or Queries
+    that the device made itself. An item that cannot be encoded fails alone, in the result's
+    `errors`.
     """
 
     SERVICE = pb.DESCRIPTOR.services_by_name["Fog"]
@@ -224,12 +140,25 @@ class AsyncEdgeClient(BaseClient):
         with_payloads: bool = False,
         allow_partial: bool = False,
     ) -> Answers:
-        """Find the items of the modality `target` (by default the other one) that match each item.
+        """Return the stored items that best match each item.
 
-        Bits are weighted by how sure the model is of them, unless `plain`.
+        Args:
+            items: One item, or several of one modality.
+            k: The most hits per item: 10 by default, or all of them if `radius` is given.
+            collection: A collection or alias; by default the cloud's default one.
+            modality: The items' modality; by default the only one that takes such items.
+            target: The hits' modality; by default the other one of two.
+            radius: The greatest distance of a hit, inclusive.
+            where: Tags that a hit must have, or a TagFilter.
+            plain: Rank by Hamming distance, instead of weighing each bit by the model's
+                confidence in it.
+            model: For items that are Queries, the model that made them.
+            with_keys: Also return the hits' keys.
+            with_payloads: Also return the hits' payloads.
+            allow_partial: If shards are down, search the rest instead of failing.
         """
         options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
-        messages, errors = _raw_messages(items)
+        messages, errors = raw_messages(items)
         request = pb.FogSearchRequest(
             collection=collection,
             modality=modality,
@@ -240,7 +169,7 @@ class AsyncEdgeClient(BaseClient):
             model=version_of(model),
         )
         reply = await self._transport.call("SearchStream", request)
-        return Answers(wire.read_hits(reply.hits, options), _errors(reply, errors))
+        return Answers(wire.read_hits(reply.hits, options), _item_errors(reply, errors))
 
     async def index(
         self,
@@ -255,35 +184,50 @@ class AsyncEdgeClient(BaseClient):
         model: Any = None,
         request_id: str | None = None,
     ) -> Indexed:
-        """Encode items and store their codes under `ids`, which are integers or string keys.
+        """Encode items, and store the good ones in the cloud as one atomic write.
 
-        With `store_items`, the cloud also keeps each raw item as its payload's data, so a payload
-        must have no other. Given a `modality` for each item, those that share an id change
-        together: if one fails and the cloud holds an older one of its modality, all fail.
+        Args:
+            ids: An integer id or a string key for each item.
+            items: One item, or several.
+            collection: A collection or alias; by default the cloud's default one.
+            modality: The items' modality; by default the only one that takes such items. Given
+                one for each item, those that share an id change together: if one fails and the
+                cloud holds an older one of its modality, all fail.
+            tags: The tags of each item.
+            payloads: A Payload or None for each item.
+            store_items: Also keep each raw item as its payload's data. An item whose payload has
+                other data then fails.
+            model: For items that are Queries, the model that made them.
+            request_id: An id that is unique to this write, which makes it safe to repeat.
         """
         names = _names(ids)
-        messages, errors = _raw_messages(items)
+        messages, errors = raw_messages(items)
         check_rows("items", len(messages), len(names))
-        all_tags = (
-            [()] * len(names) if tags is None else as_column("sets of tags", tags, len(names))
-        )
+        if tags is None:
+            tags = [()] * len(names)
+        all_tags = as_column("sets of tags", tags, len(names))
         if payloads is not None:
             payloads = as_column("payloads", payloads, len(names))
-        request = pb.IndexRequest(collection=collection, store_items=store_items)
-        request.model, request.request_id = version_of(model), str(request_id or new_request_id())
+        request = pb.IndexRequest(
+            collection=collection,
+            store_items=store_items,
+            model=version_of(model),
+            request_id=str(request_id or new_request_id()),
+        )
         if isinstance(modality, str):
-            request.modality, modalities = modality, [""] * len(names)
+            request.modality = modality
+            modalities = [""] * len(names)
         else:
             modalities = as_column("modalities", modality, len(names))
         for row, name in enumerate(names):
             item = request.items.add(modality=modalities[row])
             try:
-                _fill(item, name, all_tags[row], payloads[row] if payloads else None)
+                _fill_item(item, name, all_tags[row], payloads[row] if payloads else None)
                 item.raw.CopyFrom(messages[row])
             except InvalidInputError as error:
                 errors[row] = error  # it goes empty, so that the others keep their positions
         reply = await self._transport.call("Index", request)
-        return Indexed(wire.read_receipt(reply.receipt), _errors(reply, errors))
+        return Indexed(wire.read_receipt(reply.receipt), _item_errors(reply, errors))
 
     async def describe(self, collection: str = "") -> Description:
         """Return the collection and model that the node uses for this name."""

@@ -9,48 +9,55 @@ from google.protobuf.message import DecodeError
 from ndcmh.core import limits
 from ndcmh.errors import InvalidInputError
 
-WIRE_BYTES = 4 * limits.MIB
+WIRE_BYTES = 4 * limits.MIB  # the largest message that gRPC receives by default
 FRAGMENT_BYTES = 2 * limits.MIB
 
 
-def split(kind: Any, data: bytes) -> Iterator[bytes]:
-    """Yield the serialised message `data`, of the class `kind`, whole or as fragments."""
+def split(message_type: Any, data: bytes) -> Iterator[bytes]:
+    """Yield the serialised message `data` whole, or as serialised fragments if it is large."""
     if len(data) <= WIRE_BYTES:
         yield data
         return
     for start in range(0, len(data), FRAGMENT_BYTES):
         stop = start + FRAGMENT_BYTES
-        yield kind(
-            fragment={"data": data[start:stop], "last": stop >= len(data)}
-        ).SerializeToString()
+        fragment = {"data": data[start:stop], "last": stop >= len(data)}
+        yield message_type(fragment=fragment).SerializeToString()
 
 
-def parse(kind: Any, data: bytes) -> Any:
-    """Return the message of the class `kind` that `data` holds."""
+def parse(message_type: Any, data: bytes) -> Any:
+    """Return the message that `data` holds, or raise InvalidInputError."""
     try:
-        return kind.FromString(data)
+        return message_type.FromString(data)
     except DecodeError:
-        raise InvalidInputError(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
+        raise InvalidInputError(
+            f"the message is not a valid {message_type.DESCRIPTOR.name}"
+        ) from None
 
 
 class Joiner:
-    """Takes a stream's messages one by one, and gives back each whole one.
+    """Joins the fragments on a stream into whole messages.
 
-    `on_whole` is shown the bytes of each whole one.
+    Args:
+        message_type: The class of the stream's messages.
+        on_whole: Called with the bytes of each whole message.
     """
 
-    def __init__(self, kind: Any, on_whole: Callable[[bytes], None] = lambda _: None) -> None:
-        self._kind, self._on_whole = kind, on_whole
+    def __init__(
+        self, message_type: Any, on_whole: Callable[[bytes], None] = lambda _: None
+    ) -> None:
+        self._message_type = message_type
+        self._on_whole = on_whole
         self._joined = io.BytesIO()  # grows in place, where a list of parts would be copied
         self._n_fragments = 0
 
     @property
     def is_midway(self) -> bool:
+        """Whether a message's first fragments have come, but not its last."""
         return self._n_fragments > 0
 
     def add(self, data: bytes) -> Any:
         """Return the message that `data` is or completes, or else None."""
-        message = parse(self._kind, data)
+        message = parse(self._message_type, data)
         if not message.HasField("fragment"):
             if self.is_midway:
                 raise InvalidInputError("a whole message came before the last fragment of another")
@@ -65,7 +72,7 @@ class Joiner:
         whole = self._joined.getvalue()
         self.clear()
         self._on_whole(whole)
-        return parse(self._kind, whole)
+        return parse(self._message_type, whole)
 
     def clear(self) -> None:
         """Free the fragments so far, which an error's traceback would otherwise keep."""

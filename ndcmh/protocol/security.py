@@ -39,17 +39,18 @@ def _read_token(file: FilePath, variable: str) -> str | None:
     """Return the token in `file`, or else in the environment variable, if there is one."""
     if file is None and variable not in os.environ:
         return None
-    text = os.environ[variable] if file is None else Path(file).read_text("utf-8-sig", "replace")
-    return _checked(text.strip(), str(file or variable))
+    if file is None:
+        return _check_token(os.environ[variable].strip(), variable)
+    return _check_token(Path(file).read_text("utf-8-sig", "replace").strip(), str(file))
 
 
-def _checked(token: str, source: str) -> str:
+def _check_token(token: str, source: str) -> str:
     if not token or not token.isascii() or not token.isprintable():
         raise InvalidInputError(f"the token in {source} must be one line of ASCII, and not empty")
     return token
 
 
-def _pem(file: FilePath) -> bytes | None:
+def _read_pem(file: FilePath) -> bytes | None:
     if file is None:
         return None
     data = Path(file).read_bytes()
@@ -79,10 +80,18 @@ def _check_pair(certificate: bytes | None, key: bytes | None) -> None:
 
 @dataclass(frozen=True)
 class Credentials:
-    """What a client trusts and presents. Certificates and keys are PEM contents.
+    """What a client trusts and presents. TLS is used if `tls` is set or any certificate is given.
 
-    TLS is used if `tls` is set (trusting the system's authorities) or any certificate is given.
-    A token is not sent in the clear beyond loopback, unless `allow_insecure` is set.
+    Attributes:
+        token: The bearer token: one line of ASCII.
+        tls: Use TLS, trusting the system's authorities unless `ca` is given.
+        ca: The certificates of the authorities to trust, as PEM.
+        certificate: The client's own certificate as PEM, for a server that demands one.
+        key: That certificate's private key, as PEM.
+        allow_insecure: Send the token in the clear even beyond loopback.
+
+    Raises:
+        InvalidInputError: The token is malformed, or a certificate lacks its key.
     """
 
     token: str | None = field(default=None, repr=False)
@@ -95,7 +104,7 @@ class Credentials:
     def __post_init__(self) -> None:
         _check_pair(self.certificate, self.key)
         if self.token is not None:
-            _checked(self.token, "Credentials")
+            _check_token(self.token, "Credentials")
 
     @classmethod
     def load(
@@ -110,7 +119,9 @@ class Credentials:
     ) -> Self:
         """Read from files. Without `token_file`, NDCMH_TOKEN holds the token, if there is one."""
         token = _read_token(token_file, "NDCMH_TOKEN")
-        return cls(token, tls, _pem(ca), _pem(certificate), _pem(key), allow_insecure)
+        return cls(
+            token, tls, _read_pem(ca), _read_pem(certificate), _read_pem(key), allow_insecure
+        )
 
     def for_channel(self, address: str) -> grpc.ChannelCredentials | None:
         """Return the TLS settings for a channel to `address`, or None for plain TCP."""
@@ -127,9 +138,18 @@ class Credentials:
 
 @dataclass(frozen=True)
 class Guard:
-    """What a server presents and demands. With `client_ca`, callers need a certificate from it.
+    """What a server presents and demands. With either token set, every call needs one.
 
-    With either token set, every call needs one; the write token allows reading too.
+    Attributes:
+        read_token: Allows the calls that read.
+        write_token: Allows every call.
+        certificate: The server's TLS certificate, as PEM.
+        key: That certificate's private key, as PEM.
+        client_ca: If given, callers need a certificate from this authority, as PEM.
+        allow_insecure: Listen beyond loopback even without TLS and a way to identify callers.
+
+    Raises:
+        InvalidInputError: A token is malformed, the two are equal, or a TLS setting lacks another.
     """
 
     read_token: str | None = field(default=None, repr=False)
@@ -143,7 +163,7 @@ class Guard:
         _check_pair(self.certificate, self.key)
         for token in (self.read_token, self.write_token):
             if token is not None:  # an empty one would leave the server open
-                _checked(token, "Guard")
+                _check_token(token, "Guard")
         if self.client_ca and not self.certificate:
             raise InvalidInputError("client certificates need TLS; give --tls-cert and --tls-key")
         if self.read_token and self.read_token == self.write_token:
@@ -163,10 +183,18 @@ class Guard:
         """Read from files. Tokens may instead be in NDCMH_READ_TOKEN and NDCMH_WRITE_TOKEN."""
         read = _read_token(read_token_file, "NDCMH_READ_TOKEN")
         write = _read_token(write_token_file, "NDCMH_WRITE_TOKEN")
-        return cls(read, write, _pem(certificate), _pem(key), _pem(client_ca), allow_insecure)
+        return cls(
+            read,
+            write,
+            _read_pem(certificate),
+            _read_pem(key),
+            _read_pem(client_ca),
+            allow_insecure,
+        )
 
     @property
     def identifies_callers(self) -> bool:
+        """Whether callers need a token or a certificate."""
         return bool(self.read_token or self.write_token or self.client_ca)
 
     def for_port(self, address: str) -> grpc.ServerCredentials | None:

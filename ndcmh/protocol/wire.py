@@ -1,9 +1,13 @@
-"""Between protobuf messages and the library's own types. Whatever is read is checked."""
+"""Conversion between protobuf messages and the library's own types.
+
+`X_message` builds a message, and `read_X` converts one back. A reader of a request checks it, and
+raises InvalidInputError or LimitExceededError.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +24,7 @@ from ndcmh.errors import InvalidInputError
 from ndcmh.v1 import cloud_pb2, types_pb2
 
 _NO_PAYLOAD = types_pb2.Payload()
-_NO_ITEMS_TAG = ""  # an empty tag cannot be stored
+_NO_ITEMS_TAG = ""  # no item has it, since an empty tag cannot be stored
 
 
 def read_array(data: bytes, dtype: str, name: str) -> Any:
@@ -33,6 +37,7 @@ def read_array(data: bytes, dtype: str, name: str) -> Any:
 
 
 def read_ids(data: bytes) -> Ids:
+    """Return the (n,) uint64 ids of a packed field."""
     return np.asarray(read_array(data, "<u8", "ids"))
 
 
@@ -51,11 +56,18 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def read_codes(data: bytes, width: int, n_bits: int, said_bits: int = 0) -> Bytes:
-    """Return the packed codes of a table of `n_bits`, sent as rows of `width` bytes."""
-    if said_bits not in (0, n_bits):
+def read_codes(data: bytes, width: int, n_bits: int, declared_bits: int = 0) -> Bytes:
+    """Return the (n, code_bytes) packed codes in `data`.
+
+    Args:
+        data: The rows of codes, one after another.
+        width: The bytes in a row, or 0 for those of a packed code.
+        n_bits: The bits of the table's codes.
+        declared_bits: The bits that the sender says its codes have, or 0 if it does not know.
+    """
+    if declared_bits not in (0, n_bits):
         raise InvalidInputError(
-            f"codes have {said_bits} columns of bits, but the table's have {n_bits}"
+            f"codes have {declared_bits} columns of bits, but the table's have {n_bits}"
         )
     width = width or code_bytes(n_bits)
     if len(data) % width:
@@ -64,7 +76,10 @@ def read_codes(data: bytes, width: int, n_bits: int, said_bits: int = 0) -> Byte
 
 
 def pack_weights(weights: Bytes | None) -> bytes:
-    return b"" if weights is None else (weights[:, ::2] << 4 | weights[:, 1::2]).tobytes()
+    """Return (n, 8 * code_bytes) 4-bit weights, two to a byte, the first in the high half."""
+    if weights is None:
+        return b""
+    return (weights[:, ::2] << 4 | weights[:, 1::2]).tobytes()
 
 
 def read_weights(codes: Bytes, weights: bytes) -> Bytes | None:
@@ -80,6 +95,7 @@ def read_weights(codes: Bytes, weights: bytes) -> Bytes | None:
 
 
 def unpack_weights(packed: Bytes | None) -> Bytes | None:
+    """Return the rows of `read_weights` with a byte for each weight."""
     if packed is None:
         return None
     pairs = packed.astype("<u2")
@@ -152,13 +168,13 @@ def check_payload(message: types_pb2.Payload) -> Payload:
         return Payload(data, uri)
     try:
         metadata = json.loads(text)
-        respelled = json.dumps(metadata, allow_nan=False)  # as a client that copies it will
+        rewritten = json.dumps(metadata, allow_nan=False)  # a copy of the item must fit too
     except (ValueError, RecursionError):
         metadata = None
     limits.METADATA_DEPTH.check(_depth(metadata))
     if not isinstance(metadata, dict):
         raise InvalidInputError(f"metadata must be a JSON object, not {text[:80]!r}")
-    limits.METADATA_BYTES.check(len(uri) + len(respelled))
+    limits.METADATA_BYTES.check(len(uri) + len(rewritten))
     if not metadata:
         return Payload(data, uri) if data or uri else NO_PAYLOAD
     return Payload(data, uri, JsonText(text.encode()))
@@ -173,11 +189,14 @@ def read_payload(message: types_pb2.Payload) -> Payload:
 
 
 def _depth(value: Any) -> int:
-    level, depth = [value], 0
-    while level := [
-        v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
-    ]:
-        level, depth = list(chain(*level)), depth + 1
+    """Return how deeply the lists and objects of a JSON value are nested."""
+    depth = 0
+    level = [value]
+    while containers := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = []
+        for container in containers:
+            level.extend(container.values() if isinstance(container, dict) else container)
     return depth
 
 
@@ -229,40 +248,51 @@ def items_message(records: Records) -> cloud_pb2.Items:
 def read_items(
     message: cloud_pb2.Items,
     n_bits: int,
-    payload_of: Callable[[types_pb2.Payload], Payload] = check_payload,
+    convert_payload: Callable[[types_pb2.Payload], Payload] = check_payload,
 ) -> Records:
+    """Return the items of a table of `n_bits`. Payloads are checked for storage by default."""
     codes = read_codes(message.codes, message.code_bytes, n_bits, message.n_bits)
     limits.BATCH_ITEMS.check(len(codes))
     keys = message.keys[:] or None
-    ids = _ids(read_ids(message.ids), keys)
+    ids = _item_ids(read_ids(message.ids), keys)
     check_rows("codes", len(codes), len(ids))
     if message.payloads:
         check_rows("payloads", len(message.payloads), len(ids))
-    sources = read_array(message.sources, "<u8", "sources") if message.sources else None
-    if sources is not None:
+    sources = None
+    if message.sources:
+        sources = read_array(message.sources, "<u8", "sources")
         check_rows("sources", len(sources), len(ids))
-    payloads = list(map(payload_of, message.payloads)) or None
-    return Records(Items(ids, codes, _tagging(message.tags, len(ids))), keys, payloads, sources)
+    payloads = list(map(convert_payload, message.payloads)) or None
+    return Records(
+        Items(ids, codes, _read_tagging(message.tags, len(ids))), keys, payloads, sources
+    )
 
 
-def _tagging(messages: Sequence[cloud_pb2.TaggedRows], n_items: int) -> Tagging:
+def _read_tagging(messages: Sequence[cloud_pb2.TaggedRows], n_items: int) -> Tagging:
     if not messages:
         return NO_TAGS
-    tagged = [(check_name(each.tag, "tag"), data) for each in messages if (data := each.rows)]
-    sizes, spare = np.divmod(np.array([len(rows) for _, rows in tagged], np.int64), 4)
-    if spare.any():
-        raise InvalidInputError(f"the rows of the tag {tagged[spare.argmax()][0]!r} are not uint32")
-    rows = np.frombuffer(b"".join(rows for _, rows in tagged), "<u4")
+    names, fields = [], []
+    for message in messages:
+        if field := message.rows:
+            names.append(check_name(message.tag, "tag"))
+            fields.append(field)
+    sizes, spare_bytes = np.divmod(np.array(list(map(len, fields)), np.int64), 4)
+    if spare_bytes.any():
+        name = names[spare_bytes.argmax()]
+        raise InvalidInputError(f"the rows of the tag {name!r} are not uint32")
+    rows = np.frombuffer(b"".join(fields), "<u4")
     if len(rows) and rows.max() >= n_items:
         raise InvalidInputError(f"a tag has the row {rows.max()}, past the last of {n_items} items")
-    return Tagging.from_postings([name for name, _ in tagged], sizes, rows, n_items)
+    return Tagging.from_postings(names, sizes, rows, n_items)
 
 
-def _ids(ids: Ids, keys: Sequence[str] | None) -> Ids:
+def _item_ids(ids: Ids, keys: Sequence[str] | None) -> Ids:
+    """Return the ids that were sent, checked against any keys, or else the ids of the keys."""
     if keys is None:
         return ids
     limits.KEY_BYTES.check(max(map(len, map(str.encode, keys))))
-    hashed, has_key = key_ids(keys), np.fromiter(map(bool, keys), bool)
+    hashed = key_ids(keys)
+    has_key = np.fromiter(map(bool, keys), bool)
     if not len(ids) and has_key.all():
         return hashed
     check_rows("keys", len(keys), len(ids))

@@ -1,4 +1,4 @@
-"""Running together the requests that are waiting at the same moment."""
+"""Batching the requests that are waiting at the same moment."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ndcmh.errors import InvalidInputError, ResourceExhaustedError
-from ndcmh.protocol.pacing import LONGEST_WAIT_S as LONGEST_WAIT_S
+from ndcmh.protocol.pacing import LONGEST_WAIT_S
 
 K = TypeVar("K", bound=Hashable)
 A = TypeVar("A")
@@ -19,15 +19,24 @@ R = TypeVar("R")
 class _Job(Generic[A, R]):
     argument: A
     share: float
-    since: float
+    queued_at: float
     answer: asyncio.Future[R]
 
 
 class Batcher(Generic[K, A, R]):
-    """Hands jobs of one key to `run` together, on up to `lanes` batches at a time.
+    """Runs the queued jobs of one key together.
 
-    No job waits for company: a batch is whatever gathered while the lanes were busy. A batch that
-    fails with the error `halved_on` is run again in halves, so that a bad job fails alone.
+    A batch is whatever was queued while the earlier ones ran, so batching adds no delay.
+
+    Args:
+        run: Takes a key and its jobs' arguments, and returns their results in order.
+        lanes: The most batches that run at a time.
+        halved_on: A batch that fails with this error is run again in halves, so that a bad job
+            fails alone.
+
+    Attributes:
+        batches: How many batches have been run.
+        jobs: How many jobs those held.
     """
 
     def __init__(
@@ -36,27 +45,29 @@ class Batcher(Generic[K, A, R]):
         lanes: int,
         halved_on: type[Exception] = InvalidInputError,
     ) -> None:
-        self._run, self._lanes, self._halved_on = run, lanes, halved_on
+        self._run = run
+        self._lanes = lanes
+        self._halved_on = halved_on
         self._waiting: dict[K, deque[_Job[A, R]]] = {}
         self._workers: set[asyncio.Task[None]] = set()
-        self._busy = 0
-        self.batches = self.jobs = 0
+        self._busy_lanes = 0
+        self.batches = 0
+        self.jobs = 0
 
     def admit(self) -> None:
-        """Refuse new work while old work has waited too long, whatever each job costs."""
-        for queue in self._waiting.values():  # the first has waited longest for its turn
-            if time.monotonic() - queue[0].since > LONGEST_WAIT_S:
-                raise ResourceExhaustedError(
-                    f"overloaded: requests are waiting over {LONGEST_WAIT_S:g} s; try again later"
-                )
-            return
+        """Raise ResourceExhaustedError if the next job to run has waited over LONGEST_WAIT_S."""
+        next_queue = next(iter(self._waiting.values()), None)
+        if next_queue and time.monotonic() - next_queue[0].queued_at > LONGEST_WAIT_S:
+            raise ResourceExhaustedError(
+                f"overloaded: requests are waiting over {LONGEST_WAIT_S:g} s; try again later"
+            )
 
     def submit(self, key: K, argument: A, share: float) -> Awaitable[R]:
         """Queue a job that fills `share` of a batch. If it is cancelled in time, it never runs."""
         job: _Job[A, R] = _Job(argument, share, time.monotonic(), asyncio.Future())
         self._waiting.setdefault(key, deque()).append(job)
-        if self._busy < self._lanes:
-            self._busy += 1
+        if self._busy_lanes < self._lanes:
+            self._busy_lanes += 1
             worker = asyncio.create_task(self._work())
             self._workers.add(worker)
             worker.add_done_callback(self._workers.discard)
@@ -66,23 +77,32 @@ class Batcher(Generic[K, A, R]):
         try:
             while self._waiting:
                 key = next(iter(self._waiting))
-                queue, batch, filled = self._waiting.pop(key), list[_Job[A, R]](), 0.0
-                while queue and (not batch or filled + queue[0].share <= 1):
-                    if not (job := queue.popleft()).answer.done():
-                        batch.append(job)
-                        filled += job.share
-                if queue:
-                    self._waiting[key] = queue  # to the back, so that keys take turns
-                await self._answer(key, batch)
+                await self._answer(key, self._take_batch(key))
                 if self._waiting:
                     await asyncio.sleep(0)  # `run` may never have yielded
         finally:
-            self._busy -= 1
+            self._busy_lanes -= 1
+
+    def _take_batch(self, key: K) -> list[_Job[A, R]]:
+        """Remove from a key's queue as many jobs as fill a batch, or one that overfills it."""
+        queue = self._waiting.pop(key)
+        batch: list[_Job[A, R]] = []
+        filled = 0.0
+        while queue and (not batch or filled + queue[0].share <= 1):
+            job = queue.popleft()
+            if not job.answer.done():
+                batch.append(job)
+                filled += job.share
+        if queue:
+            self._waiting[key] = queue  # to the back, so that keys take turns
+        return batch
 
     async def _answer(self, key: K, batch: list[_Job[A, R]]) -> None:
-        if not (batch := [job for job in batch if not job.answer.done()]):
+        batch = [job for job in batch if not job.answer.done()]
+        if not batch:
             return
-        self.batches, self.jobs = self.batches + 1, self.jobs + len(batch)
+        self.batches += 1
+        self.jobs += len(batch)
         try:
             results = await self._run(key, [job.argument for job in batch])
         except Exception as error:
@@ -100,5 +120,6 @@ class Batcher(Generic[K, A, R]):
 def _fail(batch: list[_Job[A, R]], error: Exception) -> None:
     """Fail the jobs, and empty the list: it is in the error's traceback, and would form a cycle."""
     while batch:
-        if not (answer := batch.pop().answer).done():
+        answer = batch.pop().answer
+        if not answer.done():
             answer.set_exception(error)

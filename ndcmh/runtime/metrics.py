@@ -1,4 +1,4 @@
-"""A server's Prometheus metrics. No caller's text is ever a label."""
+"""A server's Prometheus metrics. No label holds a caller's text."""
 
 from collections.abc import Callable
 from functools import cache
@@ -14,7 +14,7 @@ BUCKETS_S = (0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
 
 
 class Metrics:
-    """One server's registry."""
+    """One server's counters, histograms and gauges, and the HTTP server that exports them."""
 
     def __init__(self) -> None:
         registry = self.registry = prometheus.CollectorRegistry()
@@ -57,6 +57,7 @@ class Metrics:
         return f"{host}:{self._http.server_port}"
 
     def close(self) -> None:
+        """Stop serving the metrics."""
         if self._http is not None:
             self._http.shutdown()
             self._http.server_close()
