@@ -16,7 +16,7 @@ import numpy as np
 
 from harness import heading, memory_bytes, race, row
 from ndcmh_sim import simulate
-from ndcmh_sim.scenario.schema import Form
+from ndcmh_sim.scenario.schema import SendFormat
 from ndcmh_sim.scenario.study import load_scenario, load_study
 from ndcmh_sim.simulation import prepare
 from ndcmh_sim.workload.traces import Traces
@@ -47,10 +47,10 @@ CITY = {
 def against_simpy():
     """SimPy is given its arrivals, while the simulator draws them and works out its figures."""
     (experiment,) = prepare(load_study(simpy_model.scenario(250)))
-    arrivals, sizes = experiment.arrivals(), experiment.workload.stock("image", Form(), 10)
+    arrivals, sizes = experiment.arrivals(), experiment.workload.profile("image", SendFormat(), 10)
     requests = simpy_model.requests_of(arrivals, sizes.sent_bytes)
     theirs = simpy_model.latencies(requests, **simpy_model.NETWORK)
-    np.testing.assert_allclose(experiment.play("codes", arrivals).jobs["elapsed_s"], theirs, 1e-4)
+    np.testing.assert_allclose(experiment.run("codes", arrivals).latency_s, theirs, 1e-4)
     repeats = 20  # one run takes 30 ms, too short to time steadily
     repeated_s, theirs_s = race(
         lambda: [experiment.measure(experiment.arrivals()) for _ in range(repeats)],

@@ -11,7 +11,7 @@ from ndcmh_sim.results.metrics import Row, averaged
 from ndcmh_sim.results.outcome import Outcome
 from ndcmh_sim.scenario.schema import Scenario
 from ndcmh_sim.scenario.study import Source, Study, load_study
-from ndcmh_sim.workload.items import Assumed, Workload
+from ndcmh_sim.workload.items import AssumedWorkload, Workload
 from ndcmh_sim.workload.traces import Traces
 
 
@@ -31,6 +31,9 @@ def simulate(
             becomes a point.
         n_threads: How many runs are in memory at once; by default one for each core.
 
+    Returns:
+        The metrics of every point, strategy and hop.
+
     Raises:
         InvalidInputError: A key is unknown, or a value is wrong or has no unit. It names the key.
     """
@@ -41,10 +44,12 @@ def simulate(
 def prepare(study: Study) -> list[Experiment]:
     """Return each point's experiment. Points with the same items and model share their training."""
     scenarios = [point.scenario for point in study.points]
-    traces, experiments = Traces(*scenarios), []  # before training, which a bad trace would waste
+    traces = Traces(*scenarios)  # before training, which a bad trace would waste
+    experiments = []
     workloads: dict[str, Workload] = {}
     for scenario in scenarios:
-        if (key := repr((scenario.data or scenario.modalities, scenario.model))) not in workloads:
+        key = repr((scenario.data or scenario.modalities, scenario.model))
+        if key not in workloads:
             workloads[key] = _workload(scenario)
         experiments.append(Experiment(scenario, workloads[key], traces))
     return experiments
@@ -52,7 +57,7 @@ def prepare(study: Study) -> list[Experiment]:
 
 def _workload(scenario: Scenario) -> Workload:
     if scenario.data is None:
-        return Assumed(scenario)
+        return AssumedWorkload(scenario)
     from ndcmh_sim.workload.corpus import load_corpus  # scikit-learn, which sizes do not need
 
     return load_corpus(scenario)
@@ -65,7 +70,7 @@ def run_study(
     tasks = [(each, number) for each in experiments for number in range(study.replications)]
     run = partial(_replicate, progress.stage("Simulating", len(tasks)))
     runs = thread_map(run, tasks, thread_count(n_threads))
-    strategies, hops = ([tables[kind] for tables in runs] for kind in range(2))
+    strategies, hops = zip(*runs, strict=True)
     return Outcome(study, _merged(study, strategies), _merged(study, hops))
 
 
@@ -78,7 +83,7 @@ def _replicate(
     return tables
 
 
-def _merged(study: Study, tables: list[list[Row]]) -> list[Row]:
+def _merged(study: Study, tables: Sequence[list[Row]]) -> list[Row]:
     """Return one table from each run's, with a point's replications averaged."""
     n = study.replications
     return [

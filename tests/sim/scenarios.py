@@ -1,7 +1,10 @@
 """Small scenarios in which everything is free but what a test asks for."""
 
+from ndcmh_sim.engine.loop import run_events
+from ndcmh_sim.engine.setup import initial_state
 from ndcmh_sim.scenario.study import load_study
 from ndcmh_sim.simulation import prepare
+from ndcmh_sim.workload.traces import Traces
 
 INSTANT = {"up": "100000 TB/s", "down": "100000 TB/s", "framing": "none"}
 IDLE = {
@@ -22,9 +25,15 @@ def experiment(changes, tables=IDLE):
 
 
 def play(changes):
-    """Return the engine's records after running the first strategy."""
+    """Return the engine's own records after running the first strategy."""
     prepared = experiment(changes)
-    return prepared.play(next(iter(prepared.scenario.strategies)), prepared.arrivals())
+    scenario = prepared.scenario
+    strategy, *_ = scenario.strategies.values()
+    state = initial_state(
+        scenario, strategy, prepared.workload, Traces(scenario), prepared.arrivals()
+    )
+    run_events(state)
+    return state
 
 
 def at_times(folder, *times_s, **columns):

@@ -8,17 +8,17 @@ from pytest import approx
 
 from ndcmh_sim import simulate
 from ndcmh_sim.engine import records
-from ndcmh_sim.scenario.schema import Form
+from ndcmh_sim.scenario.schema import SendFormat
 from sim import simpy_model
 from sim.scenarios import FOG, IDLE, at_times, experiment, play
 
 
-def fates(world):
-    return [records.FATES[fate] for fate in world.jobs["fate"]]
+def fates(state):
+    return [records.FATES[fate] for fate in state.requests["fate"]]
 
 
-def latencies(world):
-    return world.jobs["elapsed_s"].tolist()
+def latencies(state):
+    return state.requests["elapsed_s"].tolist()
 
 
 def test_125000_bytes_over_one_megabit_take_one_second(tmp_path):
@@ -47,12 +47,15 @@ def test_a_link_waits_as_m_m_1_and_m_d_1_queues_do(load, sizes, variability):
 
 def test_every_latency_equals_that_of_an_independent_simpy_model():
     prepared = experiment({}, simpy_model.scenario(15))
-    arrivals, sizes = prepared.arrivals(), prepared.workload.stock("image", Form(), 10).sent_bytes
+    arrivals, sizes = (
+        prepared.arrivals(),
+        prepared.workload.profile("image", SendFormat(), 10).sent_bytes,
+    )
     expected = simpy_model.latencies(
         simpy_model.requests_of(arrivals, sizes), **simpy_model.NETWORK
     )
     assert np.ptp(expected) > 0.05  # the queues are in use
-    assert latencies(prepared.play("codes", arrivals)) == approx(expected, rel=1e-5)
+    assert prepared.run("codes", arrivals).latency_s.tolist() == approx(expected, rel=1e-5)
 
 
 @given(
@@ -71,10 +74,10 @@ def test_every_latency_equals_that_of_an_independent_simpy_model():
 def test_bytes_and_requests_are_conserved(strategy, loss, framing, rate):
     link = {"up": rate, "down": rate, "delay": "90 ms", "loss": loss, "framing": framing}
     changes = {"duration": "20 s", "timeout": "2 s", "links.backhaul": link, "fog.calls": 1}
-    world = play(changes | {"strategies": {"one": strategy}, "groups.all.uploads": "10%"})
-    jobs, (fog_up, fog_down, edge_up, edge_down) = world.jobs, world.ports
-    sizes, fate = world.costs["payload_bytes"][jobs["cost"]], jobs["fate"]
-    assert edge_up["messages"] == len(jobs)
+    state = play(changes | {"strategies": {"one": strategy}, "groups.all.uploads": "10%"})
+    requests, (fog_up, fog_down, edge_up, edge_down) = state.requests, state.ports
+    sizes, fate = state.costs["payload_bytes"][requests["cost"]], requests["fate"]
+    assert edge_up["messages"] == len(requests)
     assert edge_up["payload_bytes"] == sizes[:, records.EDGE_UP].sum()
     assert edge_down["messages"] == np.count_nonzero(fate <= records.CACHED)
     assert edge_down["payload_bytes"] == sizes[fate <= records.CACHED, records.EDGE_DOWN].sum()
@@ -82,8 +85,10 @@ def test_bytes_and_requests_are_conserved(strategy, loss, framing, rate):
         carried = sizes[fate == records.ANSWERED, leg].sum()
         assert carried <= port["payload_bytes"] <= carried + sizes[fate > records.CACHED, leg].sum()
         assert port["payload_bytes"] <= port["stream_bytes"] <= port["wire_bytes"]
-    assert (jobs["transmission_s"] + jobs["compute_s"] <= jobs["elapsed_s"] + 1e-4)[fate < 2].all()
-    assert not world.stations["calls"].any()
+    assert (requests["transmission_s"] + requests["compute_s"] <= requests["elapsed_s"] + 1e-4)[
+        fate < 2
+    ].all()
+    assert not state.stations["calls_in_flight"].any()
 
 
 def test_a_router_overlaps_the_two_hops_and_a_fog_node_cannot(tmp_path):
@@ -106,25 +111,25 @@ def test_searches_that_wait_for_a_call_travel_as_one_batch(tmp_path):
 def test_the_cache_answers_until_its_age_an_upload_or_a_new_model(tmp_path):
     operations = ["search"] * 4 + ["upload"] + ["search"] * 3
     changes = at_times(tmp_path, 0, 5, 11, 12, 13, 14, 15, 17, item=[0] * 8, operation=operations)
-    world = play(FOG | changes | {"strategies.fog.cache": "10 s", "rollouts": [{"at": "16 s"}]})
-    assert np.flatnonzero(world.jobs["fate"] == records.CACHED).tolist() == [1, 3, 6]
+    state = play(FOG | changes | {"strategies.fog.cache": "10 s", "rollouts": [{"at": "16 s"}]})
+    assert np.flatnonzero(state.requests["fate"] == records.CACHED).tolist() == [1, 3, 6]
 
 
 def test_a_duty_cycle_spaces_frames_and_binds_each_device_alone(tmp_path):
     radio = {"up": "1 kB/s", "down": "1 TB/s", "framing": "datagram", "shared_by": 2}
     radio |= {"max_payload": "90 B", "header": "10 B", "duty_cycle": "1%"}
     changes = {"links.edge": radio, "modalities.item.size": "180 B", "groups.all.devices": 2}
-    world = play(changes | at_times(tmp_path, 0, 1, 2, device="aab"))
+    state = play(changes | at_times(tmp_path, 0, 1, 2, device="aab"))
     # A frame takes 0.1 s, and its sender may start the next after 10 s.
-    assert latencies(world) == approx([10.1, 29.1, 10.1], rel=1e-4)
-    assert world.ports["wire_bytes"][2] == 3 * 200
+    assert latencies(state) == approx([10.1, 29.1, 10.1], rel=1e-4)
+    assert state.ports["wire_bytes"][2] == 3 * 200
 
 
 def test_capacity_follows_a_mahimahi_trace_which_loops(tmp_path):
     (tmp_path / "up").write_text("10\n10\n40\n100\n")
     changes = {"links.edge.up_trace": tmp_path / "up", "modalities.item.size": "2250 B"}
-    world = play(changes | at_times(tmp_path, 0, 0.001, 0.05, 0.5))
-    assert latencies(world) == approx([0.010, 0.039, 0.060, 0.010], rel=1e-4)
+    state = play(changes | at_times(tmp_path, 0, 0.001, 0.05, 0.5))
+    assert latencies(state) == approx([0.010, 0.039, 0.060, 0.010], rel=1e-4)
 
 
 def test_tcp_resends_lost_packets_and_a_datagram_is_gone():
@@ -146,34 +151,34 @@ def test_jitter_adds_its_mean():
 
 def test_messages_wait_out_a_link_s_outage_up_to_the_timeout(tmp_path):
     changes = {"timeout": "5 s", "outages": [{"at": "1 s", "lasts": "9 s", "link": "backhaul"}]}
-    world = play(changes | at_times(tmp_path, 0, 2, 7, 11))
-    assert fates(world) == ["answered", "outage", "answered", "answered"]
-    assert latencies(world) == approx([0, 0, 3, 0], abs=1e-6)
+    state = play(changes | at_times(tmp_path, 0, 2, 7, 11))
+    assert fates(state) == ["answered", "outage", "answered", "answered"]
+    assert latencies(state) == approx([0, 0, 3, 0], abs=1e-6)
 
 
 def test_devices_fail_over_between_fog_nodes_and_raw_traffic_needs_none(tmp_path):
     outages = [{"at": f"{n + 1} s", "lasts": "5 s", "fog_node": n} for n in range(2)]
     changes = {"fog.nodes": 2, "outages": outages} | at_times(tmp_path, 0, 1.5, 3, 6.5)
-    assert play(FOG | changes).jobs["node"].tolist() == [0, 1, -1, 0]
+    assert play(FOG | changes).requests["node"].tolist() == [0, 1, -1, 0]
     assert fates(play(FOG | changes))[2] == "outage"
     assert set(fates(play(changes))) == {"answered"}
 
 
 def test_an_overloaded_node_refuses_what_would_wait_too_long(tmp_path):
     changes = FOG | {"modalities.item.hash": "600 ms", "fog.workers": 1}
-    world = play(changes | at_times(tmp_path, 0, 0, 0, 0.3))
-    assert fates(world) == ["answered", "answered", "overload", "answered"]
+    state = play(changes | at_times(tmp_path, 0, 0, 0, 0.3))
+    assert fates(state) == ["answered", "answered", "overload", "answered"]
 
 
 def test_work_goes_to_whichever_of_many_workers_is_free_first():
     changes = {"modalities.slow": {"size": "1 B", "hash": "1 s"}, "modalities.item.hash": "300 ms"}
-    world = play(FOG | changes | {"fog.workers": 7, "fog.longest_wait": "1 h"})
+    state = play(FOG | changes | {"fog.workers": 7, "fog.longest_wait": "1 h"})
     free_s, expected = np.zeros(7), []
-    for time_s, work_s in zip(world.jobs["time_s"], world.jobs["compute_s"], strict=True):
+    for time_s, work_s in zip(state.requests["time_s"], state.requests["compute_s"], strict=True):
         free_s[free_s.argmin()] = done_s = max(time_s, free_s.min()) + work_s
         expected.append(done_s - time_s)
     assert max(expected) > 1.5  # some waited
-    assert latencies(world) == approx(expected, rel=1e-4)
+    assert latencies(state) == approx(expected, rel=1e-4)
 
 
 def test_an_idle_connection_pings_on_both_hops_that_it_crosses(tmp_path):

@@ -89,7 +89,7 @@ def test_every_wire_byte_of_a_busy_run_is_charged_to_a_request(strategy):
     changes = {"links": links, "strategies": {"one": strategy}, "duration": "5 s"}
     prepared = experiment(changes | {"groups.all.traffic.rate": "200 /s"})
     arrivals = prepared.arrivals()
-    charges = prepared.play("one", arrivals, with_charges=True).charges
+    charges = prepared.run("one", arrivals, with_request_bytes=True).request_bytes
     totals = [
         hop["wire_bytes"] for hop in prepared.measure(arrivals)[1] if hop["direction"] != "both"
     ]

@@ -24,7 +24,7 @@ from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.replay.comparison import replay, replayable
 from ndcmh_sim.replay.relay import Pipe, relaying
 from ndcmh_sim.report.files import write_results
-from ndcmh_sim.scenario.schema import Form
+from ndcmh_sim.scenario.schema import SendFormat
 from ndcmh_sim.scenario.study import load_scenario, load_study
 from ndcmh_sim.simulation import run_study
 from ndcmh_sim.wire.messages import Messages
@@ -133,10 +133,10 @@ def test_hits_and_quality_come_from_the_real_model(corpus, drawn, drawn_model):
     index = HammingIndex(64)
     index.upsert(np.arange(len(labels)), drawn_model.encode("image", views["image"]))
     queries = drawn_model.encode_queries("text", [text.split("\n")[0] for text in views["text"]])
-    stock, found = corpus.stock("text", Form(), 3), index.search(queries, 3)
+    profile, found = corpus.profile("text", SendFormat(), 3), index.search(queries, 3)
     relevant = [(labels[hits.ids] & own).sum() for hits, own in zip(found, labels, strict=True)]
-    assert stock.precision == approx(np.mean(relevant) / 3, abs=0.02)  # ties aside
-    assert set(stock.hit_bytes.ravel()) <= {path.stat().st_size for path in views["image"]}
+    assert profile.precision == approx(np.mean(relevant) / 3, abs=0.02)  # ties aside
+    assert set(profile.hit_bytes.ravel()) <= {path.stat().st_size for path in views["image"]}
 
 
 def test_a_scenario_reads_data_with_the_commands_options_and_a_model_s_file(tmp_path):
@@ -147,7 +147,7 @@ def test_a_scenario_reads_data_with_the_commands_options_and_a_model_s_file(tmp_
     data = {"path": tmp_path / "odd.npz", "view": {"a": "left", "b": "right"}, "labels": "kinds"}
     corpus = load_corpus(load_scenario(PHONES, {"data": data, "model.file": tmp_path / "my.model"}))
     assert corpus.model.code_space == model.code_space
-    assert corpus.stock("a", Form(), 1).map == approx(1)
+    assert corpus.profile("a", SendFormat(), 1).map == approx(1)
 
 
 def test_the_city_example_trades_quality_against_bytes(corpus, tmp_path, monkeypatch):

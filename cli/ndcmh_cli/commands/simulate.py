@@ -128,7 +128,8 @@ def replay(
     with output.progress_bars():
         with getting_ready():
             from ndcmh_cli.workflows.stack import run_on_stack
-            from ndcmh_sim.replay.comparison import comparison_tables, replay, replayable
+            from ndcmh_sim.replay.comparison import replay, replayable
+            from ndcmh_sim.replay.tables import comparison_tables
             from ndcmh_sim.workload.corpus import load_corpus
         live, notes = replayable(whole, seconds)
         for note in notes:

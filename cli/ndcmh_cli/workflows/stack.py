@@ -1,4 +1,4 @@
-"""A cloud and fog actors on loopback that last for one job: what the demo and replay run on."""
+"""A temporary cloud and fog nodes on loopback, for the demo and the replay."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -24,7 +24,7 @@ SHARDS = 2
 
 
 @dataclass(frozen=True)
-class Stack:
+class LocalDeployment:
     """The simulator's Deployment: a cloud at an address, and fog nodes as Ray actors."""
 
     cloud: str
@@ -38,7 +38,8 @@ class Stack:
             cloud, self.credentials, cache_s=strategy.cache, batching=strategy.batching
         )
         advance = progress.stage("Starting fog actors", nodes)
-        fleet, held = running_fleet(settings, nodes, self.listener), ExitStack()
+        fleet = running_fleet(settings, nodes, self.listener)
+        held = ExitStack()
         # Off the loop, which serves the cloud that they call. One thread keeps the order, so that
         # a fleet whose start was interrupted is still stopped, and before Ray is.
         with ThreadPoolExecutor(1) as thread:
@@ -51,7 +52,7 @@ class Stack:
 
 
 def run_on_stack(
-    job: Callable[[Stack], Awaitable[R]],
+    job: Callable[[LocalDeployment], Awaitable[R]],
     guard: Guard | None = None,
     credentials: Credentials | None = None,
 ) -> R:
@@ -61,7 +62,7 @@ def run_on_stack(
     async def run(store: Path) -> R:
         async with serving(store, listener, SHARDS) as cloud:
             advance(1)
-            return await job(Stack(cloud.address, credentials or Credentials(), listener))
+            return await job(LocalDeployment(cloud.address, credentials or Credentials(), listener))
 
     advance = progress.stage("Starting Ray and the cloud", 1)
     with TemporaryDirectory(prefix="ndcmh-") as store, ray_session():

@@ -3,74 +3,105 @@
 They are counted, but take no turn on a channel. For small messages they are up to half the bytes.
 """
 
-from typing import Any
-
 from ndcmh.core.jit import bare_helper
-from ndcmh_sim.engine.records import GRPC, World
+from ndcmh_sim.engine.records import BACKHAUL, DOWN, GRPC, UP, Record, State
 from ndcmh_sim.wire import framing
 
 
 @bare_helper
-def is_routed(world: World, station: Any) -> bool:
+def is_routed(state: State, station: Record) -> bool:
     """Return whether a station is a device whose own connection reaches the cloud."""
-    is_grpc = world.ports[0].framing == GRPC and world.ports[station.port].framing == GRPC
-    return bool(world.plan[0].bypasses_fog and station.port > 0 and is_grpc)
+    is_grpc = state.ports[BACKHAUL].framing == GRPC and state.ports[station.port].framing == GRPC
+    return bool(state.settings[0].bypasses_fog and station.port != BACKHAUL and is_grpc)
 
 
 @bare_helper
-def on_request(world: World, station: Any, j: int, n_packets: int, now: float) -> None:
-    """Data starts a probe of the bandwidth: at once, or when the gap after the last has passed."""
-    station.last_job, station.is_owed_update = j, True
+def on_request(state: State, station: Record, index: int, n_packets: int, now: float) -> None:
+    """Count the probe of the bandwidth that data starts: at once, or after the last probe's gap."""
+    station.last_request = index
+    station.is_owed_window_update = True
+    backhaul_round_trip_s = 2 * state.ports[BACKHAUL].delay_s
     # A quick reply carries the acknowledgement of the request's odd last packet.
-    is_quick = station.port == 0 or 2 * world.ports[0].delay_s < framing.DELAYED_ACK_S
-    if n_packets & 1 and (is_quick or is_routed(world, station)):
-        _count(world, station, (0, 0), 0, (0, -1))
+    is_quick = station.port == BACKHAUL or backhaul_round_trip_s < framing.DELAYED_ACK_S
+    if n_packets & 1 and (is_quick or is_routed(state, station)):
+        _count(state, station, DOWN, 0, 0, -1)
+
     start = max(now, station.next_probe_s)
-    if now < station.probe_s or start > world.plan[0].duration_s:
+    if now < station.probe_s or start > state.settings[0].duration_s:
         return
-    round_trip_s = 2 * world.ports[station.port].delay_s
-    round_trip_s += 2 * world.ports[0].delay_s * is_routed(world, station)
+    round_trip_s = 2 * state.ports[station.port].delay_s
+    if is_routed(state, station):
+        round_trip_s += backhaul_round_trip_s
     station.probe_gap_s = min(
         station.probe_gap_s + framing.PROBE_GAP_GROWTH_S, framing.LAST_PROBE_GAP_S
     )
-    station.probe_s, station.next_probe_s = start, start + round_trip_s + station.probe_gap_s
-    # Each end pings and answers, which flushes updates that would have been merged.
-    flushed = framing.WINDOW_UPDATE_BYTES * (not world.costs[world.jobs[j].cost].is_upload)
-    pings = 2 * framing.PING_BYTES
-    _count(world, station, (pings + flushed, pings + flushed * (start == now)), 2, (1, 1))
+    station.probe_s = start
+    station.next_probe_s = start + round_trip_s + station.probe_gap_s
+
+    # Each end pings and answers, which flushes a search's updates that would have been merged.
+    up_bytes = down_bytes = 2 * framing.PING_BYTES
+    if not _is_upload(state, index):
+        up_bytes += framing.WINDOW_UPDATE_BYTES
+        if start == now:
+            down_bytes += framing.WINDOW_UPDATE_BYTES
+    _count(state, station, UP, up_bytes, 2, 1)
+    _count(state, station, DOWN, down_bytes, 2, 1)
 
 
 @bare_helper
-def on_reply(world: World, station: Any, j: int, now: float) -> None:
+def on_reply(state: State, station: Record, index: int) -> None:
     """Correct the two window updates that each message is sized with."""
     # A request that was sent meanwhile flushed a third one for this search's stream.
-    overlaps = station.last_job != j and not world.costs[world.jobs[j].cost].is_upload
+    if station.last_request != index and not _is_upload(state, index):
+        _count(state, station, UP, framing.WINDOW_UPDATE_BYTES, 0, 0)
     # A fog node updates the connection's window only if a request came since its last reply.
-    spared = not station.is_owed_update and station.port > 0 and not is_routed(world, station)
-    station.is_owed_update, size = False, framing.WINDOW_UPDATE_BYTES
-    if overlaps or spared:
-        _count(world, station, (size * overlaps, -size * spared), 0, (0, 0))
+    is_from_fog = station.port != BACKHAUL and not is_routed(state, station)
+    if is_from_fog and not station.is_owed_window_update:
+        _count(state, station, DOWN, -framing.WINDOW_UPDATE_BYTES, 0, 0)
+    station.is_owed_window_update = False
 
 
 @bare_helper
-def until(world: World, station: Any, now: float) -> None:
+def count_keepalives(state: State, station: Record, now: float) -> None:
     """Count the keepalive pings on a station's connection since it was last used."""
-    if now - station.heard_s >= world.plan[0].keepalive_s:
-        n = int((now - station.heard_s) / world.plan[0].keepalive_s)
-        _count(world, station, (n * framing.PING_BYTES, n * framing.PING_BYTES), n, (n, 0))
-    station.heard_s = max(station.heard_s, now)
+    idle_s = now - station.last_used_s
+    if idle_s >= state.settings[0].keepalive_s:
+        n_pings = int(idle_s / state.settings[0].keepalive_s)
+        _count(state, station, UP, n_pings * framing.PING_BYTES, n_pings, n_pings)
+        _count(state, station, DOWN, n_pings * framing.PING_BYTES, n_pings, 0)
+    station.last_used_s = max(station.last_used_s, now)
+
+
+@bare_helper
+def count_last_keepalives(state: State) -> None:
+    """Count keepalives up to the run's end. A fog site that only routes has no connection."""
+    settings = state.settings[0]
+    are_all_routed = True
+    for device in range(settings.n_nodes + 1, len(state.stations)):
+        count_keepalives(state, state.stations[device], settings.duration_s)
+        are_all_routed &= is_routed(state, state.stations[device])
+    if not are_all_routed:
+        for node in range(settings.n_nodes):
+            count_keepalives(state, state.stations[node], settings.duration_s)
+
+
+@bare_helper
+def _is_upload(state: State, index: int) -> bool:
+    return bool(state.costs[state.requests[index].cost].is_upload)
 
 
 @bare_helper
 def _count(
-    world: World, station: Any, frames: tuple[int, int], writes: int, empties: tuple[int, int]
+    state: State, station: Record, direction: int, frame_bytes: int, n_writes: int, n_acks: int
 ) -> None:
-    """Add frames' bytes up and down, in `writes` packets each way, and empty packets."""
-    if world.ports[station.port].framing != GRPC:
+    """Add frames, sent in `n_writes` packets, and empty packets to each hop of a connection."""
+    port = state.ports[station.port + direction]
+    if port.framing != GRPC:
         return
-    for hop in range(1 + is_routed(world, station)):
-        for down in range(2):
-            port = world.ports[(0 if hop else station.port) + down]
-            stream = frames[down] + writes * world.plan[0].tls_bytes
-            port.stream_bytes += stream
-            port.wire_bytes += stream + framing.TCP_IP_BYTES * (writes + empties[down])
+    stream = frame_bytes + n_writes * state.settings[0].tls_bytes
+    wire = stream + framing.TCP_IP_BYTES * (n_writes + n_acks)
+    port.stream_bytes += stream
+    port.wire_bytes += wire
+    if is_routed(state, station):
+        state.ports[BACKHAUL + direction].stream_bytes += stream
+        state.ports[BACKHAUL + direction].wire_bytes += wire

@@ -1,84 +1,100 @@
 """The bytes and the work of each possible request under one strategy."""
 
-from typing import Any
-
 import numpy as np
 
 from ndcmh.core.codes import code_bytes
 from ndcmh.errors import InvalidInputError
-from ndcmh_sim.engine.records import COST, EDGE_DOWN, EDGE_UP, FOG_DOWN, FOG_UP
+from ndcmh_sim.engine.records import COST, EDGE_DOWN, EDGE_UP, FOG_DOWN, FOG_UP, Records
 from ndcmh_sim.scenario.schema import Modality, Scenario, Strategy
-from ndcmh_sim.wire.messages import HIT_BYTES, ID_BYTES, Messages
-from ndcmh_sim.workload.items import Stock, Workload, query_bytes
+from ndcmh_sim.wire.messages import HIT_BYTES, ID_BYTES, Messages, query_bytes
+from ndcmh_sim.workload.items import ItemProfile, Workload
 
 # The built-in features of a 256 x 256 JPEG, a sentence and half a second of sound, on one core.
 EXTRACT_S = {"image": 0.006, "text": 0.0003, "audio": 0.0008}
 
 
-def cost_table(scenario: Scenario, strategy: Strategy, workload: Workload) -> Any:
+def cost_table(scenario: Scenario, strategy: Strategy, workload: Workload) -> Records:
     """Return COST records: row 2i is a search with item i, and row 2i + 1 its upload."""
     if unknown := scenario.modalities.keys() - workload.n_items.keys():
         raise InvalidInputError(
             f"modalities.{min(unknown)} is not in the data, which has {[*workload.n_items]}"
         )
-    costs, first, first_key = np.zeros((sum(workload.n_items.values()), 2), COST), 0, 0
+    costs = np.zeros((sum(workload.n_items.values()), 2), COST)
+    first = first_key = 0
     for number, (name, n) in enumerate(workload.n_items.items()):
-        table, stock = costs[first : first + n], workload.stock(name, strategy.form, scenario.k)
+        table = costs[first : first + n]
+        profile = workload.profile(name, strategy.send_format, scenario.k)
         messages = Messages(
             name,
-            stock.target,
+            profile.target,
             workload.code_bits,
             scenario.k,
             strategy.plain,
             with_payloads=strategy.replies == "payloads",
             sends_codes=strategy.send == "codes",
         )
-        _size_searches(table[:, 0], stock, strategy, messages)
-        _size_uploads(table[:, 1], stock, strategy, messages)
-        _time(table, scenario, strategy, scenario.modalities.get(name, Modality()), stock)
-        keys = stock.contents if strategy.hash_at == "cloud" else stock.queries
-        table["modality"], table["cache_key"] = number, first_key + keys[:, None]
-        first, first_key = first + n, first_key + keys.max() + 1
+        _size_searches(table[:, 0], profile, strategy, messages)
+        _size_uploads(table[:, 1], profile, strategy, messages)
+        _time_work(table, scenario, strategy, scenario.modalities.get(name, Modality()), profile)
+        keys = profile.content_keys if strategy.hash_at == "cloud" else profile.query_keys
+        table["modality"] = number
+        table["cache_key"] = first_key + keys[:, None]
+        first += n
+        first_key += keys.max() + 1
     return costs.ravel()
 
 
-def _size_searches(rows: Any, stock: Stock, strategy: Strategy, messages: Messages) -> None:
+def _size_searches(
+    rows: Records, profile: ItemProfile, strategy: Strategy, messages: Messages
+) -> None:
     payload, message, extra = rows["payload_bytes"], rows["message_bytes"], rows["extra_bytes"]
-    found = stock.hit_bytes.sum(axis=1) if messages.with_payloads else 0
-    payload[:, EDGE_UP] = payload[:, FOG_UP] = stock.sent_bytes
-    payload[:, FOG_DOWN] = payload[:, EDGE_DOWN] = HIT_BYTES * stock.hit_bytes.shape[1] + found
+    found = profile.hit_bytes.sum(axis=1) if messages.with_payloads else 0
+    payload[:, EDGE_UP] = payload[:, FOG_UP] = profile.sent_bytes
+    payload[:, FOG_DOWN] = payload[:, EDGE_DOWN] = HIT_BYTES * profile.hit_bytes.shape[1] + found
+    # What a search adds to a batch is the size of a message with two, less that with one.
     for n, sizes in ((1, message), (2, extra)):
-        sizes[:, EDGE_UP] = sizes[:, FOG_UP] = messages.item_search(stock.sent_bytes, n)
-        sizes[:, FOG_DOWN] = sizes[:, EDGE_DOWN] = messages.hits(stock.hit_bytes, n)
+        sizes[:, EDGE_UP] = sizes[:, FOG_UP] = messages.item_search(profile.sent_bytes, n)
+        sizes[:, FOG_DOWN] = sizes[:, EDGE_DOWN] = messages.hits(profile.hit_bytes, n)
         if strategy.hash_at != "cloud":
             sizes[:, FOG_UP] = messages.code_search(n)
             payload[:, FOG_UP] = query_bytes(messages.code_bits, plain=strategy.plain)
     extra -= message
 
 
-def _size_uploads(rows: Any, stock: Stock, strategy: Strategy, messages: Messages) -> None:
+def _size_uploads(
+    rows: Records, profile: ItemProfile, strategy: Strategy, messages: Messages
+) -> None:
     payload, message = rows["payload_bytes"], rows["message_bytes"]
     width = code_bytes(messages.code_bits)
-    sent = np.full_like(stock.sent_bytes, width) if messages.sends_codes else stock.sent_bytes
-    is_item = strategy.send in ("raw", "recompressed")
-    kept = (sent if is_item else stock.stored_bytes) * messages.with_payloads
-    beside = kept if messages.with_payloads and not is_item else None
-    payload[:, EDGE_UP] = payload[:, FOG_UP] = ID_BYTES + sent + kept * (not is_item)
+    sent = np.full_like(profile.sent_bytes, width) if messages.sends_codes else profile.sent_bytes
+    uploaded, beside = sent, None
+    if not messages.with_payloads:
+        kept = np.zeros_like(sent)
+    elif strategy.sends_item:
+        kept = sent
+    else:  # features or a code are no use as a payload, so the item goes beside them
+        kept = beside = profile.stored_bytes
+        uploaded = sent + kept
+    payload[:, EDGE_UP] = payload[:, FOG_UP] = ID_BYTES + uploaded
     message[:, EDGE_UP] = message[:, FOG_UP] = messages.item_upload(sent, beside)
     message[:, EDGE_DOWN] = messages.receipt(from_fog=True)
     message[:, FOG_DOWN] = messages.receipt(from_fog=strategy.hash_at == "cloud")
-    rows["is_upload"], rows["stored_bytes"] = True, ID_BYTES + width + kept
+    rows["is_upload"] = True
+    rows["stored_bytes"] = ID_BYTES + width + kept
     if strategy.hash_at != "cloud":
         payload[:, FOG_UP] = rows["stored_bytes"]
         message[:, FOG_UP] = messages.code_upload(kept)
 
 
-def _time(table: Any, scenario: Scenario, strategy: Strategy, work: Modality, stock: Stock) -> None:
-    extract_s = EXTRACT_S.get(stock.medium, 0.0) if work.extract is None else work.extract
+def _time_work(
+    table: Records, scenario: Scenario, strategy: Strategy, work: Modality, profile: ItemProfile
+) -> None:
+    extract_s = EXTRACT_S.get(profile.medium, 0.0) if work.extract is None else work.extract
     seconds = {"device": 0.0, "fog": scenario.fog.per_message, "cloud": 0.0}
     seconds["device" if strategy.send == "features" else strategy.hash_at] += extract_s
     seconds[strategy.hash_at] += work.hash
-    seconds["device"] += work.recompress * stock.is_recompressed
+    if profile.is_recompressed:
+        seconds["device"] += work.recompress
     if strategy.hash_at == "cloud":  # the node that hashes there is a service of its own
         seconds["cloud"] += scenario.cloud.per_message
     table["device_s"], table["fog_s"] = seconds["device"], seconds["fog"]

@@ -1,35 +1,48 @@
-"""The records that the compiled engine works on."""
+"""The NumPy records that hold a run, since compiled code can read and write those in place."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-# A request's four legs. An even port or channel is an uplink, and the next is its downlink.
+# One record, and an array of them. Their fields are not known to the type checker.
+Record: TypeAlias = Any
+Records: TypeAlias = Any
+
+NONE = -1  # in place of an index
+
+# Ports and channels come in pairs, the uplink first. The fog nodes' ports are the first pair.
+UP, DOWN = range(2)
+BACKHAUL = 0
+
+# A request's four legs over a link, and then the other steps that an event can stand for.
 EDGE_UP, FOG_UP, FOG_DOWN, EDGE_DOWN = range(4)
+AT_DEVICE, AT_FOG, TO_CLOUD, LOOK_UP, AT_CLOUD, BACK_AT_FOG, PUSH_MODEL, STOP = range(4, 12)
+NextStep = tuple[float, int]  # when, and which
+
 FRAMINGS = ("grpc", "datagram", "none")
 GRPC = FRAMINGS.index("grpc")
+
+# How a request ends: answered by the cloud or the cache, or dropped for one of four reasons.
 FATES = ("answered", "cached", "link_queue", "loss", "overload", "outage")
 ANSWERED, CACHED, LINK_QUEUE, LOSS, OVERLOAD, OUTAGE = range(6)
-NONE = -1
 
 
 def _record(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-# A request. `next` chains those that wait at a fog node, or that travel as one batch.
-JOB = _record(
-    time_s="f8",
-    station="i4",
-    cost="i4",
-    node="i4",
-    next="i4",
-    elapsed_s="f4",
-    asked_after_s="f4",  # when the batch that it leads left the fog
+REQUEST = _record(
+    time_s="f8",  # when the device makes it
+    device="i4",  # its station
+    cost="i4",  # its row of the costs
+    node="i4",  # the fog node that it goes through
+    next="i4",  # the request after it in a queue at the fog, or in a batch
+    elapsed_s="f4",  # since `time_s`; at the end, its latency
+    looked_up_after_s="f4",  # when the batch that it leads was looked up in the cache
     transmission_s="f4",
     compute_s="f4",
     fate="u1",
-    is_cleared="?",  # by the duty cycle, for the leg that it is on
+    has_duty_cycle_slot="?",  # for the leg that it is on
 )
 
 # What a search or an upload of one item takes under one strategy. The sizes are by leg.
@@ -51,13 +64,13 @@ PORT = _record(
     bytes_per_s="f8",  # of a trace, the mean
     delay_s="f8",
     jitter_s="f8",
-    log_delivery="f8",  # of the chance that a packet is not lost
+    log_delivery="f8",  # the logarithm of the chance that a packet is not lost
     duty_cycle="f8",
-    packet_holds="f8",
+    max_payload_bytes="f8",  # of a packet
     header_bytes="f8",
     tail_s="f8",
     framing="i4",
-    trace_start="i4",
+    trace_start="i4",  # its slice of `State.opportunities`
     trace_stop="i4",
     link="i4",
     messages="f8",
@@ -70,88 +83,96 @@ PORT = _record(
 )
 
 # One direction of a medium that stations share.
-CHANNEL = _record(free_s="f8", silent_until_s="f8", busy_s="f8", phase_s="f8", trace_bytes="i8")
+CHANNEL = _record(
+    free_s="f8",  # when its queue will be empty
+    silent_until_s="f8",  # by the gateway's duty cycle
+    busy_s="f8",
+    phase_s="f8",  # how far into its capacity trace it starts
+    trace_bytes="i8",  # how much of that trace's capacity is used or past
+)
 
 # A fog node, the cloud or a device, with its connection towards the cloud.
 STATION = _record(
     slowdown="f8",
     longest_wait_s="f8",
     busy_s="f8",
-    silent_until_s="f8",
-    awake_until_s="f8",
+    silent_until_s="f8",  # by its duty cycle
+    awake_until_s="f8",  # of its radio
     awake_s="f8",
-    heard_s="f8",
-    probe_s="f8",
-    next_probe_s="f8",
+    last_used_s="f8",  # of its connection
+    probe_s="f8",  # when gRPC's latest probe of the bandwidth starts
+    next_probe_s="f8",  # the earliest that another may
     probe_gap_s="f8",
-    cache_from_s="f8",
-    port="i4",
+    cache_valid_from_s="f8",
+    port="i4",  # of its uplink
     channel="i4",
-    node="i4",
+    node="i4",  # a device's own fog node
     first_worker="i4",
     n_workers="i4",
-    calls="i4",
-    last_job="i4",
-    is_owed_update="?",
+    calls_in_flight="i4",
+    last_request="i4",
+    is_owed_window_update="?",
 )
 
-PLAN = _record(
+SETTINGS = _record(
     duration_s="f8",
     timeout_s="f8",
     keepalive_s="f8",
     cache_s="f8",
     model_bytes="f8",
-    tls_bytes="f8",
+    tls_bytes="f8",  # for each record; 0 without TLS
     cloud_message_s="f8",
     seed="i8",
-    cloud="i4",  # its station. The fog nodes come before it, and the devices after
-    calls="i4",
-    batch="i4",
-    n_events="i4",
-    past_outages="i4",  # how many of the first are over
+    n_nodes="i4",
+    max_calls="i4",  # that a fog node has in flight to the cloud
+    max_batch="i4",
     bypasses_fog="?",
 )
 
-OUTAGES = _record(start_s="f8", stop_s="f8", link="i4", node="i4")
-PUSH = _record(time_s="f8", station="i4")
-EVENT = _record(time_s="f8", subject="i4", step="i4")
-LINE = _record(first="i4", last="i4")
+COUNTERS = _record(n_events="i4", past_outages="i4")
+OUTAGE_PERIOD = _record(start_s="f8", stop_s="f8", link="i4", node="i4")
+MODEL_PUSH = _record(time_s="f8", station="i4")
+EVENT = _record(time_s="f8", subject="i4", step="i4")  # the subject is a request or a model push
+QUEUE = _record(first="i4", last="i4")
 
 
-class World(NamedTuple):
-    """Everything in one run. `plan` has one row."""
+class State(NamedTuple):
+    """Everything in one run."""
 
-    plan: Any
-    jobs: Any
-    costs: Any
-    ports: Any
-    channels: Any
-    stations: Any
+    settings: Records  # one row
+    counters: Records  # one row
+    requests: Records  # in order of time
+    costs: Records
+    ports: Records
+    channels: Records
+    stations: Records  # the fog nodes, the cloud, then the devices
     workers: Any  # when each is next free: a heap for each station
-    lines: Any  # (fog nodes, modalities): the searches that wait for a call to the cloud
+    queues: Records  # (fog nodes, modalities): the searches that wait for a call to the cloud
     cache: Any  # (fog nodes, keys): when the search was sent whose reply is held
-    askers: Any  # by key: the job that led the last batch to ask for it
-    outages: Any  # in order of their start
-    pushes: Any  # each model that a station is sent
+    last_batches: Any  # by key: the first request of the last batch that asked the cloud for it
+    outages: Records  # in order of their start
+    pushes: Records
     opportunities: Any  # the capacity traces, end to end
-    events: Any  # a heap
-    charges: Any  # (jobs, hops, directions): the wire bytes that each caused; empty unless wanted
+    events: Records  # a heap
+    request_bytes: Any  # (requests, hops, directions): the wire bytes that each caused, if wanted
 
 
-EMPTY = World(
-    plan=np.zeros(0, PLAN),
-    jobs=np.zeros(0, JOB),
+# It gives the compiler the type of every field.
+EMPTY = State(
+    settings=np.zeros(0, SETTINGS),
+    counters=np.zeros(0, COUNTERS),
+    requests=np.zeros(0, REQUEST),
     costs=np.zeros(0, COST),
     ports=np.zeros(0, PORT),
     channels=np.zeros(0, CHANNEL),
     stations=np.zeros(0, STATION),
     workers=np.zeros(0),
-    lines=np.zeros((0, 0), LINE),
+    queues=np.zeros((0, 0), QUEUE),
     cache=np.zeros((0, 0)),
-    askers=np.zeros(0, np.int32),
-    outages=np.zeros(0, OUTAGES),
-    pushes=np.zeros(0, PUSH),
+    last_batches=np.zeros(0, np.int32),
+    outages=np.zeros(0, OUTAGE_PERIOD),
+    pushes=np.zeros(0, MODEL_PUSH),
     opportunities=np.zeros(0),
     events=np.zeros(0, EVENT),
-    charges=np.zeros((0, 2, 2), np.float32),
+    request_bytes=np.zeros((0, 2, 2), np.float32),
 )

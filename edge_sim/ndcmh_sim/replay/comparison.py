@@ -9,8 +9,6 @@ import numpy as np
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.core.limits import Limit
 from ndcmh.errors import InvalidInputError
-from ndcmh.reporting.numbers import MISSING, format_quantity
-from ndcmh.reporting.table import ResultTable
 from ndcmh_sim.experiment import Experiment
 from ndcmh_sim.replay.testbed import Deployment, Measurement, Testbed
 from ndcmh_sim.results.metrics import Row
@@ -22,9 +20,10 @@ from ndcmh_sim.workload.traces import mean_bytes_per_s, read_capacity
 # A device takes six sockets of this process, and a fog node a process of its own.
 DEVICES = Limit("devices in a replay (lower groups.NAME.devices with --set)", 128)
 FOG_NODES = Limit("fog nodes in a replay (lower fog.nodes with --set)", 16)
+UPSERT_ITEMS = 32
 FEW_REQUESTS = 40  # below this, one slow request or one ping decides the error
 
-_NOT_IMPOSED = {"jitter": 0.0, "loss": 0.0, "duty_cycle": 1.0}
+_WITHOUT_IMPAIRMENTS = {"jitter": 0.0, "loss": 0.0, "duty_cycle": 1.0}
 
 
 @dataclass(frozen=True)
@@ -36,13 +35,20 @@ class Comparison:
 
 
 def replayable(scenario: Scenario, longest_s: float) -> tuple[Scenario, list[str]]:
-    """Return the part of a scenario that relays can impose, and a note on each thing left out."""
+    """Return the part of a scenario that relays can impose, and a note on each thing left out.
+
+    Raises:
+        InvalidInputError: The scenario has no data, too many devices or fog nodes, a link without
+            gRPC, or no strategy that real fog nodes can run.
+    """
     if scenario.data is None:
         raise InvalidInputError('a replay sends real items; add [data] with path = "generated"')
     DEVICES.check(sum(group.devices for group in scenario.groups.values()))
     FOG_NODES.check(scenario.fog.nodes)
     notes: list[str] = []
-    links = {name: _imposable(name, scenario.link(name), notes) for name in scenario.link_names}
+    links = {
+        name: _relayable_link(name, scenario.link(name), notes) for name in scenario.link_names
+    }
     strategies = {
         name: strategy
         for name, strategy in scenario.strategies.items()
@@ -64,23 +70,24 @@ def replayable(scenario: Scenario, longest_s: float) -> tuple[Scenario, list[str
     return scenario.model_copy(update=changes | {"duration": duration}), [*dict.fromkeys(notes)]
 
 
-def _imposable(name: str, link: Link, notes: list[str]) -> Link:
+def _relayable_link(name: str, link: Link, notes: list[str]) -> Link:
     if link.framing != "grpc":
         raise InvalidInputError(f"links.{name}: {link.framing!r} framing is simulated only")
-    if lost := [key for key, off in _NOT_IMPOSED.items() if getattr(link, key) != off]:
+    if lost := [key for key, off in _WITHOUT_IMPAIRMENTS.items() if getattr(link, key) != off]:
         notes.append(f"links.{name} is without its {', '.join(lost)}")
     steady: dict[str, float | None] = {}
     for way, path in (("up", link.up_trace), ("down", link.down_trace)):
         if path:
             steady |= {way: mean_bytes_per_s(read_capacity(path)), f"{way}_trace": None}
             notes.append(f"links.{name} runs at the mean rate of its {way}_trace")
-    return link.model_copy(update=_NOT_IMPOSED | steady)
+    return link.model_copy(update=_WITHOUT_IMPAIRMENTS | steady)
 
 
 async def replay(scenario: Scenario, corpus: Corpus, deployment: Deployment) -> Comparison:
     """Run each strategy of a `replayable` scenario on an empty cloud, in real time."""
     experiment = Experiment(scenario, corpus)
-    arrivals, comparison = experiment.arrivals(), Comparison([], [])
+    arrivals = experiment.arrivals()
+    comparison = Comparison([], [])
     if len(arrivals) < FEW_REQUESTS:
         warnings.warn(
             f"{len(arrivals)} requests are too few to judge the simulator by; "
@@ -110,8 +117,8 @@ async def fill_cloud(cloud: AsyncClient, corpus: Corpus, scenario: Scenario) -> 
     with_payloads = any(each.replies == "payloads" for each in scenario.strategies.values())
     for modality, codes in corpus.codes.items():
         payloads = corpus.payloads(modality)
-        for start in range(0, len(codes), 32):
-            rows = slice(start, start + 32)
+        for start in range(0, len(codes), UPSERT_ITEMS):
+            rows = slice(start, start + UPSERT_ITEMS)
             await cloud.upsert(
                 COLLECTION,
                 modality,
@@ -122,7 +129,7 @@ async def fill_cloud(cloud: AsyncClient, corpus: Corpus, scenario: Scenario) -> 
             )
 
 
-def _beside(name: str, measured: float | None, simulated: Any) -> Row:
+def _side_by_side(name: str, measured: float | None, simulated: Any) -> Row:
     simulated = None if simulated is None else float(simulated)
     error = simulated / measured - 1 if measured and simulated is not None else None
     return {f"measured_{name}": measured, f"simulated_{name}": simulated, f"{name}_error": error}
@@ -132,9 +139,9 @@ def _latencies(measured: Measurement, simulated: Row) -> Row:
     return {
         "strategy": simulated["strategy"],
         "requests": simulated["requests"],
-        **_beside("answered", measured.answered, simulated["answered"]),
-        **_beside("latency_p50_s", measured.latency_s(50), simulated["latency_p50_s"]),
-        **_beside("latency_p95_s", measured.latency_s(95), simulated["latency_p95_s"]),
+        **_side_by_side("answered", measured.answered, simulated["answered"]),
+        **_side_by_side("latency_p50_s", measured.latency_s(50), simulated["latency_p50_s"]),
+        **_side_by_side("latency_p95_s", measured.latency_s(95), simulated["latency_p95_s"]),
         "first_error": next(iter(measured.errors), None),
     }
 
@@ -143,45 +150,6 @@ def _bytes(measured: Measurement, simulated: Row) -> Row:
     meter = measured.meters[simulated["hop"], simulated["direction"]]
     return {
         **{key: simulated[key] for key in ("strategy", "hop", "direction")},
-        **_beside("stream_bytes", meter.stream_bytes, simulated["stream_bytes"]),
-        **_beside("wire_bytes", meter.wire_bytes, simulated["wire_bytes"]),
+        **_side_by_side("stream_bytes", meter.stream_bytes, simulated["stream_bytes"]),
+        **_side_by_side("wire_bytes", meter.wire_bytes, simulated["wire_bytes"]),
     }
-
-
-def comparison_tables(comparison: Comparison) -> list[ResultTable]:
-    """Return a replay's bytes and latencies beside the simulator's."""
-    places = ["strategy", "hop", "direction"]
-    sizes = [
-        [hop[key] for key in places]
-        + _cells(hop, "stream_bytes", "B")
-        + _cells(hop, "wire_bytes", "B")
-        for hop in comparison.hops
-    ]
-    latencies = [
-        [
-            row["strategy"],
-            f"{row['measured_answered']:,} of {row['requests']:,}",
-            *_cells(row, "latency_p50_s", "s"),
-            *_cells(row, "latency_p95_s", "s"),
-        ]
-        for row in comparison.strategies
-    ]
-    size_columns = [*places, *_headings("stream"), *_headings("wire")]
-    latency_columns = ["strategy", "answered", *_headings("p50"), *_headings("p95")]
-    return [
-        ResultTable("Bytes", size_columns, sizes, text_columns=len(places)),
-        ResultTable("Latency", latency_columns, latencies),
-    ]
-
-
-def _headings(name: str) -> list[str]:
-    return [f"{name} measured", "simulated", "error"]
-
-
-def _cells(row: Row, metric: str, unit: str) -> list[str]:
-    error = row[f"{metric}_error"]
-    return [
-        format_quantity(row[f"measured_{metric}"], unit),
-        format_quantity(row[f"simulated_{metric}"], unit),
-        MISSING if error is None else f"{error:+.1%}",
-    ]

@@ -63,7 +63,8 @@ async def relaying(target: str, *channels: Channel) -> AsyncIterator[str]:
     turns = cycle(channels)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        tasks.add(task := asyncio.create_task(_join(reader, writer, target, *next(turns))))
+        task = asyncio.create_task(_forward(reader, writer, target, *next(turns)))
+        tasks.add(task)
         task.add_done_callback(tasks.discard)
 
     server = await asyncio.start_server(accept, "127.0.0.1", 0, limit=READ_BYTES)
@@ -76,7 +77,7 @@ async def relaying(target: str, *channels: Channel) -> AsyncIterator[str]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _join(
+async def _forward(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, target: str, up: Pipe, down: Pipe
 ) -> None:
     writers = [writer]
@@ -102,16 +103,19 @@ class _Flow:
     """One direction of one connection."""
 
     def __init__(self, pipe: Pipe) -> None:
-        self._pipe, self._clock = pipe, asyncio.get_running_loop().time
+        self._pipe = pipe
+        self._clock = asyncio.get_running_loop().time
         self._waiting: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(WAITING_PIECES)
         self._odd_packets: deque[float] = deque(maxlen=WAITING_PIECES)  # when each arrives
 
     async def take(self, source: asyncio.StreamReader, reverse: "_Flow") -> None:
+        """Read and count the stream, and queue each piece with the time at which it is due."""
         size = self._pipe.piece_bytes
         with suppress(OSError):
             while data := await source.read(READ_BYTES):
                 n_packets = _packets(len(data))
-                self._pipe.meter.wire_bytes -= TCP_IP_BYTES * reverse._riders()
+                if reverse._piggybacks_ack():
+                    self._pipe.meter.wire_bytes -= TCP_IP_BYTES
                 reverse._pipe.meter.wire_bytes += TCP_IP_BYTES * acknowledgements(n_packets)
                 for start in range(0, len(data), size):
                     piece = data[start : start + size]
@@ -121,19 +125,23 @@ class _Flow:
                     self._odd_packets.append(due_s)
         await self._waiting.put((0.0, b""))
 
-    def _riders(self) -> int:
-        """Return 1 if data that now goes the other way spares an acknowledgement, or else 0."""
-        now_s, latest_s = self._clock() - self._pipe.onward_s + TICK_S, -math.inf
+    def _piggybacks_ack(self) -> bool:
+        """Return whether data that now goes the other way carries a delayed acknowledgement."""
+        now_s = self._clock() - self._pipe.onward_s + TICK_S
+        latest_s = -math.inf
         while self._odd_packets and self._odd_packets[0] <= now_s:
             latest_s = self._odd_packets.popleft()
         return now_s - latest_s < DELAYED_ACK_S
 
     async def deliver(self, sink: asyncio.StreamWriter) -> None:
+        """Write each piece when it is due. An empty one ends the stream."""
         while True:
             due_s, piece = await self._waiting.get()
             if not piece:
-                return sink.write_eof()
-            if (wait_s := due_s - self._clock() - TICK_S / 2) > 0:
+                sink.write_eof()
+                return
+            wait_s = due_s - self._clock() - TICK_S / 2
+            if wait_s > 0:
                 await asyncio.sleep(wait_s)
             sink.write(piece)
             await sink.drain()

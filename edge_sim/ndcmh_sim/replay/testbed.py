@@ -1,4 +1,4 @@
-"""A scenario's network, for real: edge clients, relays and fog nodes in front of a cloud."""
+"""A scenario's network on loopback: real edge clients, relays and fog nodes before a cloud."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -15,7 +15,7 @@ from ndcmh.core.query import Queries
 from ndcmh.errors import NdcmhError
 from ndcmh.protocol.security import Credentials
 from ndcmh_sim.replay.relay import Channel, Meter, Pipe, relaying
-from ndcmh_sim.results.metrics import HOPS
+from ndcmh_sim.results.metrics import EDGE_FOG, FOG_CLOUD, HOPS
 from ndcmh_sim.scenario.schema import Link, Scenario, Strategy
 from ndcmh_sim.wire.messages import COLLECTION
 from ndcmh_sim.workload.corpus import Corpus
@@ -56,18 +56,27 @@ class Measurement:
 
 
 class Testbed:
-    """Devices with open connections, for one strategy. `set_up` is what it took to get there."""
+    """The devices, relays and fog nodes of one strategy. Use it inside `running`.
+
+    Attributes:
+        devices: A connected client for each device.
+        set_up: The bytes that passed before the first request, which are mostly the model.
+    """
 
     set_up: Meters
 
     def __init__(self, scenario: Scenario, strategy: Strategy, corpus: Corpus) -> None:
-        self._scenario, self._strategy, self._corpus = scenario, strategy, corpus
+        self._scenario = scenario
+        self._strategy = strategy
+        self._corpus = corpus
         self._meters = {(hop, way): Meter() for hop in HOPS for way in ("up", "down")}
         self._items = [
             (modality, item, payload)
             for modality in corpus.media
             for item, payload in zip(
-                corpus.sent(modality, strategy.form).items, corpus.payloads(modality), strict=True
+                corpus.sent(modality, strategy.send_format).items,
+                corpus.payloads(modality),
+                strict=True,
             )
         ]
         self.devices: list[AsyncEdgeClient] = []
@@ -79,7 +88,7 @@ class Testbed:
         access = [
             channel
             for group in scenario.groups.values()
-            for channel in self._channels(HOPS[0], scenario.link(group.link), group.devices)
+            for channel in self._channels(EDGE_FOG, scenario.link(group.link), group.devices)
         ]
         async with AsyncExitStack() as stack:
             sites = await self._start_sites(deployment, stack)
@@ -94,8 +103,9 @@ class Testbed:
     def _channels(self, hop: str, link: Link, n_stations: int) -> list[Channel]:
         """Return each station's channel."""
         up, down = self._meters[hop, "up"], self._meters[hop, "down"]
-        is_routed = hop == HOPS[0] and self._strategy.bypasses_fog
-        onward_s = 2 * self._scenario.link(self._scenario.fog.link).delay * is_routed
+        onward_s = 0.0
+        if hop == EDGE_FOG and self._strategy.bypasses_fog:
+            onward_s = 2 * self._scenario.link(self._scenario.fog.link).delay
         channels = [
             (
                 Pipe(link.up or np.inf, link.delay, up, onward_s),
@@ -108,7 +118,7 @@ class Testbed:
     async def _start_sites(self, deployment: Deployment, stack: AsyncExitStack) -> list[str]:
         """Return each fog site's address: a node, or just a way to one placed in the cloud."""
         fog, enter = self._scenario.fog, stack.enter_async_context
-        backhauls = self._channels(HOPS[1], self._scenario.link(fog.link), fog.nodes)
+        backhauls = self._channels(FOG_CLOUD, self._scenario.link(fog.link), fog.nodes)
         if self._strategy.hash_at == "cloud":
             (hasher,) = await enter(deployment.fog(deployment.cloud, 1, self._strategy))
             return [await enter(relaying(hasher, channel)) for channel in backhauls]
@@ -122,12 +132,12 @@ class Testbed:
         for site in sites:
             async with AsyncEdgeClient(site, credentials) as client:
                 await client.describe(COLLECTION)
-                await asyncio.gather(*(self._try(client, item) for item in firsts))
-        await asyncio.gather(*(self._try(device, smallest) for device in self.devices))
+                await asyncio.gather(*(self._warm_up_search(client, item) for item in firsts))
+        await asyncio.gather(*(self._warm_up_search(device, smallest) for device in self.devices))
         await asyncio.sleep(SETTLE_S)
 
-    async def _try(self, device: AsyncEdgeClient, item: int) -> None:
-        """Another k keeps the reply out of the way of the fog's cache."""
+    async def _warm_up_search(self, device: AsyncEdgeClient, item: int) -> None:
+        """Search with another k than the run's, so that the fog's cache stays cold."""
         with suppress(NdcmhError):  # the run itself counts failures
             await self._search(device, item, self._scenario.k + 1)
 
@@ -143,8 +153,10 @@ class Testbed:
 
         An upload's id is its position among the arrivals.
         """
-        advance, clock = progress.stage(title, len(arrivals)), asyncio.get_running_loop().time
-        latencies_s, errors = np.full(len(arrivals), np.nan), []
+        advance = progress.stage(title, len(arrivals))
+        clock = asyncio.get_running_loop().time
+        latencies_s = np.full(len(arrivals), np.nan)
+        errors: list[str] = []
 
         async def request(number: int, due_s: float) -> None:
             device, item = self.devices[arrivals.devices[number]], int(arrivals.items[number])
@@ -176,24 +188,24 @@ class Testbed:
             plain=self._strategy.plain,
             with_keys=False,
             with_payloads=self._strategy.replies == "payloads",
-            **self._naming(modality),
+            **self._addressing(modality),
         )
         _raise_first([*answers.errors.values()])
 
     async def _upload(self, device: AsyncEdgeClient, item: int, item_id: int) -> None:
         modality, content, payload = self._items[item]
         is_kept = self._strategy.replies == "payloads"
-        is_item = self._strategy.send in ("raw", "recompressed")
+        is_item = self._strategy.sends_item
         indexed = await device.index(
             [item_id],
             [Queries(content.codes) if isinstance(content, Queries) else content],
             store_items=is_kept and is_item,
             payloads=[payload] if is_kept and not is_item else None,
-            **self._naming(modality),
+            **self._addressing(modality),
         )
         _raise_first([*indexed.errors.values()])
 
-    def _naming(self, modality: str) -> dict[str, Any]:
+    def _addressing(self, modality: str) -> dict[str, Any]:
         model = self._corpus.model.code_space if self._strategy.send == "codes" else None
         return {"collection": COLLECTION, "modality": modality, "model": model}
 

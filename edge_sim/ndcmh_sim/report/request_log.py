@@ -2,21 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndcmh.errors import InvalidInputError
 from ndcmh.reporting.spreadsheet import write_csv
-from ndcmh_sim.engine.records import FATES
-from ndcmh_sim.results.metrics import queueing_s
-
-if TYPE_CHECKING:
-    from ndcmh_sim.experiment import Experiment
+from ndcmh_sim.engine.run import FATES
+from ndcmh_sim.experiment import Experiment
 
 COLUMNS = (
-    *("strategy", "time_s", "group", "device", "fog_node", "operation", "modality", "item", "fate"),
-    *("latency_s", "queueing_s", "transmission_s", "compute_s"),
+    "strategy",
+    "time_s",
+    "group",
+    "device",
+    "fog_node",
+    "operation",
+    "modality",
+    "item",
+    "fate",
+    "latency_s",
+    "queueing_s",
+    "transmission_s",
+    "compute_s",
 )
 ROWS_AT_ONCE = 65_536  # as Python objects
 
@@ -32,27 +39,33 @@ def check_replaceable(path: Path) -> None:
         raise InvalidInputError(f"{path} is not a log of requests; choose another name for the log")
 
 
-def write_log(experiment: "Experiment", path: Path) -> None:
+def write_log(experiment: Experiment, path: Path) -> None:
     """Write CSV with a row for each request and strategy, from the first replication."""
     write_csv(path, COLUMNS, _rows(experiment))
 
 
-def _rows(experiment: "Experiment") -> Iterator[Sequence[object]]:
+def _rows(experiment: Experiment) -> Iterator[Sequence[object]]:
     groups, n_items = experiment.scenario.groups, experiment.workload.n_items
     group_of = np.repeat([*groups], [group.devices for group in groups.values()])
     modality_of = np.repeat([*n_items], [*n_items.values()])
     row_of = np.concatenate([np.arange(n) for n in n_items.values()])
     arrivals = experiment.arrivals()
     for name in experiment.scenario.strategies:
-        all_jobs = experiment.play(name, arrivals).jobs
+        run = experiment.run(name, arrivals)
+        durations = run.latency_s, run.queueing_s, run.transmission_s, run.compute_s
         for start in range(0, len(arrivals), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)
-            jobs, devices, items = all_jobs[part], arrivals.devices[part], arrivals.items[part]
-            times = jobs["elapsed_s"], queueing_s(jobs), jobs["transmission_s"], jobs["compute_s"]
+            devices, items = arrivals.devices[part], arrivals.items[part]
             columns = (
-                *(np.full(len(jobs), name), jobs["time_s"].round(6), group_of[devices], devices),
-                *(jobs["node"], np.where(arrivals.is_upload[part], "upload", "search")),
-                *(modality_of[items], row_of[items], np.array(FATES)[jobs["fate"]]),
-                *(seconds.astype(float).round(6) for seconds in times),
+                np.full(len(devices), name),
+                arrivals.times_s[part].round(6),
+                group_of[devices],
+                devices,
+                run.fog_nodes[part],
+                np.where(arrivals.is_upload[part], "upload", "search"),
+                modality_of[items],
+                row_of[items],
+                np.array(FATES)[run.fates[part]],
+                *(seconds[part].astype(float).round(6) for seconds in durations),
             )
             yield from zip(*(column.tolist() for column in columns), strict=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ndcmh.core.arrays import Flags, Floats
-from ndcmh_sim.engine.records import World
+from ndcmh_sim.engine.run import Run
 from ndcmh_sim.results.metrics import DIRECTIONS, HOPS, Row
 
 
@@ -18,20 +18,20 @@ def saving(cost: float | None, baseline: float | None) -> float | None:
 
 
 @dataclass(frozen=True)
-class Usage:
+class RunBytes:
     """One strategy's run: which requests it answered, and its bytes on each hop."""
 
     is_answered: Flags
-    hops: list[Row]  # from `hop_figures`
-    run_again: Callable[[], World]  # with the same seed, recording `charges`
+    hops: list[Row]  # from `hop_metrics`
+    run_again: Callable[[], Run]  # with the same seed, recording `request_bytes`
 
     @cached_property
     def wire_bytes(self) -> Floats:
         """What each request caused, (requests, hops, directions).
 
-        Recording it slows a run by a tenth, and only a comparison with drops needs it.
+        RequestTrace it slows a run by a tenth, and only a comparison with drops needs it.
         """
-        return np.asarray(self.run_again().charges)
+        return self.run_again().request_bytes
 
     def per_request(self, is_counted: Flags) -> list[float | None]:
         """Return the mean wire bytes of the counted requests, for each row of `hops`.
@@ -52,7 +52,7 @@ class Usage:
         ]
 
 
-def compare(run: Usage, baseline: Usage) -> list[Row]:
+def compare(run: RunBytes, baseline: RunBytes) -> list[Row]:
     """Return the run's `hops` with the bytes of an answered request, and what they save."""
     is_compared = run.is_answered & baseline.is_answered
     n_compared = int(np.count_nonzero(is_compared))
@@ -63,14 +63,20 @@ def compare(run: Usage, baseline: Usage) -> list[Row]:
         cost, baseline_cost = costs[number], baseline_costs[number]
         break_even = None
         if cost is not None and baseline_cost is not None and hop["direction"] == "both":
-            rollouts = (hop["rollout_bytes"] - other["rollout_bytes"]) / len(is_compared)
-            gain, model = baseline_cost - cost + rollouts, hop["model_bytes"] - other["model_bytes"]
-            break_even = math.ceil(model / gain) if model > 0 and gain > 0 else None
-        figures = {
+            break_even = _break_even(hop, other, baseline_cost - cost, len(is_compared))
+        metrics = {
             "wire_bytes_per_request": sizes[number],
             "saving": saving(cost, baseline_cost),
             "break_even_requests": break_even,
             "compared_requests": n_compared,
         }
-        rows.append(hop | figures)
+        rows.append(hop | metrics)
     return rows
+
+
+def _break_even(hop: Row, baseline: Row, saved_bytes: float, n_requests: int) -> int | None:
+    """Return how many requests, each saving `saved_bytes`, pay for shipping the model once."""
+    # The saving has the run's rollouts taken off it, and they must not be paid for twice.
+    gain = saved_bytes + (hop["rollout_bytes"] - baseline["rollout_bytes"]) / n_requests
+    model_bytes = hop["model_bytes"] - baseline["model_bytes"]
+    return math.ceil(model_bytes / gain) if model_bytes > 0 and gain > 0 else None

@@ -1,4 +1,4 @@
-"""What a scenario holds. Amounts are written with units, and kept in seconds, bytes and joules."""
+"""The keys of a scenario. Amounts are written with units, and kept in seconds, bytes and joules."""
 
 from functools import cache
 from pathlib import Path
@@ -212,7 +212,7 @@ class Modality(Section):
     model_size: Size = 5e6
 
 
-class Form(NamedTuple):
+class SendFormat(NamedTuple):
     """What decides the bytes that a device sends for an item, and the hits that it gets."""
 
     send: str = "raw"
@@ -236,19 +236,26 @@ class Strategy(Section):
     @model_validator(mode="before")
     @classmethod
     def _codes_come_from_devices(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (
-            given.get("send") == "codes" or given.get("hash_at") == "device"
-        ):
-            both = {"send": "codes", "hash_at": "device"}
-            if given | both != both | given:
-                raise ValueError('send = "codes" and hash_at = "device" only go together')
-            return given | both
-        return given
+        if not isinstance(given, dict):
+            return given
+        if given.get("send") != "codes" and given.get("hash_at") != "device":
+            return given
+        completed = {"send": "codes", "hash_at": "device"} | given
+        if (completed["send"], completed["hash_at"]) != ("codes", "device"):
+            raise ValueError('send = "codes" and hash_at = "device" only go together')
+        return completed
 
     @property
-    def form(self) -> Form:
-        picture = (self.side, self.jpeg_quality) if self.send == "recompressed" else ()
-        return Form(self.send, self.plain, *picture)
+    def send_format(self) -> SendFormat:
+        """The settings that decide what is sent. Strategies that share them share their items."""
+        if self.send == "recompressed":
+            return SendFormat(self.send, self.plain, self.side, self.jpeg_quality)
+        return SendFormat(self.send, self.plain)
+
+    @property
+    def sends_item(self) -> bool:
+        """Whether devices send the item itself, and not its features or its code."""
+        return self.send in ("raw", "recompressed")
 
     @property
     def bypasses_fog(self) -> bool:

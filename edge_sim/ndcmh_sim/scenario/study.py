@@ -1,4 +1,4 @@
-"""Reading a scenario file: its overrides, its sweep, and errors that name the key."""
+"""Reading a scenario file, with its overrides and its sweep."""
 
 import copy
 import os
@@ -42,15 +42,19 @@ def load_study(
 ) -> Study:
     """Read and check a scenario and its sweep. The arguments are those of `simulate`."""
     path = None if isinstance(source, Mapping) else Path(source)
-    tables = _with(_read(path) if path else source, overrides or {})
-    replications, listed = tables.pop("replications", 1), tables.pop("sweep", {})
+    tables = _overridden(_read(path) if path else source, overrides or {})
+    replications = tables.pop("replications", 1)
+    listed = tables.pop("sweep", {})
     if type(replications) is not int or not 1 <= replications <= 10_000:
         raise InvalidInputError(f"replications must be from 1 to 10,000, not {replications!r}")
     if sweep is None:  # a key that is given one value is no longer swept
         sweep = {key: values for key, values in _axes(listed) if key not in (overrides or {})}
     axes = dict(_axes(sweep))
-    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    return Study([Point(p, _checked(_with(tables, p), path)) for p in points], replications)
+    points = []
+    for values in product(*axes.values()):
+        parameters = dict(zip(axes, values, strict=True))
+        points.append(Point(parameters, _validated(_overridden(tables, parameters), path)))
+    return Study(points, replications)
 
 
 def load_scenario(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
@@ -90,11 +94,13 @@ def _axes(sweep: Any, prefix: str = "") -> Iterator[tuple[str, Sequence[Any]]]:
         raise InvalidInputError(f"sweep: give {prefix or 'each key'} a list, not {sweep!r}")
 
 
-def _with(tables: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+def _overridden(tables: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of a scenario's tables, with each dotted key set to its value."""
     changed = copy.deepcopy(dict(tables))
+    # Strategies come last, since the other keys decide which of them run by default.
     for dotted, value in sorted(values.items(), key=lambda pair: pair[0].startswith("strategies.")):
         if dotted.startswith("strategies."):
-            changed.setdefault("strategies", _usual_strategies(changed))
+            changed.setdefault("strategies", _default_strategies(changed))
         *parents, last = dotted.split(".")
         table: Any = changed
         try:
@@ -106,22 +112,24 @@ def _with(tables: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     return changed
 
 
-def _usual_strategies(tables: dict[str, Any]) -> dict[str, Any]:
+def _default_strategies(tables: dict[str, Any]) -> dict[str, Any]:
     """Without data, recompressing is left out unless the scenario says how much it saves."""
-    match tables:
-        case {"modalities": dict(modalities)} if "data" not in tables:
-            keys = {key for each in modalities.values() if isinstance(each, dict) for key in each}
-            return {name: {} for name in STRATEGIES if name != "recompressed" or name in keys}
-    return {name: {} for name in STRATEGIES}
+    strategies: dict[str, Any] = {name: {} for name in STRATEGIES}
+    modalities = tables.get("modalities")
+    if "data" not in tables and isinstance(modalities, dict):
+        given = [keys for keys in modalities.values() if isinstance(keys, dict)]
+        if not any("recompressed" in keys for keys in given):
+            del strategies["recompressed"]
+    return strategies
 
 
-def _checked(tables: dict[str, Any], path: Path | None) -> Scenario:
-    tables.setdefault("strategies", _usual_strategies(tables))
+def _validated(tables: dict[str, Any], path: Path | None) -> Scenario:
+    tables.setdefault("strategies", _default_strategies(tables))
     try:
         scenario = Scenario.model_validate(tables, context={"folder": path.parent if path else ""})
     except ValidationError as error:
         problems = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        message = "\n  ".join(dict.fromkeys(map(_explained, problems[:10])))
+        message = "\n  ".join(dict.fromkeys(map(_explain, problems[:10])))
         raise InvalidInputError(f"{path}: {message}" if path else message) from None
     if unused := scenario.links.keys() - set(scenario.link_names):
         raise InvalidInputError(
@@ -131,7 +139,8 @@ def _checked(tables: dict[str, Any], path: Path | None) -> Scenario:
     return scenario
 
 
-def _explained(problem: Any) -> str:
+def _explain(problem: Any) -> str:
+    """Return one of pydantic's errors in the terms of the scenario file."""
     keys = [str(key) for key in problem["loc"]]
     if keys[2:3] == ["traffic"]:
         del keys[3:4]  # pydantic puts the kind of traffic here
@@ -139,11 +148,12 @@ def _explained(problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         known = {key for kind in _sections(Section) for key in kind.model_fields} - {keys[-1]}
         close = get_close_matches(keys[-1], sorted(known | {"sweep", "replications"}), 1)
-        return f"unknown key {place}" + "".join(f"; did you mean {key}?" for key in close)
+        return f"unknown key {place}; did you mean {close[0]}?" if close else f"unknown key {place}"
     if problem["type"] == "missing":
         return f"{place} is missing"
     if problem["type"] == "value_error":
-        return f"{place}: " * bool(place) + str(problem["ctx"]["error"])
+        message = str(problem["ctx"]["error"])
+        return f"{place}: {message}" if place else message
     return f"{place}: {problem['msg'].replace('Input', 'it')}, not {problem['input']!r:.60}"
 
 

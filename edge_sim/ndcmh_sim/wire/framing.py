@@ -15,13 +15,16 @@ MESSAGE_BYTES = PREFIX_BYTES + FRAME_BYTES + 2 * WINDOW_UPDATE_BYTES
 CALL_BYTES = (18, 24)
 
 # While data flows, both ends probe the bandwidth with pings, at intervals that grow.
-FIRST_PROBE_GAP_S, PROBE_GAP_GROWTH_S, LAST_PROBE_GAP_S = 0.1, 0.075, 10.0
+FIRST_PROBE_GAP_S = 0.1
+PROBE_GAP_GROWTH_S = 0.075
+LAST_PROBE_GAP_S = 10.0
 
 TLS_RECORD_BYTES = 22  # TLS 1.3: header, content type and tag
-TLS_RECORD_HOLDS = 16_384
+TLS_MAX_RECORD_BYTES = 16_384
 
+MTU_BYTES = 1500  # Ethernet's. Each line of a capacity trace lets this much pass
 TCP_IP_BYTES = 52  # IPv4 and TCP with timestamps
-SEGMENT_BYTES = 1500 - TCP_IP_BYTES
+SEGMENT_BYTES = MTU_BYTES - TCP_IP_BYTES
 # An odd last packet's acknowledgement waits this long for data to ride on (Linux).
 DELAYED_ACK_S = 0.04
 

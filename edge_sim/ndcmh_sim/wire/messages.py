@@ -1,7 +1,9 @@
-"""The size of each message: the protocol's own class without contents, plus their fields."""
+"""The size of each message of the protocol, for many items at once.
+
+protobuf measures a real message without its items, and the items' fields are added by arithmetic.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,6 @@ from ndcmh.core.query import Scope
 from ndcmh.core.records import SearchOptions
 from ndcmh.protocol import wire
 from ndcmh.v1 import cloud_pb2, fog_pb2, types_pb2
-from ndcmh_sim.workload.items import query_bytes
 
 COLLECTION = "items"
 HIT_BYTES = 10  # an id and a distance
@@ -25,14 +26,19 @@ _RECEIPT = types_pb2.Receipt(sequence=100, epoch="0" * 8, changed=1)
 _LONGER_LENGTHS = 128 ** np.arange(1, 5)  # a varint holds seven bits a byte
 
 
-def _field(size: Any) -> Ints:
+def query_bytes(code_bits: int, *, plain: bool) -> int:
+    """Return the size of a code with, unless it is plain, half a byte of weight for each bit."""
+    return code_bytes(code_bits) * (1 if plain else 5)
+
+
+def _field(size: Ints | int) -> Ints:
     """Return what protobuf takes for a field of `size` bytes, with its tag and its length."""
     return np.asarray(size + 2 + np.searchsorted(_LONGER_LENGTHS, size, "right"))
 
 
 def _payload(size: Ints) -> Ints:
     """Return what a Payload adds to the message that holds it. Empty data is left out."""
-    return _field(_field(size) * (size > 0))
+    return _field(np.where(size > 0, _field(size), 0))
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class Messages:
             target=self.target,
             options=self._options(),
             plain=self.plain,
-            model=_CODE_SPACE * self.sends_codes,
+            model=_CODE_SPACE if self.sends_codes else "",
         )
         return request.ByteSize() + n * _field(_field(item_bytes))
 
@@ -91,7 +97,7 @@ class Messages:
             collection=COLLECTION,
             modality=self.modality,
             store_items=self.with_payloads and payload_bytes is None,
-            model=_CODE_SPACE * self.sends_codes,
+            model=_CODE_SPACE if self.sends_codes else "",
             request_id=new_request_id(),
         )
         item = fog_pb2.IndexItem(id=1).ByteSize() + _field(_field(item_bytes))

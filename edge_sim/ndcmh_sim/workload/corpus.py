@@ -24,8 +24,8 @@ from ndcmh.features.image import open_image
 from ndcmh.hashing.estimator import NDCMH
 from ndcmh.hashing.model import HashModel
 from ndcmh.search.index import HammingIndex
-from ndcmh_sim.scenario.schema import GENERATED, Form, Model, Scenario
-from ndcmh_sim.workload.items import Stock, next_modality
+from ndcmh_sim.scenario.schema import GENERATED, Model, Scenario, SendFormat
+from ndcmh_sim.workload.items import ItemProfile, next_modality
 from ndcmh_sim.workload.traces import numbered
 
 
@@ -41,12 +41,13 @@ def recompress(picture: Any, side: int, quality: int) -> bytes:
     """Return a picture as a JPEG of at most `side` pixels each way."""
     image = open_image(picture, side)
     image.thumbnail((side, side))
-    image.save(file := io.BytesIO(), "JPEG", quality=quality, optimize=True)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality, optimize=True)
     return file.getvalue()
 
 
 @dataclass(frozen=True)
-class Sent:
+class SentItems:
     """One modality's items as a device sends them, and the queries that they become."""
 
     items: list[Any]
@@ -54,23 +55,36 @@ class Sent:
 
 
 class Corpus:
-    """Items that are both the queries and the database. Of a text, the first line is the query."""
+    """Real items, which are both the queries and the database. A text's first line is its query.
+
+    Attributes:
+        media: Each modality's medium, such as "image".
+        stored: Each modality's items as the cloud keeps them: files' bytes, texts or vectors.
+        codes: Each modality's (items, code bytes) codes.
+
+    Raises:
+        InvalidInputError: The model and the items share fewer than two modalities.
+    """
 
     def __init__(self, model: HashModel, items: Subset) -> None:
-        self.model, self.items, self.ids = model, items, key_ids(items.keys)
+        self.model = model
+        self.items = items
+        self.ids = key_ids(items.keys)
         self.media = {name: kind for name, kind in model.modalities.items() if name in items.views}
         if len(self.media) < 2:
             raise InvalidInputError(
                 f"the model is for {[*model.modalities]}, but the data has {[*items.views]}"
             )
-        self.stored = {name: self._loaded(name) for name in self.media}
+        self.stored = {name: self._load_items(name) for name in self.media}
         self._features = {name: model.features(name, items.views[name]) for name in self.media}
         self.codes: dict[str, Bytes] = {n: model.encode(n, f) for n, f in self._features.items()}
-        self.sent, self.stock = cache(self._sent), cache(self._stock)
-        self.n_items, self.code_bits = dict.fromkeys(self.media, len(items)), model.code_bits
+        self.sent = cache(self._sent)
+        self.profile = cache(self._profile)
+        self.n_items = dict.fromkeys(self.media, len(items))
+        self.code_bits = model.code_bits
         self.model_bytes = len(model.file.only([*model.modalities]).to_bytes())  # as a fog fetches
 
-    def _loaded(self, modality: str) -> list[Any]:
+    def _load_items(self, modality: str) -> list[Any]:
         view, medium = self.items.views[modality], self.media[modality]
         if medium == "vector":
             return list(dense(view))
@@ -84,44 +98,46 @@ class Corpus:
         """Return each item as the cloud keeps it, for replies that bring items back."""
         return [Payload(_content(item)) for item in self.stored[modality]]
 
-    def _sent(self, modality: str, form: Form) -> Sent:
+    def _sent(self, modality: str, send_format: SendFormat) -> SentItems:
         """Return the items of `modality` in the given form."""
-        items, features = self._asked(modality, form)
+        items, features = self._query_items(modality, send_format)
         queries = self.model.encode_queries(modality, features)
-        queries = Queries(queries.codes) if form.plain else queries
-        if form.send == "features":
+        if send_format.plain:
+            queries = Queries(queries.codes)
+        if send_format.send == "features":
             items = list(dense(features))
-        elif form.send == "codes":
+        elif send_format.send == "codes":
             items = _one_by_one(queries)
-        return Sent(items, queries)
+        return SentItems(items, queries)
 
-    def _is_recompressed(self, modality: str, form: Form) -> bool:
-        return self.media[modality] == "image" and form.send == "recompressed"
+    def _is_recompressed(self, modality: str, send_format: SendFormat) -> bool:
+        return self.media[modality] == "image" and send_format.send == "recompressed"
 
-    def _asked(self, modality: str, form: Form) -> tuple[list[Any], Matrix]:
+    def _query_items(self, modality: str, send_format: SendFormat) -> tuple[list[Any], Matrix]:
         items, medium = self.stored[modality], self.media[modality]
         if medium == "text":
             items = [text.partition("\n")[0] for text in items]
-        elif self._is_recompressed(modality, form):
-            shrink = partial(recompress, side=form.side, quality=form.jpeg_quality)
+        elif self._is_recompressed(modality, send_format):
+            shrink = partial(recompress, side=send_format.side, quality=send_format.jpeg_quality)
             items = thread_map(shrink, items, thread_count())
         else:
             return items, self._features[modality]
         return items, self.model.features(modality, items)
 
-    def _stock(self, modality: str, form: Form, k: int) -> Stock:
+    def _profile(self, modality: str, send_format: SendFormat, k: int) -> ItemProfile:
         """Return the sizes of the items and of their real hits, and the quality of those."""
-        sent, target = self.sent(modality, form), self.target(modality)
-        contents, scores = list(map(_content, sent.items)), self._scores(modality, sent.queries, k)
-        return Stock(
+        sent, target = self.sent(modality, send_format), self.target(modality)
+        contents = [_content(item) for item in sent.items]
+        scores = self._scores(modality, sent.queries, k)
+        return ItemProfile(
             medium=self.media[modality],
             target=target,
-            is_recompressed=self._is_recompressed(modality, form),
+            is_recompressed=self._is_recompressed(modality, send_format),
             sent_bytes=np.array(list(map(len, contents))),
             stored_bytes=self._stored_bytes(modality),
             hit_bytes=self._stored_bytes(target)[self._hit_rows(target, sent.queries, k)],
-            contents=numbered(contents),
-            queries=numbered(map(_content, _one_by_one(sent.queries))),
+            content_keys=numbered(contents),
+            query_keys=numbered(map(_content, _one_by_one(sent.queries))),
             map=None if scores is None else scores.map,
             precision=None if scores is None else scores.precision_at_k,
         )
@@ -149,7 +165,8 @@ class Corpus:
 
 def load_corpus(scenario: Scenario) -> Corpus:
     """Read or draw a scenario's data, and read or train its model."""
-    if (data := scenario.data) is None:
+    data = scenario.data
+    if data is None:
         raise InvalidInputError('the scenario has no items; add [data] with path = "generated"')
     with TemporaryDirectory(prefix="ndcmh-") as scratch:
         path = draw_dataset(Path(scratch)) if data.path == GENERATED else Path(data.path)

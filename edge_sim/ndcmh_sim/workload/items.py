@@ -10,22 +10,35 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
 from ndcmh.core.arrays import Ints
-from ndcmh.core.codes import code_bytes
-from ndcmh_sim.scenario.schema import Form, Modality, Scenario
+from ndcmh_sim.scenario.schema import Modality, Scenario, SendFormat
+from ndcmh_sim.wire.messages import query_bytes
 
 
 @dataclass(frozen=True)
-class Stock:
-    """One modality's items in one form. Each array has a row per item."""
+class ItemProfile:
+    """The sizes of one modality's items as a strategy sends them, and of their hits.
+
+    Attributes:
+        medium: Such as "image". It decides the default time to extract features.
+        target: The modality that the items search.
+        is_recompressed: Whether a device spends time on shrinking each.
+        sent_bytes: (items,) what a device sends.
+        stored_bytes: (items,) what the cloud keeps as a payload.
+        hit_bytes: (items, hits) the stored size of each hit.
+        content_keys: (items,) equal where a device sends the same bytes.
+        query_keys: (items,) equal where the cloud gets the same query.
+        map: Of the items as queries, if they have labels.
+        precision: At k, likewise.
+    """
 
     medium: str
     target: str
     is_recompressed: bool
     sent_bytes: Ints
     stored_bytes: Ints
-    hit_bytes: Ints  # (n, hits): the stored size of each hit
-    contents: Ints  # equal where a device sends the same bytes
-    queries: Ints  # equal where the cloud gets the same query
+    hit_bytes: Ints
+    content_keys: Ints
+    query_keys: Ints
     map: float | None = None
     precision: float | None = None
 
@@ -40,7 +53,9 @@ class Workload(Protocol):
     @property
     def model_bytes(self) -> int: ...
     @property
-    def stock(self) -> Callable[[str, Form, int], Stock]: ...  # of a modality, with k hits
+    def profile(
+        self,
+    ) -> Callable[[str, SendFormat, int], ItemProfile]: ...  # of a modality, with k hits
 
 
 def next_modality(names: Iterable[str], modality: str) -> str:
@@ -49,12 +64,7 @@ def next_modality(names: Iterable[str], modality: str) -> str:
     return listed[(listed.index(modality) + 1) % len(listed)]
 
 
-def query_bytes(code_bits: int, *, plain: bool) -> int:
-    """Return the size of a code with, unless it is plain, half a byte of weight for each bit."""
-    return code_bytes(code_bits) * (1 if plain else 5)
-
-
-class Assumed:
+class AssumedWorkload:
     """Items that have nothing but the sizes that a scenario gives them."""
 
     def __init__(self, scenario: Scenario) -> None:
@@ -62,29 +72,30 @@ class Assumed:
         self.n_items = {name: modality.items for name, modality in modalities.items()}
         self.code_bits = scenario.model.bits + scenario.model.detail_bits
         self.model_bytes = round(sum(modality.model_size for modality in modalities.values()))
-        self.stock = cache(self._stock)
+        self.profile = cache(self._profile)
 
-    def _stock(self, modality: str, form: Form, k: int) -> Stock:
+    def _profile(self, modality: str, send_format: SendFormat, k: int) -> ItemProfile:
         given, target = self._modalities[modality], next_modality(self._modalities, modality)
-        raw, found = _sizes(given), _sizes(self._modalities[target])
+        raw, target_sizes = _sizes(given), _sizes(self._modalities[target])
         sent = {
             "raw": raw,
             "recompressed": np.ceil(raw * given.recompressed),
             "features": given.features,
-            "codes": query_bytes(self.code_bits, plain=form.plain),
-        }[form.send]
-        rows, n_hits = np.arange(len(raw)), min(k, len(found))
+            "codes": query_bytes(self.code_bits, plain=send_format.plain),
+        }[send_format.send]
+        rows = np.arange(len(raw))
+        n_hits = min(k, len(target_sizes))
         # An item's hits are a window on a shuffled ring, which takes no memory at any k.
-        ring = np.resize(np.random.default_rng(0).permutation(found), len(raw) + n_hits - 1)
-        return Stock(
+        ring = np.resize(np.random.default_rng(0).permutation(target_sizes), len(raw) + n_hits - 1)
+        return ItemProfile(
             medium=modality,
             target=target,
-            is_recompressed=form.send == "recompressed" and given.recompressed < 1,
+            is_recompressed=send_format.send == "recompressed" and given.recompressed < 1,
             sent_bytes=np.broadcast_to(sent, len(raw)).astype(np.int64),
             stored_bytes=raw,
             hit_bytes=sliding_window_view(ring, n_hits),
-            contents=rows,
-            queries=rows,
+            content_keys=rows,
+            query_keys=rows,
         )
 
 

@@ -13,9 +13,8 @@ from ndcmh.core.arrays import Floats, Ints
 from ndcmh.datasets.tables import Table, plain_name, read_table, read_text
 from ndcmh.errors import InvalidInputError
 from ndcmh_sim.scenario.schema import Scenario, Trace
+from ndcmh_sim.wire.framing import MTU_BYTES
 from ndcmh_sim.workload.timestamps import UNIT_WORDS, read_times
-
-OPPORTUNITY_BYTES = 1500
 
 _TIME = re.compile(
     r"((request|arrival|event|start|unix)_?)?(time_?stamp|date_?time|time|ts|t|arrival|created_at)"
@@ -37,7 +36,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recording:
+class RequestTrace:
     """Each row's seconds since the earliest, and those of its other columns that the file has."""
 
     table: Table  # without its cells, to name a line in an error
@@ -58,12 +57,12 @@ class Traces:
                 if isinstance(group.traffic, Trace):
                     self.recording(group.traffic)
 
-    def recording(self, trace: Trace) -> Recording:
+    def recording(self, trace: Trace) -> RequestTrace:
         """Return a trace's requests, at the speed at which they were recorded."""
         return self._recording(trace.model_copy(update={"speed": 1.0}))
 
 
-def read_recording(trace: Trace) -> Recording:
+def read_recording(trace: Trace) -> RequestTrace:
     """Read a trace of requests. What could be read in two ways is an error that names the key."""
 
     def is_time(name: str) -> object:
@@ -87,7 +86,7 @@ def read_recording(trace: Trace) -> Recording:
     used = [name for name in others if any(c is not None for c in table.columns.get(name, ()))]
     cells = {others[name]: _filled(table, name) for name in used}
     columns = {role: Column([*dict.fromkeys(c)], numbered(c)) for role, c in cells.items()}
-    return Recording(replace(table, columns={}), times_s, columns)
+    return RequestTrace(replace(table, columns={}), times_s, columns)
 
 
 def _filled(table: Table, name: str) -> list[str]:
@@ -104,7 +103,7 @@ def numbered(values: Iterable[Hashable]) -> Ints:
 
 def mean_bytes_per_s(moments: Floats) -> float:
     """Return the mean rate of what `read_capacity` returned."""
-    return float(OPPORTUNITY_BYTES * len(moments) / moments[-1])
+    return float(MTU_BYTES * len(moments) / moments[-1])
 
 
 def read_capacity(path: Path) -> Floats:

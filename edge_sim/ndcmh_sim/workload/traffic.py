@@ -1,11 +1,9 @@
-"""Who asks for what, and when. It depends on the seed and the groups, never on the strategy."""
+"""Drawing the requests of a run. They depend on the seed and the groups, not on the strategy."""
 
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import singledispatch
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -14,14 +12,17 @@ from ndcmh.core.arrays import Flags, Floats, Ints
 from ndcmh.core.limits import Limit
 from ndcmh.errors import InvalidInputError
 from ndcmh_sim.scenario.schema import Bursty, Daily, Group, Poisson, Scenario, Trace
-from ndcmh_sim.workload.traces import Recording, Traces
+from ndcmh_sim.workload.traces import RequestTrace, Traces
 
 REQUESTS = Limit("requests expected from a group in one run", 200_000_000)
 
 
 @dataclass(frozen=True)
 class Arrivals:
-    """Requests in time order. Devices are numbered through the groups, items through modalities."""
+    """The requests of one run, in time order. Each array has an entry for each request.
+
+    Devices are numbered on from one group to the next, and items from one modality to the next.
+    """
 
     times_s: Floats
     devices: Ints
@@ -44,13 +45,15 @@ def check_traffic(scenario: Scenario, n_items: Mapping[str, int], traces: Traces
         if isinstance(group.traffic, Trace):
             recording = traces.recording(group.traffic)
             _check_devices(name, group, recording)
-            for loss in _left_out(scenario, group.traffic, recording, min(n_items.values())):
-                warnings.warn(f"{group.traffic.file.name} {loss}", stacklevel=2)
+            for warning in _trace_warnings(
+                scenario, group.traffic, recording, min(n_items.values())
+            ):
+                warnings.warn(f"{group.traffic.file.name} {warning}", stacklevel=2)
         else:
             REQUESTS.check(int(group.traffic.rate * group.devices * scenario.duration))
 
 
-def _check_devices(name: str, group: Group, recording: Recording) -> None:
+def _check_devices(name: str, group: Group, recording: RequestTrace) -> None:
     named = recording.columns.get("device")
     if named and len(named.labels) > 1 and "devices" not in group.model_fields_set:
         raise InvalidInputError(
@@ -59,8 +62,8 @@ def _check_devices(name: str, group: Group, recording: Recording) -> None:
         )
 
 
-def _left_out(
-    scenario: Scenario, trace: Trace, recording: Recording, n_items: int
+def _trace_warnings(
+    scenario: Scenario, trace: Trace, recording: RequestTrace, n_items: int
 ) -> Iterator[str]:
     times_s, named = recording.times_s / trace.speed, recording.columns.get("item")
     if late := np.count_nonzero(times_s >= scenario.duration):
@@ -79,7 +82,8 @@ def draw_arrivals(
     scenario: Scenario, n_items: Mapping[str, int], traces: Traces, replication: int = 0
 ) -> Arrivals:
     """Draw the requests of one run, over modalities that have `n_items` each."""
-    parts, first_device = [], 0
+    parts = []
+    first_device = 0
     for name, group in scenario.groups.items():
         rng = np.random.default_rng([scenario.seed, replication, zlib.crc32(name.encode())])
         times, devices, *rest = _group_arrivals(group, scenario.duration, n_items, traces, rng)
@@ -116,14 +120,20 @@ def _poisson(rate: float, n_devices: int, duration_s: float, rng: Generator) -> 
     return sums[:-1], rng.integers(n_devices, size=n, dtype=np.int32)
 
 
-@singledispatch
-def _times(traffic: Any, n_devices: int, duration_s: float, rng: Generator) -> tuple[Floats, Ints]:
-    assert isinstance(traffic, Poisson)
+def _times(
+    traffic: Poisson | Bursty | Daily, n_devices: int, duration_s: float, rng: Generator
+) -> tuple[Floats, Ints]:
+    """Return the time and the device of each request."""
+    if isinstance(traffic, Bursty):
+        return _bursts(traffic, n_devices, duration_s, rng)
+    if isinstance(traffic, Daily):
+        return _cycles(traffic, n_devices, duration_s, rng)
     return _poisson(traffic.rate, n_devices, duration_s, rng)
 
 
-@_times.register
-def _bursts(traffic: Bursty, n_devices: int, duration_s: float, rng: Generator) -> Any:
+def _bursts(
+    traffic: Bursty, n_devices: int, duration_s: float, rng: Generator
+) -> tuple[Floats, Ints]:
     starts, devices = _poisson(traffic.rate / traffic.burst, n_devices, duration_s, rng)
     sizes = rng.geometric(1 / traffic.burst, len(starts))
     place = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
@@ -131,8 +141,9 @@ def _bursts(traffic: Bursty, n_devices: int, duration_s: float, rng: Generator) 
     return (np.repeat(starts, sizes) + place * traffic.gap) % duration_s, np.repeat(devices, sizes)
 
 
-@_times.register
-def _cycles(traffic: Daily, n_devices: int, duration_s: float, rng: Generator) -> Any:
+def _cycles(
+    traffic: Daily, n_devices: int, duration_s: float, rng: Generator
+) -> tuple[Floats, Ints]:
     highest = 1 + traffic.swing
     times, devices = _poisson(traffic.rate * highest, n_devices, duration_s, rng)
     level = 1 + traffic.swing * np.cos(2 * np.pi * (times - traffic.peak) / traffic.period)
@@ -141,14 +152,16 @@ def _cycles(traffic: Daily, n_devices: int, duration_s: float, rng: Generator) -
 
 
 def _modalities(group: Group, names: Sequence[str], n: int, rng: Generator) -> Ints:
-    weights = np.array([group.mix.get(name, not group.mix) for name in names], float)
+    mix = group.mix or dict.fromkeys(names, 1.0)
+    weights = np.array([mix.get(name, 0.0) for name in names])
     bounds = (weights.cumsum() / weights.sum())[:-1]
     return np.searchsorted(bounds, rng.random(n), "right").astype(np.int32)
 
 
 def _items(group: Group, modalities: Ints, n_items: Mapping[str, int], rng: Generator) -> Ints:
     """Draw an item of each request's modality, with Zipf's law over a fixed, shuffled ranking."""
-    items, first = np.empty(len(modalities), np.int32), 0
+    items = np.empty(len(modalities), np.int32)
+    first = 0
     for modality, n in enumerate(n_items.values()):
         rows = modalities == modality
         shares = (1.0 + np.random.default_rng(0).permutation(n)) ** -group.popularity
@@ -159,18 +172,19 @@ def _items(group: Group, modalities: Ints, n_items: Mapping[str, int], rng: Gene
 
 
 def _recorded(
-    group: Group, recording: Recording, n_items: Mapping[str, int], rng: Generator
+    group: Group, recording: RequestTrace, n_items: Mapping[str, int], rng: Generator
 ) -> tuple[Ints, Ints, Flags]:
     """Follow the columns that the trace has, and draw the others as for any traffic."""
     n, columns = len(recording.times_s), recording.columns
     devices: Ints = rng.integers(group.devices, size=n)
-    modalities, is_upload = _modalities(group, [*n_items], n, rng), rng.random(n) < group.uploads
+    modalities = _modalities(group, [*n_items], n, rng)
+    is_upload = rng.random(n) < group.uploads
     if "device" in columns:
         devices = columns["device"].numbers % group.devices
     if "modality" in columns:
-        modalities = _positions(recording, "modality", [*n_items])
+        modalities = _match_names(recording, "modality", [*n_items])
     if "operation" in columns:
-        is_upload = _positions(recording, "operation", ["search", "upload"]) == 1
+        is_upload = _match_names(recording, "operation", ["search", "upload"]) == 1
     items = _items(group, modalities, n_items, rng)
     if "item" in columns:
         counts = np.array([*n_items.values()])
@@ -179,11 +193,13 @@ def _recorded(
     return devices.astype(np.int32), items.astype(np.int32), is_upload
 
 
-def _positions(recording: Recording, column: str, names: list[str]) -> Ints:
+def _match_names(recording: RequestTrace, column: str, names: list[str]) -> Ints:
+    """Return the position in `names` of each row's cell, whatever its case."""
     known = {name.casefold(): position for position, name in enumerate(names)}
     labels, numbers = recording.columns[column]
     positions = np.array([known.get(label.casefold(), -1) for label in labels])[numbers]
-    if positions[row := int(positions.argmin())] < 0:
+    row = int(positions.argmin())
+    if positions[row] < 0:
         problem = f"the {column} {labels[numbers[row]]!r} is not one of {names}"
         raise recording.table.error(row, problem)
     return np.asarray(positions)

@@ -1,4 +1,4 @@
-"""The whole system on one data set: index through the fog, search, and count the bytes."""
+"""The demo's measurements: index through the fog, search, and count the bytes."""
 
 import math
 from dataclasses import dataclass
@@ -14,16 +14,17 @@ from ndcmh.core.codes import MAX_WEIGHT
 from ndcmh.errors import FailedPreconditionError
 from ndcmh.evaluation.metrics import Ranking, score
 from ndcmh_sim.replay.testbed import Deployment, Measurement, Testbed
-from ndcmh_sim.results.metrics import HOPS, Row
+from ndcmh_sim.results.metrics import FOG_CLOUD, HOPS, Row
 from ndcmh_sim.results.savings import saving
-from ndcmh_sim.scenario.schema import Form
+from ndcmh_sim.scenario.schema import SendFormat
 from ndcmh_sim.scenario.study import load_scenario
 from ndcmh_sim.wire.messages import COLLECTION
 from ndcmh_sim.workload.corpus import Corpus
 from ndcmh_sim.workload.traffic import Arrivals
 
 MOST_ITEMS = 1000
-RAW, FOG = "raw to the cloud", "codes at the fog"
+RAW = "raw to the cloud"
+FOG = "codes at the fog"
 NETWORK = load_scenario(
     {
         "duration": "8 s",  # the longest that one modality's queries take, for each strategy
@@ -39,7 +40,12 @@ BATCH_BYTES = 2_000_000
 
 @dataclass(frozen=True)
 class Demonstration:
-    """What was measured, and by each query's modality its distance to every item."""
+    """What the demo measured.
+
+    Attributes:
+        figures: The quality, bytes and latency, as --json prints them.
+        distances: By the queries' modality, the (queries, items) weighted Hamming distances.
+    """
 
     figures: dict[str, Any]
     distances: dict[str, Distances]
@@ -55,7 +61,7 @@ async def demonstrate(corpus: Corpus, deployment: Deployment) -> Demonstration:
         hashed = {name: await _send(fog, corpus, name, FOG) for name in corpus.media}
     async with Testbed(NETWORK, NETWORK.strategies[RAW], corpus).running(deployment) as direct:
         raw = {name: await _send(direct, corpus, name, RAW) for name in corpus.media}
-    shipped = sum(fog.set_up[HOPS[1], way].wire_bytes for way in ("up", "down"))
+    shipped = sum(fog.set_up[FOG_CLOUD, way].wire_bytes for way in ("up", "down"))
     figures = {
         "items": len(corpus.items),
         "code_bits": corpus.code_bits,
@@ -94,9 +100,9 @@ async def _index(devices: list[AsyncEdgeClient], corpus: Corpus, modality: str) 
 
 async def _rank(devices: list[AsyncEdgeClient], corpus: Corpus, modality: str) -> Distances:
     """Ask for every item, so that MAP is of the running system. What is not found comes last."""
-    n, items = len(corpus.items), corpus.sent(modality, Form()).items
+    n, items = len(corpus.items), corpus.sent(modality, SendFormat()).items
     advance = progress.stage(f"Ranking for each {modality} query", n)
-    distances = np.full((n, n), _farthest(corpus), np.uint16)
+    distances = np.full((n, n), _not_found_distance(corpus), np.uint16)
     for turn, rows in enumerate(_batches(corpus, modality)):
         answers = await devices[turn % len(devices)].search(
             items[rows], n, modality=modality, target=corpus.target(modality), with_keys=False
@@ -108,7 +114,7 @@ async def _rank(devices: list[AsyncEdgeClient], corpus: Corpus, modality: str) -
     return distances
 
 
-def _farthest(corpus: Corpus) -> int:
+def _not_found_distance(corpus: Corpus) -> int:
     return MAX_WEIGHT * corpus.code_bits + 1
 
 
@@ -135,7 +141,7 @@ def _quality(corpus: Corpus, distances: Distances) -> Row:
     n, labels = len(corpus.items), corpus.items.labels
     if not labels.any():
         return {"map": None, "precision_at_k": None, "chance": None}
-    ranking = Ranking(n, n, _farthest(corpus), distances.__getitem__)
+    ranking = Ranking(n, n, _not_found_distance(corpus), distances.__getitem__)
     scores = score(ranking, labels, labels, NETWORK.k)
     return {"map": scores.map, "precision_at_k": scores.precision_at_k, "chance": scores.chance}
 
@@ -162,7 +168,7 @@ def _traffic(measured: Measurement) -> Row:
     }
 
 
-def both_ways(traffic: Row, hop: str) -> float:
+def round_trip_bytes(traffic: Row, hop: str) -> float:
     """Return the wire bytes of a query and its reply on one hop."""
     return float(sum(traffic["per_query"][hop][f"{way}_wire_bytes"] for way in ("up", "down")))
 
@@ -179,12 +185,15 @@ def compare_passes(raw: Measurement, hashed: Measurement, shipped_bytes: int) ->
     if raw.errors or hashed.errors:
         return figures
     for hop in HOPS:
-        figures["wire_saving"][hop] = saving(both_ways(after, hop), both_ways(before, hop))
-    if (gain := both_ways(before, HOPS[1]) - both_ways(after, HOPS[1])) > 0:
+        figures["wire_saving"][hop] = saving(
+            round_trip_bytes(after, hop), round_trip_bytes(before, hop)
+        )
+    gain = round_trip_bytes(before, FOG_CLOUD) - round_trip_bytes(after, FOG_CLOUD)
+    if gain > 0:
         figures["break_even_queries"] = math.ceil(shipped_bytes / gain)
     return figures
 
 
 def has_saving(row: Row) -> bool:
     """Return whether a modality's two passes could be compared."""
-    return row["wire_saving"][HOPS[1]] is not None
+    return row["wire_saving"][FOG_CLOUD] is not None

@@ -10,9 +10,9 @@ from ndcmh.datasets.dataset import Dataset
 from ndcmh.reporting import html
 from ndcmh.reporting.numbers import format_quantity
 from ndcmh_cli.workflows.demo import summary
-from ndcmh_cli.workflows.demo.measure import Demonstration, both_ways, has_saving
-from ndcmh_sim.results.metrics import HOPS, Row
-from ndcmh_sim.scenario.schema import Form
+from ndcmh_cli.workflows.demo.measure import Demonstration, has_saving, round_trip_bytes
+from ndcmh_sim.results.metrics import FOG_CLOUD, Row
+from ndcmh_sim.scenario.schema import SendFormat
 from ndcmh_sim.workload.corpus import Corpus, recompress
 
 SAMPLES = 5
@@ -49,10 +49,12 @@ def _cards(row: Row) -> list[tuple[str, str]]:
     cards = []
     if has_saving(row):
         before, after = (
-            format_quantity(both_ways(row[key], HOPS[1]), "B") for key in ("raw", "fog")
+            format_quantity(round_trip_bytes(row[key], FOG_CLOUD), "B") for key in ("raw", "fog")
         )
-        traffic = f"saved on {HOPS[1]} per {row['modality']} query: {before} to {after} on the wire"
-        cards.append((format_quantity(row["wire_saving"][HOPS[1]], "%"), traffic))
+        traffic = (
+            f"saved on {FOG_CLOUD} per {row['modality']} query: {before} to {after} on the wire"
+        )
+        cards.append((format_quantity(row["wire_saving"][FOG_CLOUD], "%"), traffic))
     if row["map"] is not None:
         cards.append((f"{row['map']:.3f}", f"MAP, {row['modality']} to {row['target']}"))
     return cards
@@ -73,7 +75,7 @@ class _Gallery:
             tile["distance"] = int(distances[row])
             tile["is_wrong"] = labels[query].any() and not (labels[query] & labels[row]).any()
             hits.append(tile)
-        asked = corpus.sent(modality, Form()).items[query]
+        asked = corpus.sent(modality, SendFormat()).items[query]
         return {"query": self._tile(modality, query, asked), "hits": hits}
 
     def _tile(self, modality: str, row: int, item: Any) -> Row:

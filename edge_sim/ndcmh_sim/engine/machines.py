@@ -1,0 +1,208 @@
+"""A request's steps at a device, a fog node and the cloud. Compiled.
+
+A batch is a chain of requests, and is named by the index of its `first`. A request that travels
+alone is a batch of one.
+"""
+
+import math
+
+from ndcmh.core.jit import bare_helper
+from ndcmh_sim.engine import records
+from ndcmh_sim.engine.heaps import occupy_first_worker, schedule
+from ndcmh_sim.engine.records import CACHED, NONE, NextStep, Record, State
+
+
+@bare_helper
+def at_device(state: State, index: int, now: float) -> NextStep:
+    """Choose a new request's fog node, and do the device's work."""
+    request = state.requests[index]
+    device = state.stations[request.device]
+    request.next = NONE
+    if state.settings[0].bypasses_fog:
+        request.node = device.node
+    else:
+        request.node = _live_node(state, device.node, now)
+    if request.node == NONE:
+        return drop(state, index, records.OUTAGE, now, False)
+    return _compute(state, index, device, state.costs[request.cost].device_s, now, records.EDGE_UP)
+
+
+@bare_helper
+def at_fog(state: State, index: int, now: float) -> NextStep:
+    """Do the fog node's work, unless its site only routes packets."""
+    if state.settings[0].bypasses_fog:
+        return now, records.FOG_UP
+    request = state.requests[index]
+    node = state.stations[request.node]
+    return _compute(state, index, node, state.costs[request.cost].fog_s, now, records.TO_CLOUD)
+
+
+@bare_helper
+def to_cloud(state: State, index: int, now: float) -> NextStep:
+    """Send a request on, or queue a search until one of the node's calls ends."""
+    request = state.requests[index]
+    node, cost = state.stations[request.node], state.costs[request.cost]
+    if not _needs_call(state, index):
+        return now, records.FOG_UP
+    if node.calls_in_flight < state.settings[0].max_calls:
+        node.calls_in_flight += 1
+        return now, records.LOOK_UP
+    queue = state.queues[request.node, cost.modality]
+    if now - _waiting_since(state, queue) > node.longest_wait_s:
+        return drop(state, index, records.OVERLOAD, now, False)
+    if queue.first == NONE:
+        queue.first = index
+    else:
+        state.requests[queue.last].next = index
+    queue.last = index
+    request.elapsed_s = now - request.time_s
+    return now, records.STOP
+
+
+@bare_helper
+def look_up(state: State, first: int, now: float) -> NextStep:
+    """Mark the searches of a batch that the cache answers, or that repeat an earlier one in it."""
+    cache_s = state.settings[0].cache_s
+    if not cache_s:
+        return now, records.FOG_UP
+    node = state.requests[first].node
+    oldest = max(now - cache_s, state.stations[node].cache_valid_from_s)
+    state.requests[first].looked_up_after_s = now - state.requests[first].time_s
+    next_step = records.BACK_AT_FOG  # unless a search is left for the cloud
+    index = first
+    while index != NONE:
+        request = state.requests[index]
+        key = state.costs[request.cost].cache_key
+        if state.cache[node, key] >= oldest or state.last_batches[key] == first:
+            request.fate = CACHED
+        else:
+            state.last_batches[key] = first
+            next_step = records.FOG_UP
+        index = request.next
+    return now, next_step
+
+
+@bare_helper
+def at_cloud(state: State, first: int, now: float) -> NextStep:
+    """Do the cloud's work for a message, and for each request in it."""
+    work_s = state.settings[0].cloud_message_s
+    index = first
+    while index != NONE:
+        request = state.requests[index]
+        if request.fate != CACHED:
+            work_s += state.costs[request.cost].cloud_s
+        index = request.next
+    cloud = state.stations[state.settings[0].n_nodes]
+    return _compute(state, first, cloud, work_s, now, records.FOG_DOWN)
+
+
+@bare_helper
+def back_at_fog(state: State, first: int, now: float) -> NextStep:
+    """Cache a batch's hits, and split it into its devices' replies. An upload empties the cache."""
+    _end_call(state, first, now)
+    looked_up_s = state.requests[first].time_s + state.requests[first].looked_up_after_s
+    index = first
+    while index != NONE:
+        request = state.requests[index]
+        if state.costs[request.cost].is_upload:
+            state.stations[request.node].cache_valid_from_s = now
+        elif state.settings[0].cache_s and request.fate != CACHED:
+            state.cache[request.node, state.costs[request.cost].cache_key] = looked_up_s
+        if index != first:
+            schedule(state, now, index, records.EDGE_DOWN)
+        index = request.next
+        request.next = NONE
+    return now, records.EDGE_DOWN
+
+
+@bare_helper
+def drop(state: State, first: int, fate: int, now: float, is_in_call: bool) -> NextStep:
+    """End every request of a batch unanswered, and the fog node's call if it was in one."""
+    if is_in_call:
+        _end_call(state, first, now)
+    index = first
+    while index != NONE:
+        request = state.requests[index]
+        request.fate = fate
+        request.elapsed_s = now - request.time_s
+        index = request.next
+    return now, records.STOP
+
+
+@bare_helper
+def _compute(
+    state: State, first: int, station: Record, work_s: float, now: float, next_step: int
+) -> NextStep:
+    """Give a batch's work to the worker that is free first, unless the wait would be too long."""
+    work_s *= station.slowdown
+    if not work_s:
+        return now, next_step
+    start = max(now, state.workers[station.first_worker])
+    if start - now > station.longest_wait_s:
+        return drop(state, first, records.OVERLOAD, now, next_step == records.FOG_DOWN)
+    station.busy_s += work_s
+    occupy_first_worker(state, station, start + work_s)
+    index = first
+    while index != NONE:
+        state.requests[index].compute_s += work_s
+        index = state.requests[index].next
+    return start + work_s, next_step
+
+
+@bare_helper
+def _live_node(state: State, own_node: int, now: float) -> int:
+    """Return a device's own fog node or, as its client fails over, the next one that is up."""
+    n_nodes = state.settings[0].n_nodes
+    for turn in range(own_node, own_node + n_nodes):
+        node = turn if turn < n_nodes else turn - n_nodes
+        if not _is_down(state, node, now):
+            return int(node)
+    return NONE
+
+
+@bare_helper
+def _is_down(state: State, node: int, now: float) -> bool:
+    for row in range(state.counters[0].past_outages, len(state.outages)):
+        outage = state.outages[row]
+        if outage.start_s > now:
+            break
+        if outage.node == node and now < outage.stop_s:
+            return True
+    return False
+
+
+@bare_helper
+def _needs_call(state: State, index: int) -> bool:
+    """Return whether a request counts towards the fog node's limit of searches in flight."""
+    return not (state.settings[0].bypasses_fog or state.costs[state.requests[index].cost].is_upload)
+
+
+@bare_helper
+def _waiting_since(state: State, queue: Record) -> float:
+    if queue.first == NONE:
+        return math.inf
+    oldest = state.requests[queue.first]
+    return float(oldest.time_s + oldest.elapsed_s)
+
+
+@bare_helper
+def _end_call(state: State, first: int, now: float) -> None:
+    """Pass a batch's call on to a new batch, from the queue that has waited longest."""
+    if not _needs_call(state, first):
+        return
+    node = state.requests[first].node
+    queue = state.queues[node, 0]
+    for modality in range(1, state.queues.shape[1]):
+        if _waiting_since(state, state.queues[node, modality]) < _waiting_since(state, queue):
+            queue = state.queues[node, modality]
+    if queue.first == NONE:
+        state.stations[node].calls_in_flight -= 1
+        return
+    schedule(state, now, queue.first, records.LOOK_UP)
+    last = state.requests[queue.first]
+    size = 1
+    while last.next != NONE and size < state.settings[0].max_batch:
+        last = state.requests[last.next]
+        size += 1
+    queue.first = last.next
+    last.next = NONE

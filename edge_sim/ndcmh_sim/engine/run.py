@@ -1,0 +1,131 @@
+"""The engine's entry: run one strategy, and read what happened from plain arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ndcmh.core.arrays import Flags, Floats, Ints
+from ndcmh_sim.engine import records
+from ndcmh_sim.engine.loop import run_events
+from ndcmh_sim.engine.setup import initial_state
+from ndcmh_sim.scenario.schema import Scenario, Strategy
+from ndcmh_sim.workload.items import Workload
+from ndcmh_sim.workload.traces import Traces
+from ndcmh_sim.workload.traffic import Arrivals
+
+FATES = records.FATES
+
+_LINK_TOTALS = ("messages", "payload_bytes", "stream_bytes", "wire_bytes", "rollout_bytes", "drops")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What happened under one strategy. Requests are in the order of their arrival.
+
+    Attributes:
+        fates: (requests,) positions in FATES.
+        fog_nodes: (requests,) the node that each went through, or -1 if all were down.
+        latency_s: (requests,) until the reply arrived, or the request was dropped.
+        transmission_s: (requests,) the part of that on links.
+        compute_s: (requests,) the part of that at a worker.
+        request_bytes: (requests, hops, directions) wire bytes; empty unless they were asked for.
+        link_totals: By name, (links, directions) in the order of `Scenario.link_names`.
+        model_bytes: (links, directions) the wire bytes of sending one model to one station.
+        edge_busy_s: (channels, directions) how long each of the devices' channels was sending.
+        backhaul_busy_s: Likewise for the fog nodes' channels.
+        fog_busy_s: (fog nodes,) the work of all of a node's workers.
+        cloud_busy_s: The work of all of the cloud's workers.
+        device_busy_s: (devices,) the work of each.
+        device_awake_s: (devices,) how long each one's radio was on.
+        answered_searches: (modalities,) counts.
+        stored_bytes: What the answered uploads added to the cloud.
+    """
+
+    fates: Ints
+    fog_nodes: Ints
+    latency_s: Floats
+    transmission_s: Floats
+    compute_s: Floats
+    request_bytes: Floats
+    link_totals: dict[str, Floats]
+    model_bytes: Floats
+    edge_busy_s: Floats
+    backhaul_busy_s: Floats
+    fog_busy_s: Floats
+    cloud_busy_s: float
+    device_busy_s: Floats
+    device_awake_s: Floats
+    answered_searches: Ints
+    stored_bytes: float
+
+    @cached_property
+    def is_answered(self) -> Flags:
+        """Whether the cloud or the cache answered each request."""
+        return self.fates <= records.CACHED
+
+    @property
+    def queueing_s(self) -> Floats:
+        """The time that each request spent neither on a link nor at a worker."""
+        return (self.latency_s - self.transmission_s - self.compute_s).clip(0)
+
+
+def run_strategy(
+    scenario: Scenario,
+    strategy: Strategy,
+    workload: Workload,
+    traces: Traces,
+    arrivals: Arrivals,
+    replication: int = 0,
+    *,
+    with_request_bytes: bool = False,
+) -> Run:
+    """Simulate one strategy. The engine releases the GIL, so threads can run several at once.
+
+    Args:
+        scenario: The network.
+        strategy: What the devices send, and where it is hashed.
+        workload: The sizes of the items.
+        traces: The scenario's capacity traces.
+        arrivals: The requests, drawn for this scenario and workload.
+        replication: With the scenario's seed, it decides the losses and the jitter.
+        with_request_bytes: Whether to fill `Run.request_bytes`, which takes a tenth longer.
+
+    Raises:
+        InvalidInputError: The scenario names a modality that the workload lacks, or its caches
+            would be too large.
+    """
+    state = initial_state(scenario, strategy, workload, traces, arrivals, replication)
+    if with_request_bytes:
+        state = state._replace(request_bytes=np.zeros((len(arrivals), 2, 2), np.float32))
+    run_events(state)
+    return _read_results(state, scenario.fog.nodes)
+
+
+def _read_results(state: records.State, n_nodes: int) -> Run:
+    requests, costs = state.requests, state.costs
+    fates = np.ascontiguousarray(requests["fate"])
+    n_answered = np.bincount(requests["cost"][fates <= records.CACHED], minlength=len(costs))
+    n_searches = np.bincount(costs["modality"], np.where(costs["is_upload"], 0, n_answered))
+    ports = state.ports.reshape(-1, 2)
+    nodes, (cloud,), devices = np.split(state.stations, [n_nodes, n_nodes + 1])
+    channels_busy_s = state.channels["busy_s"].reshape(-1, 2)
+    n_backhauls = devices[0]["channel"] // 2
+    return Run(
+        fates=fates,
+        fog_nodes=requests["node"],
+        latency_s=requests["elapsed_s"],
+        transmission_s=requests["transmission_s"],
+        compute_s=requests["compute_s"],
+        request_bytes=state.request_bytes,
+        link_totals={name: ports[name] for name in _LINK_TOTALS},
+        model_bytes=ports["model_bytes"],
+        edge_busy_s=channels_busy_s[n_backhauls:],
+        backhaul_busy_s=channels_busy_s[:n_backhauls],
+        fog_busy_s=nodes["busy_s"],
+        cloud_busy_s=cloud["busy_s"],
+        device_busy_s=devices["busy_s"],
+        device_awake_s=devices["awake_s"],
+        answered_searches=n_searches.astype(np.int64),
+        stored_bytes=n_answered @ costs["stored_bytes"],
+    )

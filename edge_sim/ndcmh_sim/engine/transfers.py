@@ -1,0 +1,147 @@
+"""The steps that cross a link: a leg of a request or a batch, and a model's push. Compiled."""
+
+import math
+
+from ndcmh.core.jit import bare_helper
+from ndcmh_sim.engine import control_frames, links, records
+from ndcmh_sim.engine.machines import drop
+from ndcmh_sim.engine.records import BACKHAUL, DOWN, NONE, UP, NextStep, Record, State
+from ndcmh_sim.wire import framing
+
+WireBytes = tuple[tuple[float, float], tuple[float, float]]  # by hop and direction
+
+_STEP_AFTER_LEG = (records.AT_FOG, records.AT_CLOUD, records.BACK_AT_FOG, records.STOP)
+
+
+@bare_helper
+def send(state: State, first: int, leg: int, now: float) -> NextStep:
+    """Take a batch over one leg, as one message."""
+    request, timeout_s = state.requests[first], state.settings[0].timeout_s
+    direction = _direction(leg)
+    is_backhaul = records.FOG_UP <= leg <= records.FOG_DOWN
+    station = state.stations[request.node if is_backhaul else request.device]
+    port = state.ports[station.port + direction]
+    payload, stream = _message_bytes(state, first, leg, port)
+    before = _wire_bytes(state, request)
+
+    if port.duty_cycle < 1 and not request.has_duty_cycle_slot:
+        request.has_duty_cycle_slot = True
+        slot = links.duty_cycle_slot(state, station, direction, stream, now, timeout_s)
+        if not math.isnan(slot):
+            return slot, leg
+        fate, left, arrived = records.LINK_QUEUE, now, now
+    else:
+        request.has_duty_cycle_slot = False
+        fate, left, arrived = links.transmit(
+            state, station, direction, payload, stream, now, timeout_s
+        )
+
+    # A routed device's one connection spans both hops, and its frames are counted on the first.
+    device = state.stations[request.device]
+    has_connection = not (is_backhaul and control_frames.is_routed(state, device))
+    if fate == records.ANSWERED and has_connection:
+        if direction == DOWN:
+            control_frames.on_reply(state, station, first)
+        else:
+            control_frames.on_request(state, station, first, links.packets(port, stream), now)
+    if len(state.request_bytes):
+        _share_wire_bytes(state, first, leg, payload, before)
+    if fate != records.ANSWERED:
+        port.drops += 1
+        return drop(state, first, fate, now, is_backhaul)
+    if has_connection:  # after the sharing, since time causes keepalives and no request does
+        control_frames.count_keepalives(state, station, now)
+
+    arrived = max(now, arrived - _overlap_s(state, device, leg, stream))
+    index = first
+    while index != NONE:
+        state.requests[index].transmission_s += arrived - left
+        index = state.requests[index].next
+    request.elapsed_s = arrived - request.time_s
+    return arrived, _STEP_AFTER_LEG[leg]
+
+
+@bare_helper
+def push_model(state: State, push: int, now: float) -> NextStep:
+    """Send a model down a station's link, however long that takes, and empty its cache."""
+    station, size = state.stations[state.pushes[push].station], state.settings[0].model_bytes
+    up, down = state.ports[station.port + UP], state.ports[station.port + DOWN]
+    up_before, down_before = up.wire_bytes, down.wire_bytes
+    stream = links.stream_bytes(state, down, size, size)
+    station.cache_valid_from_s = now
+    if down.duty_cycle < 1:
+        links.duty_cycle_slot(state, station, DOWN, stream, now, math.inf)
+    links.transmit(state, station, DOWN, size, stream, now, math.inf)
+    up.rollout_bytes += up.wire_bytes - up_before
+    down.rollout_bytes += down.wire_bytes - down_before
+    return now, records.STOP
+
+
+@bare_helper
+def _direction(leg: int) -> int:
+    return DOWN if leg >= records.FOG_DOWN else UP
+
+
+@bare_helper
+def _takes_leg(request: Record, leg: int) -> bool:
+    """A search that the cache answers stays in its batch, but is in no message to the cloud."""
+    return bool(request.fate != records.CACHED or leg == records.EDGE_DOWN)
+
+
+@bare_helper
+def _message_bytes(state: State, first: int, leg: int, port: Record) -> tuple[float, float]:
+    """Return the payload bytes and the stream bytes of a batch's message."""
+    payload = message = 0.0
+    index = first
+    while index != NONE:
+        request = state.requests[index]
+        cost = state.costs[request.cost]
+        if _takes_leg(request, leg):
+            payload += cost.payload_bytes[leg]
+            message += cost.extra_bytes[leg] if message else cost.message_bytes[leg]
+            if cost.is_upload:  # it is a call of its own, while searches share a stream
+                message += framing.CALL_BYTES[_direction(leg)]
+        index = request.next
+    return payload, links.stream_bytes(state, port, payload, message)
+
+
+@bare_helper
+def _wire_bytes(state: State, request: Record) -> WireBytes:
+    """Return the totals so far of the ports on a request's way."""
+    ports, edge = state.ports, state.stations[request.device].port
+    return (
+        (ports[edge + UP].wire_bytes, ports[edge + DOWN].wire_bytes),
+        (ports[BACKHAUL + UP].wire_bytes, ports[BACKHAUL + DOWN].wire_bytes),
+    )
+
+
+@bare_helper
+def _share_wire_bytes(
+    state: State, first: int, leg: int, payload: float, before: WireBytes
+) -> None:
+    """Share the wire bytes since `before` among a batch, by each request's part of its payload."""
+    after = _wire_bytes(state, state.requests[first])
+    index = first
+    while index != NONE:
+        request = state.requests[index]
+        if _takes_leg(request, leg):
+            share = state.costs[request.cost].payload_bytes[leg] / payload if payload else 1.0
+            for hop in range(2):
+                for direction in range(2):
+                    added = after[hop][direction] - before[hop][direction]
+                    state.request_bytes[index, hop, direction] += share * added
+            if not payload:  # nothing to share by, so the first request has it all
+                return
+        index = request.next
+
+
+@bare_helper
+def _overlap_s(state: State, device: Record, leg: int, stream: float) -> float:
+    """Return how much sooner the second hop starts, as a router forwards each packet at once."""
+    is_second_hop = leg == records.FOG_UP or leg == records.EDGE_DOWN
+    if is_second_hop or not control_frames.is_routed(state, device):
+        return 0.0
+    edge = state.ports[device.port + _direction(leg)]
+    backhaul = state.ports[BACKHAUL + _direction(leg)]
+    shorter = min(links.airtime_s(edge, stream), links.airtime_s(backhaul, stream))
+    return shorter * (1 - 1 / links.packets(edge, stream))

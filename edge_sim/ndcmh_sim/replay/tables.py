@@ -1,0 +1,45 @@
+"""A replay's results as the tables of the terminal."""
+
+from ndcmh.reporting.numbers import MISSING, format_quantity
+from ndcmh.reporting.table import ResultTable
+from ndcmh_sim.replay.comparison import Comparison
+from ndcmh_sim.results.metrics import Row
+
+
+def comparison_tables(comparison: Comparison) -> list[ResultTable]:
+    """Return a replay's bytes and latencies beside the simulator's."""
+    places = ["strategy", "hop", "direction"]
+    sizes = [
+        [hop[key] for key in places]
+        + _cells(hop, "stream_bytes", "B")
+        + _cells(hop, "wire_bytes", "B")
+        for hop in comparison.hops
+    ]
+    latencies = [
+        [
+            row["strategy"],
+            f"{row['measured_answered']:,} of {row['requests']:,}",
+            *_cells(row, "latency_p50_s", "s"),
+            *_cells(row, "latency_p95_s", "s"),
+        ]
+        for row in comparison.strategies
+    ]
+    size_columns = [*places, *_headings("stream"), *_headings("wire")]
+    latency_columns = ["strategy", "answered", *_headings("p50"), *_headings("p95")]
+    return [
+        ResultTable("Bytes", size_columns, sizes, text_columns=len(places)),
+        ResultTable("Latency", latency_columns, latencies),
+    ]
+
+
+def _headings(name: str) -> list[str]:
+    return [f"{name} measured", "simulated", "error"]
+
+
+def _cells(row: Row, metric: str, unit: str) -> list[str]:
+    error = row[f"{metric}_error"]
+    return [
+        format_quantity(row[f"measured_{metric}"], unit),
+        format_quantity(row[f"simulated_{metric}"], unit),
+        MISSING if error is None else f"{error:+.1%}",
+    ]
