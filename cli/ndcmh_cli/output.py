@@ -96,3 +96,11 @@ def progress_bars() -> Iterator[None]:
 
     with bars, progress.listening(begin):
         yield
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Announce a block that compiles kernels, which on a first run would look like a hang."""
+    advance = progress.stage("Getting ready (the first run compiles, for up to a minute)", 1)
+    yield
+    advance(1)

@@ -13,7 +13,7 @@ _MODULES = {"simulate": "simulation", "write_results": "report.files"}
 
 
 def __getattr__(name: str) -> Any:
-    """Load the compiled engine and matplotlib on first use: reading a scenario needs neither."""
+    """Import numba and matplotlib only when they are needed, since both are slow to load."""
     if name not in _MODULES:
         raise AttributeError(f"module 'ndcmh_sim' has no attribute {name!r}")
     return getattr(import_module(f"ndcmh_sim.{_MODULES[name]}"), name)

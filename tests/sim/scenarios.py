@@ -1,10 +1,15 @@
-"""Small scenarios in which everything is free but what a test asks for."""
+"""Small scenarios. In IDLE, everything is free but what a test asks for."""
+
+from pathlib import Path
 
 from ndcmh_sim.engine.loop import run_events
 from ndcmh_sim.engine.setup import initial_state
 from ndcmh_sim.scenario.study import load_study
 from ndcmh_sim.simulation import prepare
 from ndcmh_sim.workload.traces import Traces
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CITY = EXAMPLES / "city-cameras.toml"
 
 INSTANT = {"up": "100000 TB/s", "down": "100000 TB/s", "framing": "none"}
 IDLE = {
@@ -17,6 +22,13 @@ IDLE = {
     "strategies": {"raw": {}},
 }
 FOG = {"strategies": {"fog": {"hash_at": "fog"}}}
+BOTH = {"strategies": {"raw": {}, "fog": {"hash_at": "fog"}, "device": {"hash_at": "device"}}}
+PHONES = {
+    "duration": "2 s",
+    "data": {"path": "generated"},
+    "links": {"wan": {"delay": "5 ms"}},
+    "groups": {"phones": {"devices": 3, "link": "wifi", "traffic": {"rate": "10 /s"}}},
+}
 
 
 def experiment(changes, tables=IDLE):

@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ndcmh_cli import output
-from ndcmh_cli.commands.simulate import getting_ready
 from ndcmh_cli.options import AsJson, DataOptions
 
 GENERATED = "a generated set of captioned pictures"
@@ -22,19 +21,20 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Train, start a cloud and two fog nodes, search through them, and count the bytes."""
+    from ndcmh.datasets.drawn import draw_dataset
+    from ndcmh.search.kernels import compile_kernels
+    from ndcmh_cli.workflows.demo import page, summary
+    from ndcmh_cli.workflows.demo.measure import MOST_ITEMS, NETWORK, demonstrate
+    from ndcmh_cli.workflows.stack import run_on_stack
+    from ndcmh_sim.workload.corpus import corpus_of
+
     name = "/".join(data.resolve().parts[-2:]) if data else GENERATED
     page_path = out / "demo.html"
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="ndcmh-") as scratch, output.progress_bars():
-        with getting_ready():
-            from ndcmh.datasets.drawn import draw_dataset
-            from ndcmh_cli.workflows.demo import page, summary
-            from ndcmh_cli.workflows.demo.measure import MOST_ITEMS, NETWORK, demonstrate
-            from ndcmh_cli.workflows.stack import run_on_stack
-            from ndcmh_sim.workload.corpus import corpus_of
-
-            path = data or draw_dataset(Path(scratch))
-        dataset = reading.load(path)
+        with output.compiling():
+            compile_kernels()
+        dataset = reading.load(data or draw_dataset(Path(scratch)))
         corpus = corpus_of(dataset, NETWORK.model, MOST_ITEMS)
         demonstration = run_on_stack(lambda stack: demonstrate(corpus, stack))
     page.write_page(page_path, name, dataset, corpus, demonstration)

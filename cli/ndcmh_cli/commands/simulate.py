@@ -1,14 +1,11 @@
 """ndcmh simulate and ndcmh replay"""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ndcmh.core import progress
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, assignments
@@ -41,13 +38,20 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Compare the bytes, latency, energy and quality of ways to search over your links."""
+    from ndcmh_sim.engine.run import compile_engine
     from ndcmh_sim.report import request_log
     from ndcmh_sim.scenario.study import load_study
+    from ndcmh_sim.simulation import prepare, run_study
 
-    given = {"replications": replications, "seed": seed}
-    overrides = _overrides(changes) | {k: v for k, v in given.items() if v is not None}
-    listed = assignments(sweep, "--sweep").items()
-    axes = {key: [_value(key, text) for text in texts.split(",")] for key, texts in listed}
+    overrides = _overrides(changes)
+    if replications is not None:
+        overrides["replications"] = replications
+    if seed is not None:
+        overrides["seed"] = seed
+    axes = {
+        key: [_value(key, text) for text in texts.split(",")]
+        for key, texts in assignments(sweep, "--sweep").items()
+    }
     study = load_study(scenario, overrides, axes or None)
     if log and len(study.points) > 1:
         raise InvalidInputError("--log is for one point; fix the swept keys with --set")
@@ -56,8 +60,8 @@ def simulate(
     if out:
         out.mkdir(parents=True, exist_ok=True)  # a mistake here should not cost a long run
     with output.progress_bars():
-        with getting_ready():
-            from ndcmh_sim.simulation import prepare, run_study
+        with output.compiling():
+            compile_engine()
         experiments = prepare(study)
         outcome = run_study(study, experiments, threads)
     if as_json:
@@ -69,15 +73,8 @@ def simulate(
     if out:
         from ndcmh_sim.report.files import write_results
 
-        output.note(f"Wrote {write_results(outcome, out)}, with JSON and CSV beside it")
-
-
-@contextmanager
-def getting_ready() -> Iterator[None]:
-    """Announce the imports that compile kernels, which on a first run would look like a hang."""
-    advance = progress.stage("Getting ready (the first run compiles, for up to a minute)", 1)
-    yield
-    advance(1)
+        report = write_results(outcome, out)
+        output.note(f"Wrote {report}, with JSON and CSV beside it")
 
 
 def _overrides(changes: list[str] | None) -> dict[str, Any]:
@@ -118,19 +115,26 @@ def replay(
 ) -> None:
     """Send a scenario's traffic through real fog nodes and a cloud, beside its simulation."""
     from ndcmh.protocol.security import Credentials, Guard
+    from ndcmh.search.kernels import compile_kernels
+    from ndcmh_cli.workflows.stack import run_on_stack
+    from ndcmh_sim.engine.run import compile_engine
+    from ndcmh_sim.replay.comparison import replay, replayable
+    from ndcmh_sim.replay.tables import comparison_tables
     from ndcmh_sim.scenario.study import load_scenario
+    from ndcmh_sim.workload.corpus import load_corpus
 
-    whole = load_scenario(scenario, _overrides(changes) | ({"tls": True} if tls_cert else {}))
+    overrides = _overrides(changes)
+    if tls_cert:
+        overrides["tls"] = True
+    whole = load_scenario(scenario, overrides)
     if whole.tls and not tls_cert:
         raise InvalidInputError("the scenario uses TLS; give --tls-cert and --tls-key")
     guard = Guard.load(certificate=tls_cert, key=tls_key)
-    credentials = Credentials.load(ca=tls_cert and (ca or tls_cert))
+    credentials = Credentials.load(ca=(ca or tls_cert) if tls_cert else None)
     with output.progress_bars():
-        with getting_ready():
-            from ndcmh_cli.workflows.stack import run_on_stack
-            from ndcmh_sim.replay.comparison import replay, replayable
-            from ndcmh_sim.replay.tables import comparison_tables
-            from ndcmh_sim.workload.corpus import load_corpus
+        with output.compiling():
+            compile_engine()
+            compile_kernels()
         live, notes = replayable(whole, seconds)
         for note in notes:
             output.note(f"note: {note}")

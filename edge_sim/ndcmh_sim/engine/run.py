@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from ndcmh.core.arrays import Flags, Floats, Ints
+from ndcmh.core.jit import Kernel
 from ndcmh_sim.engine import records
 from ndcmh_sim.engine.loop import run_events
 from ndcmh_sim.engine.setup import initial_state
@@ -68,6 +70,11 @@ class Run:
     def queueing_s(self) -> Floats:
         """The time that each request spent neither on a link nor at a worker."""
         return (self.latency_s - self.transmission_s - self.compute_s).clip(0)
+
+
+def compile_engine() -> None:
+    """Compile the engine now, or load it from the cache. Otherwise the first run does."""
+    cast("Kernel", run_events).compile()
 
 
 def run_strategy(

@@ -22,7 +22,8 @@ def marked(mark):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            found += [process] * (process.environ().get("NDCMH_TEST_MARK") == mark)
+            if process.environ().get("NDCMH_TEST_MARK") == mark:
+                found.append(process)
     return found
 
 
@@ -44,7 +45,8 @@ def started(*arguments):
             yield child
             child.wait()
         finally:
-            for process in (left := marked(mark)):
+            left = marked(mark)
+            for process in left:
                 process.kill()
     assert not left
 

@@ -1,0 +1,111 @@
+"""The simulator against real messages and real services."""
+
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import pytest
+import trustme
+from pytest import approx
+
+from ndcmh.client.transport import Transport
+from ndcmh.errors import InvalidInputError
+from ndcmh.protocol.security import Credentials, Guard
+from ndcmh.runtime.serving import Listener
+from ndcmh_fog import service
+from ndcmh_fog.node import FogSettings
+from ndcmh_sim.engine.costs import cost_table
+from ndcmh_sim.experiment import Experiment
+from ndcmh_sim.replay.comparison import replay, replayable
+from ndcmh_sim.scenario.study import load_scenario
+from services import cloud_server, run
+from sim.scenarios import CITY, PHONES
+
+
+@dataclass
+class InProcess:
+    """A deployment without Ray."""
+
+    cloud: str
+    credentials: Credentials
+    listener: Listener
+
+    @asynccontextmanager
+    async def fog(self, cloud, nodes, strategy):
+        settings = FogSettings(cloud, self.credentials, (), strategy.cache, strategy.batching)
+        async with AsyncExitStack() as stack:
+            servers = [service.serving(settings, self.listener) for _ in range(nodes)]
+            yield [(await stack.enter_async_context(server)).address for server in servers]
+
+
+def replayed(scenario, corpus, folder):
+    listener, credentials = Listener(), Credentials()
+    if scenario.tls:
+        leaf = (authority := trustme.CA()).issue_cert("127.0.0.1")
+        chain, key = leaf.cert_chain_pems[0].bytes(), leaf.private_key_pem.bytes()
+        listener = Listener(guard=Guard(certificate=chain, key=key))
+        credentials = Credentials(ca=authority.cert_pem.bytes())
+    with cloud_server(folder, listener) as cloud:
+        return run(replay(scenario, corpus, InProcess(cloud.address, credentials, listener)))
+
+
+@pytest.mark.parametrize(("tls", "others"), [(False, {}), (True, {"raw": {}})], ids=["bare", "tls"])
+def test_simulated_stream_bytes_are_within_5_percent_of_live_ones(tls, others, corpus, tmp_path):
+    strategies = others | {"fog": {"hash_at": "fog", "replies": "payloads"}}
+    scenario = load_scenario(PHONES, {"tls": tls, "strategies": strategies})
+    comparison = replayed(scenario, corpus, tmp_path)
+    for row in comparison.strategies:
+        assert row["measured_answered"] == row["requests"] > 40
+    for up, down in zip(comparison.hops[::2], comparison.hops[1::2], strict=True):
+        measured, simulated = (
+            up[key] + down[key] for key in ("measured_stream_bytes", "simulated_stream_bytes")
+        )
+        assert simulated == approx(measured, rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:4 requests are too few")
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        {"hash_at": "fog", "send": "recompressed", "replies": "payloads"},
+        {"hash_at": "fog", "send": "features", "replies": "payloads", "plain": True},
+        {"hash_at": "device"},
+    ],
+)
+def test_every_message_has_exactly_the_size_of_the_real_one(
+    strategy, corpus, tmp_path, monkeypatch
+):
+    seen, call = [], Transport.call
+
+    async def recorded(self, name, request, *more):
+        reply = await call(self, name, request, *more)
+        if name in ("Index", "Upsert") or (name == "SearchStream" and request.options.k == 10):
+            seen.append((request.ByteSize(), reply.ByteSize()))
+        return reply
+
+    monkeypatch.setattr(Transport, "call", recorded)
+    # The uploads come last, so that they change no hits.
+    rows = ["0,search,image", "0.1,search,text", "0.4,upload,image", "0.5,upload,text"]
+    (tmp_path / "trace.csv").write_text("\n".join(["time_s,operation,modality", *rows]))
+    changes = {"groups.phones.traffic": {"kind": "trace", "file": tmp_path / "trace.csv"}}
+    scenario = load_scenario(PHONES, changes | {"duration": "0.6 s", "strategies": {"s": strategy}})
+    replayed(scenario, corpus, tmp_path / "cloud")
+    arrivals = Experiment(scenario, corpus).arrivals()
+    costs = cost_table(scenario, scenario.strategies["s"], corpus)
+    sizes = costs["message_bytes"][2 * arrivals.items + arrivals.is_upload].tolist()
+    assert sorted(seen[-8:]) == sorted(pair for a, b, c, d in sizes for pair in ((a, d), (b, c)))
+
+
+def test_a_replay_says_what_it_leaves_out():
+    live, notes = replayable(load_scenario(CITY, {"strategies.raw.cache": "1 s"}), 5)
+    assert (live.duration, live.link("lte").loss, live.rollouts) == (5, 0, [])
+    assert "raw" not in live.strategies
+    assert len(notes) == 4
+    with pytest.raises(InvalidInputError, match="'datagram' framing is simulated only"):
+        replayable(load_scenario(PHONES, {"groups.phones.link": "lorawan"}), 5)
+
+
+def test_a_replay_runs_a_traced_link_at_its_mean_rate(tmp_path):
+    (tmp_path / "up").write_text("10\n10\n40\n100\n")
+    live, (note,) = replayable(load_scenario(PHONES, {"links.wan.up_trace": tmp_path / "up"}), 5)
+    assert (live.link("wan").up, live.link("wan").up_trace) == (approx(60_000), None)
+    assert "mean rate" in note
