@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from ndcmh.core.arrays import Flags, Ints, Matrix
-from ndcmh.core.matrices import Centred
 from ndcmh.core.media import view_medium
 from ndcmh.datasets.copies import fingerprints
 from ndcmh.datasets.dataset import Dataset, Subset, join_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.views import extract, fit_extractor
-from ndcmh.hashing.cca import principal_axes
+from ndcmh.hashing.hash_function import Projection
+from ndcmh.hashing.pca import principal_axes
 
 TEXT_VIEWS = ("text", "tags")
 
@@ -103,14 +103,15 @@ class Split:
 
     def with_text_reduced(self, width: int, seed: int = 0) -> Self:
         """Return this split with wider text features cut to their first principal components."""
-        rng, axes = np.random.default_rng(seed), {}
+        rng = np.random.default_rng(seed)
+        projections = {}
         for name, view in self.train.views.items():
             if name in TEXT_VIEWS and view.shape[1] > width:
-                centred = Centred(view)
-                axes[name] = centred.mean, principal_axes(centred, width, rng)[0]
+                axes, _ = principal_axes(view, width, rng)
+                projections[name] = Projection(axes, -view.mean(axis=0, dtype=np.float64) @ axes)
 
         def reduced(part: Subset) -> Subset:
-            views = {name: part.views[name] @ to - mean @ to for name, (mean, to) in axes.items()}
+            views = {name: project(part.views[name]) for name, project in projections.items()}
             return replace(part, views=part.views | views)
 
         return replace(

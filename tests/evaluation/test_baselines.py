@@ -32,20 +32,17 @@ def test_every_baseline_finds_the_class_of_items_it_never_saw(name, data):
 
 @pytest.mark.parametrize("name", BASELINES)
 def test_every_baseline_takes_a_third_sparse_view_and_several_or_no_labels(name, data):
-    def append_zero_columns(items):
-        rng, labels = np.random.default_rng(len(items)), items.labels.copy()
-        tags = rng.random((len(items), 600)) < 0.005 + 0.3 * np.tile(labels, 150) * (
-            np.arange(600) < 80
-        )
-        labels[::9, 0], labels[::20] = True, False
+    def with_tags(items):
+        rng = np.random.default_rng(len(items))
+        is_class_tag = np.tile(items.labels, 150) & (np.arange(600) < 80)
+        tags = rng.random((len(items), 600)) < 0.005 + 0.3 * is_class_tag
+        labels = items.labels.copy()
+        labels[::9, 0] = True
+        labels[::20] = False
         return replace(items, views=items.views | {"tags": sparse.csr_array(tags)}, labels=labels)
 
-    assert (
-        never_seen_lift(
-            name, Split.of(append_zero_columns(data.train), append_zero_columns(data.query))
-        )
-        > 0.05
-    )
+    split = Split.of(with_tags(data.train), with_tags(data.query))
+    assert never_seen_lift(name, split) > 0.05
 
 
 @pytest.mark.parametrize("name", [n for n, method in BASELINES.items() if not method.needs_labels])

@@ -6,7 +6,7 @@ import numpy as np
 
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.core.matrices import Centred, dense
-from ndcmh.hashing.cca import principal_axes
+from ndcmh.hashing.pca import principal_axes
 
 WIDEST = 512
 
@@ -31,7 +31,7 @@ class Inputs:
             if (variance := centred.squared_norm / view.shape[0]) > 0:
                 self.scales[name] = float(np.clip(variance, *variances) / variance) ** 0.5
             if view.shape[1] > widest:
-                self.axes[name] = principal_axes(centred, widest, rng)[0]
+                self.axes[name] = principal_axes(view, widest, rng)[0]
         self.train = {name: self(name, view) for name, view in views.items()}
 
     def __call__(self, modality: str, features: Matrix) -> Floats:
