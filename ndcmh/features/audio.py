@@ -21,10 +21,12 @@ from ndcmh.core.media import Medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
 
-BANDS, CEPSTRA, STRETCHES = 40, 13, 6
+BANDS = 40
+CEPSTRA = 13  # coefficients kept for each segment
+SEGMENTS = 6  # equal parts of the sound's length
 FRAME_S, HOP_S = 0.025, 0.010
 LOWEST_HZ, HIGHEST_HZ = 60, 4000  # what every recording has, so that the sample rate cannot matter
-N_FEATURES = 3 * BANDS + STRETCHES * CEPSTRA
+N_FEATURES = 3 * BANDS + SEGMENTS * CEPSTRA
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
 DECODER_BYTES_PER_CHANNEL = 256 * 1024
 SPECTRUM_BYTES_PER_SAMPLE = 32  # of a frame: windowed, padded, transformed and squared
@@ -54,17 +56,21 @@ def _sound_file(item: Any) -> Iterator[tuple[Any, int]]:
 
 
 def open_sound(item: Any) -> tuple[Floats, int]:
-    """Return the mono samples and sample rate of a path or a file's bytes."""
+    """Return the mono float32 samples and the sample rate of a path or a file's bytes.
+
+    Raises:
+        InvalidInputError: The sound is unreadable, silent or past a limit.
+    """
     with _sound_file(item) as (file, _):
         samples, rate = file.read(dtype="float32"), file.samplerate
     if samples.ndim == 2:
         samples = samples.mean(axis=1)
-    if not 0 < _loudest(samples) < np.inf:
+    if not 0 < _peak(samples) < np.inf:
         raise InvalidInputError("the sound is silent, empty or damaged")
     return samples, rate
 
 
-def _loudest(samples: Floats) -> np.float32:
+def _peak(samples: Floats) -> np.float32:
     """Return the largest magnitude, or NaN if any sample is, without copying the samples."""
     return np.float32(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
 
@@ -79,21 +85,21 @@ def _framing(n_samples: int, rate: int) -> tuple[int, int, int]:
 def _mel_filters(frame: int, rate: int) -> Floats:
     """Return (frequencies, BANDS) triangular filters, evenly spaced on the mel scale."""
     low, high = np.log1p(np.array([LOWEST_HZ, HIGHEST_HZ]) / 700)
-    position = (
-        (np.log1p(fft.rfftfreq(2 * frame, 1 / rate) / 700) - low) / (high - low) * (BANDS + 1)
-    )
+    mels = np.log1p(fft.rfftfreq(2 * frame, 1 / rate) / 700)
+    position = (mels - low) / (high - low) * (BANDS + 1)
     return as_float32((1 - np.abs(position[:, None] - np.arange(1, BANDS + 1))).clip(0))
 
 
 def log_mel(samples: Floats, rate: int) -> Floats:
-    """Return (frames, BANDS) log energies relative to the loudest, less the quiet at both ends."""
+    """Return (frames, BANDS) log energies relative to the highest, without silence at the ends."""
     frame, hop, n_frames = _framing(len(samples), rate)
-    window, filters = np.hamming(frame).astype(np.float32), _mel_filters(frame, rate)
-    loudest = _loudest(samples)
+    window = np.hamming(frame).astype(np.float32)
+    filters = _mel_filters(frame, rate)
+    peak = _peak(samples)
     energy = np.empty((n_frames, BANDS), np.float32)
     for part in row_blocks(n_frames, frame):
         span = (len(energy[part]) - 1) * hop + frame
-        level = samples[part.start * hop :][:span] / loudest
+        level = samples[part.start * hop :][:span] / peak
         frames = sliding_window_view(np.pad(level, (0, span - len(level))), frame)[::hop]
         energy[part] = np.abs(fft.rfft(frames * window, 2 * frame)) ** 2 @ filters + 1e-12
     totals = energy.sum(axis=1)
@@ -111,11 +117,11 @@ def _mean_change(bands: Floats) -> Floats:
     return np.asarray(np.abs(steps, out=steps).mean(axis=0))
 
 
-def _course(bands: Floats) -> Floats:
-    """Return the mean cepstrum of each of STRETCHES equal parts, which may share a frame."""
+def _segment_cepstra(bands: Floats) -> Floats:
+    """Return the mean cepstrum of each of SEGMENTS equal parts, which may share a frame."""
     cepstra = fft.dct(bands - bands.mean(axis=0), norm="ortho", overwrite_x=True)[:, :CEPSTRA]
-    stretches = np.arange(len(bands)).repeat(STRETCHES).reshape(STRETCHES, -1)
-    return np.concatenate([cepstra[frames].mean(axis=0) for frames in stretches])
+    segments = np.arange(len(bands)).repeat(SEGMENTS).reshape(SEGMENTS, -1)
+    return np.concatenate([cepstra[frames].mean(axis=0) for frames in segments])
 
 
 @dataclass(frozen=True)
@@ -126,7 +132,7 @@ class AudioFeatures(Extractor):
 
     def read(self, item: Any) -> Floats:
         bands = log_mel(*open_sound(item))
-        parts = bands.mean(axis=0), bands.std(axis=0), _mean_change(bands), _course(bands)
+        parts = bands.mean(axis=0), bands.std(axis=0), _mean_change(bands), _segment_cepstra(bands)
         return np.concatenate(parts)
 
     def memory_needed(self, item: Any) -> int:

@@ -1,5 +1,6 @@
-"""What a file's header tells of Pillow's decoder: the memory it holds, and the bits it drops."""
+"""What an image's header says about decoding it: the memory needed, and the bits Pillow drops."""
 
+import math
 import sys
 from typing import Any
 
@@ -17,7 +18,8 @@ LOW_BYTE_MODES = {
     for order, other in OTHER_BYTE_ORDER.items()
 }
 # Grey with alpha has no such mode. This one puts the grey's low byte in red alone.
-GREY_IN_RED = LOW_BYTE_MODES["LA;16B"] = "ARGB"
+GREY_IN_RED = "ARGB"
+LOW_BYTE_MODES["LA;16B"] = GREY_IN_RED
 
 
 def low_byte_tiles(image: Image.Image) -> list[Any]:
@@ -38,7 +40,7 @@ def decoder_bytes(image: Image.Image, file_bytes: int) -> int:
     pixels = image.width * image.height
     contents = 2 * file_bytes
     if image.format in ("JPEG", "MPO"):
-        # One in several scans keeps every 16-bit coefficient, however small it is decoded.
+        # A progressive JPEG keeps every 16-bit coefficient, even when it is decoded smaller.
         return contents + 2 * len(image.getbands()) * (image.width + 32) * (image.height + 32)
     if isinstance(image, PngImagePlugin.PngImageFile):
         text = min(1000 * file_bytes, PngImagePlugin.MAX_TEXT_MEMORY)  # it may be deflated
@@ -57,6 +59,7 @@ def _tiff_buffer_bytes(image: TiffImagePlugin.TiffImageFile) -> int:
     rows = tags.get(TiffImagePlugin.TILELENGTH, rows)
     columns = tags.get(TiffImagePlugin.TILEWIDTH, tags[TiffImagePlugin.IMAGEWIDTH])
     samples = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
-    pixel_bytes = -(-samples * max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) // 8)
+    sample_bits = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,)))
+    pixel_bytes = math.ceil(samples * sample_bits / 8)
     is_streamed = image.info["compression"] in STREAMED
     return int(rows * columns * pixel_bytes) * (1 if is_streamed else 4)

@@ -24,23 +24,27 @@ def _pooled(maps: Floats, grid: int) -> Floats:
 
 @cache
 def _gabor_bank() -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each scale, the frequencies that it passes and its ORIENTATIONS filters over them."""
+    """Return, for each scale, the frequencies that it passes and a filter per orientation."""
     bank = []
     for scale in range(SCALES):
         side = SIDE >> scale  # coarse scales have no high frequencies, so their maps can be small
-        kept = fft.fftfreq(side, 1 / side).astype(int)
-        radius, angle = np.hypot(kept[:, None], kept), np.arctan2(kept[:, None], kept)
-        turn = angle - np.arange(ORIENTATIONS)[:, None, None] * np.pi / ORIENTATIONS
-        turn = (turn + np.pi) % (2 * np.pi) - np.pi
-        filters = np.exp(-3.5 * (radius / (0.3 * side) - 1) ** 2 - np.pi * turn**2) * (radius > 0)
-        bank.append((kept, filters.astype(np.complex64) / 4**scale))
+        frequencies = fft.fftfreq(side, 1 / side).astype(int)
+        radius = np.hypot(frequencies[:, None], frequencies)
+        angle = np.arctan2(frequencies[:, None], frequencies)
+        offset = angle - np.arange(ORIENTATIONS)[:, None, None] * np.pi / ORIENTATIONS
+        offset = (offset + np.pi) % (2 * np.pi) - np.pi
+        filters = np.exp(-3.5 * (radius / (0.3 * side) - 1) ** 2 - np.pi * offset**2) * (radius > 0)
+        bank.append((frequencies, filters.astype(np.complex64) / 4**scale))
     return bank
 
 
 def gist(grey: Floats) -> Floats:
     """Return Gabor energy as (SCALES, ORIENTATIONS, GRID, GRID) (Oliva and Torralba, 2001)."""
     spectrum = fft.fft2((grey - grey.mean()) / (grey.std() + 0.05))
-    filtered = (spectrum[kept].take(kept, axis=1) * bank for kept, bank in _gabor_bank())
+    filtered = (
+        spectrum[frequencies].take(frequencies, axis=1) * bank
+        for frequencies, bank in _gabor_bank()
+    )
     return np.stack([_pooled(np.abs(fft.ifft2(f, overwrite_x=True)), GRID) for f in filtered])
 
 
@@ -67,30 +71,33 @@ def texture_histogram(grey: Floats) -> Floats:
     """Count the local binary patterns (Ojala et al., 2002) at three scales, ignoring rotation."""
     counts = []
     for picture in (grey, _pooled(grey, SIDE // 2), _pooled(grey, SIDE // 4)):
-        centre, side = picture[1:-1, 1:-1], len(picture) - 2
-        patterns, brighter = np.zeros(centre.shape, np.uint8), centre + 0.005
+        side = len(picture) - 2
+        threshold = picture[1:-1, 1:-1] + 0.005
+        patterns = np.zeros((side, side), np.uint8)
         for y, x in ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)):
-            patterns += patterns + (picture[y : y + side, x : x + side] > brighter)
-        each = np.bincount(patterns.ravel(), minlength=256)
-        counts.append(np.bincount(_least_rotation(), each) / side**2)
+            is_brighter = picture[y : y + side, x : x + side] > threshold
+            patterns += patterns + is_brighter  # shifts the neighbour's bit in
+        pattern_counts = np.bincount(patterns.ravel(), minlength=256)
+        counts.append(np.bincount(_rotation_classes(), pattern_counts) / side**2)
     return np.concatenate(counts)
 
 
 @cache
-def _least_rotation() -> np.ndarray:
+def _rotation_classes() -> np.ndarray:
     """Number each 8-bit pattern, from 0 to 35, by the least of its rotations."""
     doubled = np.arange(256)[:, None] * 257
     return np.unique((doubled >> np.arange(8) & 255).min(axis=1), return_inverse=True)[1]
 
 
-def _upright(histogram: Floats) -> Floats:
+def _rotation_invariant(histogram: Floats) -> Floats:
     """Pool (..., direction, y, x) over the picture, and keep what rotating it would not change."""
     return np.asarray(np.abs(fft.rfft(histogram.mean(axis=(-2, -1)))))
 
 
 def describe(grey: Floats, hsv: Bytes) -> Floats:
     """Return all the descriptors as one vector: the square roots of histograms that sum to 1."""
-    energy, edges = gist(grey), edge_histogram(grey)
+    energy = gist(grey)
+    edges = edge_histogram(grey)
     parts = [energy, edges, colour_histogram(hsv), texture_histogram(grey)]
-    parts += [_upright(energy), _upright(edges)]
+    parts += [_rotation_invariant(energy), _rotation_invariant(edges)]
     return np.concatenate([np.sqrt(p.ravel() / (p.sum() + 1e-9)) for p in parts], dtype=np.float32)

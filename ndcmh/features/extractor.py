@@ -1,4 +1,4 @@
-"""What every feature extractor does, and running one over many items."""
+"""The interface of a feature extractor, and running one over many items."""
 
 import os
 from abc import ABC, abstractmethod
@@ -21,9 +21,13 @@ def dense_reading_bytes(n_features: int) -> int:
 class Extractor(ABC):
     """Turns raw items into features in two steps, so that a bad item can fail alone.
 
-    A subclass is a frozen dataclass, whose fields are saved with the model.
+    `read` takes one item to its *reading*, such as a picture's descriptors or a text's word counts.
+    `matrix` then joins readings into rows of features. A subclass is a frozen dataclass, whose
+    fields are saved with the model.
 
     Attributes:
+        medium: What it reads: "image", "text" or "audio".
+        gains_from_threads: Whether `read_all` reads several items at once.
         runs_network: Whether `read` runs a neural network, and at first loads or even fetches it.
             No other method that takes an item or a reading does either.
     """
@@ -38,7 +42,7 @@ class Extractor(ABC):
 
     @abstractmethod
     def matrix(self, readings: Sequence[Any]) -> Matrix:
-        """Return a row of features per reading."""
+        """Return (len(readings), d) features, dense or sparse."""
 
     @abstractmethod
     def memory_needed(self, item: Any) -> int:
@@ -56,8 +60,8 @@ class Extractor(ABC):
         Only a text's length can matter, so no file is opened.
         """
 
-    def renewed(self) -> Self:
-        """Return this extractor for a new code space, rid of settings that only old codes need."""
+    def for_new_model(self) -> Self:
+        """Return this extractor without the settings that only an older model's codes need."""
         return self
 
     def fitted(self, readings: Sequence[Any]) -> Self:
@@ -69,14 +73,18 @@ class Extractor(ABC):
         return self
 
     def check(self, reading: Any) -> None:  # noqa: B027
-        """Raise InvalidInputError if `reading` gives a search nothing to go by."""
+        """Raise InvalidInputError if `reading` cannot be searched with, as an empty text cannot."""
 
     def reader(self) -> AbstractContextManager[Callable[[Any], Any]]:
-        """Return what `read_all` reads with, which unlike `read` may use a cache on disk."""
+        """Return a context that gives a function like `read`, which may use a cache on disk."""
         return nullcontext(self.read)
 
     def read_all(self, items: Iterable[Any], *, checked: bool = False) -> list[Any]:
-        """Read every item. An error names the file, or else the row."""
+        """Return the reading of each item. With `checked`, each must also pass `check`.
+
+        Raises:
+            InvalidInputError: An item cannot be read. The message names its file, or else its row.
+        """
         rows = list(enumerate(items))
         advance = progress.stage(f"Reading {self.medium} items", len(rows))
 
@@ -87,9 +95,11 @@ class Extractor(ABC):
                 if checked:
                     self.check(reading)
             except InvalidInputError as error:
-                is_file = self.medium != "text" and isinstance(item, str | os.PathLike)
-                place = f"{item}: " if is_file else f"row {row}: " * (len(rows) > 1)
-                raise type(error)(f"{place}{error}") from None
+                if self.medium != "text" and isinstance(item, str | os.PathLike):
+                    raise type(error)(f"{item}: {error}") from None
+                if len(rows) > 1:
+                    raise type(error)(f"row {row}: {error}") from None
+                raise
             advance(1)
             return reading
 

@@ -1,4 +1,4 @@
-"""Opening pictures as people have them, and the built-in image features."""
+"""Decoding pictures within limits, and the built-in image features."""
 
 import io
 import os
@@ -30,10 +30,15 @@ _UNSCALED = np.ones(len(descriptors.SIZES), np.float32)
 
 
 def open_image(item: Any, side: int, *, full_range: bool = True) -> Image.Image:
-    """Return a path, a file's bytes or a PIL image as upright RGB, on white where it is clear.
+    """Return a picture as upright 8-bit RGB, on white where it is transparent.
 
-    A large JPEG is decoded at a reduced size, of no less than `side` pixels each way.
-    With `full_range`, a picture of more than 8 bits is scaled by its highlights, not by its type.
+    Args:
+        item: A path, a file's bytes or a PIL image.
+        side: A large JPEG is decoded at a reduced size, of at least this many pixels each way.
+        full_range: Scale a picture of more than 8 bits by its highlights, not by its type's range.
+
+    Raises:
+        InvalidInputError: The picture is unreadable, or past a limit.
     """
     with _opened(item) as image:
         if image is item:
@@ -133,7 +138,7 @@ class ImageFeatures(Extractor):
     def reading_bytes(self, item: Any) -> int:
         return dense_reading_bytes(sum(descriptors.SIZES))
 
-    def renewed(self) -> Self:
+    def for_new_model(self) -> Self:
         return replace(self, full_range=True)
 
     def fitted(self, readings: Sequence[Floats]) -> Self:

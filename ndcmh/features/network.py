@@ -1,4 +1,4 @@
-"""Finding a pretrained network's files, proving that they are the pinned ones, and loading them."""
+"""Finding a pretrained network's files, verifying their digest, and loading them."""
 
 import hashlib
 import threading
@@ -20,7 +20,8 @@ class Network(NamedTuple):
     """A network ready to run.
 
     Attributes:
-        tokeniser: False if it reads images.
+        module: The PyTorch module.
+        tokeniser: None if it reads images.
         has_pooler: Whether its files have all the weights of any pooler that it builds.
         was_masked: Whether its settings hide random patches, which `run` never does.
     """
@@ -63,11 +64,11 @@ def locate(source: str, revision: str | None) -> tuple[Path, str | None]:
 
 def fingerprint(folder: Path) -> str:
     """Return the SHA-256 of the files in `folder` that decide what the network computes."""
-    whole = hashlib.sha256()
+    digest = hashlib.sha256()
     for path in sorted({path for pattern in FILES for path in folder.glob(pattern)}):
         with path.open("rb") as file:
-            whole.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def load(source: str, revision: str | None, digest: str, *, reads_text: bool) -> Network:
@@ -88,18 +89,20 @@ def _load(source: str, revision: str | None, digest: str, reads_text: bool) -> N
     import transformers
 
     transformers.logging.disable_progress_bar()
-    safely = {"local_files_only": True, "trust_remote_code": False}
+    options = {"local_files_only": True, "trust_remote_code": False}
     try:
-        module, found = transformers.AutoModel.from_pretrained(
-            folder, use_safetensors=True, output_loading_info=True, **safely
+        module, loading_info = transformers.AutoModel.from_pretrained(
+            folder, use_safetensors=True, output_loading_info=True, **options
         )
-        tokeniser = reads_text and transformers.AutoTokenizer.from_pretrained(folder, **safely)
+        tokeniser = None
+        if reads_text:
+            tokeniser = transformers.AutoTokenizer.from_pretrained(folder, **options)
     except Exception as error:  # each architecture's loader fails in its own way
         raise InvalidInputError(
             f"cannot load {source}, which needs safetensors weights and no code of its own: {error}"
         ) from None
     # Missing weights would be drawn at random, differently at each fog node. A pooler is optional.
-    if missing := [key for key in found["missing_keys"] if "pooler" not in key]:
+    if missing := [key for key in loading_info["missing_keys"] if "pooler" not in key]:
         raise InvalidInputError(f"{source} lacks weights such as {min(missing)}")
     if not reads_text and hasattr(module, "vision_model"):  # one of a pair, as in CLIP and SigLIP
         module = module.vision_model
@@ -112,4 +115,4 @@ def _load(source: str, revision: str | None, digest: str, reads_text: bool) -> N
         was_masked = module.config.mask_ratio > 0
         module.config.mask_ratio = 0.0
     module = module.to(torch.float32).eval().requires_grad_(False)
-    return Network(module, tokeniser, not found["missing_keys"], was_masked)
+    return Network(module, tokeniser, not loading_info["missing_keys"], was_masked)

@@ -47,13 +47,14 @@ class Pretrained(Extractor):
         source: A name on the Hugging Face hub, or a folder.
         revision: The hub's commit; None for a folder.
         digest: The SHA-256 of the network's files, which is checked whenever they are loaded.
-        pooling: How the outputs become one vector. It is None in a model file that does not say,
-            whose stored codes need the class's `_usual_pooling`, of the network as it is set up.
+        n_features: The width of the features.
+        pooling: How the outputs become one vector. It is None in a format 1 model file, whose
+            stored codes were made with `_format_1_pooling`.
     """
 
     gains_from_threads: ClassVar[bool] = False  # PyTorch uses every core already
     runs_network: ClassVar[bool] = True
-    _usual_pooling: ClassVar[Pooling]
+    _format_1_pooling: ClassVar[Pooling]
     source: str
     revision: str | None
     digest: str
@@ -69,16 +70,16 @@ class Pretrained(Extractor):
         else:
             name, _, revision = name.partition("@")
         folder, commit = network.locate(name, revision or None)
-        return cls(name, commit, network.fingerprint(folder)).renewed()
+        return cls(name, commit, network.fingerprint(folder)).for_new_model()
 
-    def renewed(self) -> Self:
+    def for_new_model(self) -> Self:
         if self.pooling is not None:
             return self
         folder, _ = network.locate(self.source, self.revision)
         pinned = self._configured(folder)
         example = pinned._example()
         try:
-            pinned = replace(pinned, pooling=pinned._own_pooling(pinned._run(example), folder))
+            pinned = replace(pinned, pooling=pinned._choose_pooling(pinned._run(example), folder))
             return replace(pinned, n_features=len(pinned._embed(example)))
         except NdcmhError:
             raise
@@ -93,7 +94,7 @@ class Pretrained(Extractor):
         """Return this extractor with its settings for preparing items."""
 
     @abstractmethod
-    def _own_pooling(self, outputs: Any, folder: Path) -> Pooling:
+    def _choose_pooling(self, outputs: Any, folder: Path) -> Pooling:
         """Return how the network that gave `outputs` is meant to be pooled."""
 
     @abstractmethod
@@ -101,7 +102,7 @@ class Pretrained(Extractor):
         """Return a prepared input that is as large and varied as any."""
 
     @abstractmethod
-    def _prepared(self, item: Any) -> np.ndarray:
+    def _prepare(self, item: Any) -> np.ndarray:
         """Return what the features of `item` depend on, or raise InvalidInputError."""
 
     @abstractmethod
@@ -114,10 +115,10 @@ class Pretrained(Extractor):
         return network.load(self.source, self.revision, self.digest, reads_text=reads_text)
 
     def _pooled(self, prepared: np.ndarray) -> Floats:
-        return pool(self._run(prepared), self.pooling or self._usual_pooling)
+        return pool(self._run(prepared), self.pooling or self._format_1_pooling)
 
     @cached_property
-    def _repeats(self) -> bool:
+    def _is_deterministic(self) -> bool:
         """Whether an item always gets the same features, to within rounding."""
         first, second = self._pooled(self._example()), self._pooled(self._example())
         return bool(np.linalg.norm(first - second) <= 1e-5 * np.linalg.norm(first))
@@ -128,7 +129,7 @@ class Pretrained(Extractor):
                 f"this model was trained while {self.source} hid random patches, so its codes are "
                 "random too; train it again, which hides none"
             )
-        if not self._repeats:
+        if not self._is_deterministic:
             raise FailedPreconditionError(
                 f"{self.source} gives one {self.medium} different features each time, so its codes "
                 "would be random; train with another network"
@@ -136,7 +137,7 @@ class Pretrained(Extractor):
         return self._pooled(prepared)
 
     def read(self, item: Any) -> Floats:
-        return self._embed(self._prepared(item))
+        return self._embed(self._prepare(item))
 
     def reading_bytes(self, item: Any) -> int:
         return dense_reading_bytes(self.n_features)
@@ -146,16 +147,16 @@ class Pretrained(Extractor):
 
     @contextmanager
     def reader(self) -> Iterator[Callable[[Any], Floats]]:
-        if (folder := cache_folder()) is None:
+        folder = cache_folder()
+        if folder is None:
             yield self.read
             return
-        name = hashlib.sha256(f"{self.medium} {self.digest} {self.pooling}".encode()).hexdigest()[
-            :32
-        ]
+        identity = f"{self.medium} {self.digest} {self.pooling}"
+        name = hashlib.sha256(identity.encode()).hexdigest()[:32]
         with closing(FeatureCache(folder / f"{name}.sqlite")) as cache:
 
             def read(item: Any) -> Floats:
-                prepared = self._prepared(item)
+                prepared = self._prepare(item)
                 key = hashlib.sha256(prepared.tobytes()).digest()
                 return cache.get(key, lambda: self._embed(prepared))
 
@@ -167,7 +168,7 @@ class PretrainedImage(Pretrained):
     """The whole picture, scaled to a square. `open_image` explains `full_range`."""
 
     medium: ClassVar[Medium] = "image"
-    _usual_pooling: ClassVar[Pooling] = "first"
+    _format_1_pooling: ClassVar[Pooling] = "first"
     side: int = 224
     mean: Sequence[float] = (0.5, 0.5, 0.5)
     spread: Sequence[float] = (0.5, 0.5, 0.5)
@@ -190,13 +191,13 @@ class PretrainedImage(Pretrained):
         running = RUNNING_BYTES + RUNNING_BYTES_PER_PIXEL * self.side**2
         return decoding_bytes(item, 2 * self.side) + running
 
-    def _own_pooling(self, outputs: Any, folder: Path) -> Pooling:
+    def _choose_pooling(self, outputs: Any, folder: Path) -> Pooling:
         return image_pooling(self._network, outputs)
 
     def _example(self) -> np.ndarray:
         return np.random.default_rng(0).integers(0, 256, (self.side, self.side, 3), np.uint8)
 
-    def _prepared(self, item: Any) -> np.ndarray:
+    def _prepare(self, item: Any) -> np.ndarray:
         image = open_image(item, 2 * self.side, full_range=self.full_range)
         return np.asarray(image.resize((self.side, self.side), Image.Resampling.BICUBIC))
 
@@ -213,7 +214,7 @@ class PretrainedText(Pretrained):
     """The first MAX_TOKENS tokens of the first `most_characters`, pooled, at unit length."""
 
     medium: ClassVar[Medium] = "text"
-    _usual_pooling: ClassVar[Pooling] = "mean"
+    _format_1_pooling: ClassVar[Pooling] = "mean"
     most_characters: int | None = None
 
     def _configured(self, folder: Path) -> Self:
@@ -226,25 +227,27 @@ class PretrainedText(Pretrained):
         copies = 8 * len(text)
         return RUNNING_BYTES + tokenising + copies
 
-    def _own_pooling(self, outputs: Any, folder: Path) -> Pooling:
+    def _choose_pooling(self, outputs: Any, folder: Path) -> Pooling:
         return text_pooling(self._network, outputs, folder)
 
     def _example(self) -> np.ndarray:
-        return self._prepared(" ".join(map(str, range(MAX_TOKENS))))
+        return self._prepare(" ".join(map(str, range(MAX_TOKENS))))
 
-    def _prepared(self, item: Any) -> np.ndarray:
+    def _prepare(self, item: Any) -> np.ndarray:
         text = check_text(item).strip()[: self.most_characters]
         return np.frombuffer(text.encode(errors="replace"), np.uint8)
 
     def _run(self, prepared: np.ndarray) -> Any:
         loaded = self._network
         positions = getattr(loaded.module.config, "max_position_embeddings", -1)
-        most = min(MAX_TOKENS, loaded.tokeniser.model_max_length)
+        max_tokens = min(MAX_TOKENS, loaded.tokeniser.model_max_length)
         if positions > 0:  # a network without a limit may say -1
-            most = min(most, positions)
+            max_tokens = min(max_tokens, positions)
         with _tokenising:
             text = prepared.tobytes().decode()
-            tokens = loaded.tokeniser(text, truncation=True, max_length=most, return_tensors="pt")
+            tokens = loaded.tokeniser(
+                text, truncation=True, max_length=max_tokens, return_tensors="pt"
+            )
         return loaded.run(**tokens)
 
     def _embed(self, prepared: np.ndarray) -> Floats:
@@ -259,7 +262,18 @@ class PretrainedText(Pretrained):
 
 
 def pretrained(medium: Medium, source: str | os.PathLike[str]) -> Pretrained:
-    """Return the features of a network for "image" or "text" items. See `Pretrained.of`."""
+    """Return the features of a pretrained network, to pass in `NDCMH(features=...)`.
+
+    Args:
+        medium: "image" or "text".
+        source: A local folder, a name on the Hugging Face hub, or NAME@REVISION. The model
+            records the digest of the files as they are now.
+
+    Raises:
+        FailedPreconditionError: PyTorch is not installed, or the network's outputs are random.
+        InvalidInputError: The network is no encoder of this medium, or cannot be loaded.
+        NotFoundError: `source` is no folder, and the hub cannot give it.
+    """
     if medium not in ("image", "text"):
         raise InvalidInputError(f"pretrained features are for image and text items, not {medium}")
     return PretrainedImage.of(source) if medium == "image" else PretrainedText.of(source)

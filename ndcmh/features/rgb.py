@@ -17,9 +17,9 @@ Box = tuple[int, int, int, int]
 
 
 def as_rgb(image: Image.Image, *, full_range: bool) -> Image.Image:
-    """Return `image` as RGB, on white where it is clear.
+    """Return `image` as RGB, on white where it is transparent.
 
-    With `full_range`, deep grey is scaled by its highlights, and otherwise by its type's range.
+    16- or 32-bit grey is scaled by its highlights with `full_range`, and else by its type's range.
     """
     if image.mode[0] in "IF":  # 16 or 32 bits of grey, which Pillow would clip at 255
         image = _from_deep_grey(image, full_range)

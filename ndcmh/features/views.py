@@ -18,7 +18,7 @@ BUILT_IN: dict[str, type[Extractor]] = {
     "text": TextFeatures,
     "audio": AudioFeatures,
 }
-# What a model file may name.
+# The extractors that a model file can hold.
 EXTRACTORS: tuple[type, ...] = (*BUILT_IN.values(), PretrainedImage, PretrainedText)
 
 
@@ -46,7 +46,16 @@ def _length(view: Any) -> int:
 def fit_extractor(
     name: str, view: Any, chosen: Extractor | None = None
 ) -> tuple[Extractor | None, Matrix]:
-    """Return the view's fitted extractor, which is None for vectors, and its features."""
+    """Return the view's fitted extractor, which is None for vectors, and its (n, d) features.
+
+    Args:
+        name: The modality, for error messages.
+        view: A matrix with a row per item, or a list of texts, images or sounds.
+        chosen: An extractor to use in place of the medium's built-in one.
+
+    Raises:
+        InvalidInputError: An item is malformed, or a model file cannot hold `chosen`.
+    """
     medium = view_medium(view)
     if medium == "vector" and chosen is None:
         matrix = as_matrix(view, f"the {name} view")
@@ -58,20 +67,24 @@ def fit_extractor(
             f"a model file cannot hold the {name} features {chosen!r}; "
             "use `pretrained`, or pass your own features as a matrix"
         )
-    extractor = chosen.renewed() if chosen else BUILT_IN[medium]()
+    extractor = chosen.for_new_model() if chosen else BUILT_IN[medium]()
     readings = extractor.read_all(view)
     extractor = extractor.fitted(readings)
     return extractor, extractor.matrix(readings)
 
 
 def extract(name: str, items: Any, extractor: Extractor | None, *, checked: bool = False) -> Matrix:
-    """Return the features of raw items, or of one. Vectors pass as they are."""
+    """Return the (n, d) features of raw items, or of a single one. Vectors pass as they are.
+
+    Raises:
+        InvalidInputError: An item is malformed, or is raw where there is no extractor. With
+            `checked`, also if one fails `Extractor.check`.
+    """
     if not hasattr(items, "__len__") or isinstance(items, str | bytes):
         items = list(items) if hasattr(items, "__next__") else [items]
     medium = view_medium(items)
-    if extractor is not None and (
-        medium != "vector" or (not hasattr(items, "shape") and not items)
-    ):
+    is_empty_list = not hasattr(items, "shape") and not items
+    if extractor is not None and (medium != "vector" or is_empty_list):
         return extractor.matrix(extractor.read_all(items, checked=checked))
     if medium != "vector":
         raise InvalidInputError(

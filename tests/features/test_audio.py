@@ -13,7 +13,8 @@ from ndcmh.features.audio import BANDS, AudioFeatures, log_mel, open_sound
 def sound(hz, rate=8000, seconds=0.3, level=0.5, channels=1, kind="WAV", quiet_s=0):
     wave = level * np.sin(2 * np.pi * hz * np.arange(int(rate * seconds)) / rate)
     wave = np.pad(wave * np.hanning(len(wave)), int(rate * quiet_s))
-    soundfile.write(file := io.BytesIO(), np.tile(wave[:, None], channels), rate, format=kind)
+    file = io.BytesIO()
+    soundfile.write(file, np.tile(wave[:, None], channels), rate, format=kind)
     return file.getvalue()
 
 

@@ -19,7 +19,8 @@ GREY = PICTURE.convert("L")
 
 
 def saved(image, kind="PNG", **options):
-    image.save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -182,7 +183,8 @@ def test_exif_turns_a_photo_upright(orientation, stored):
 
 
 def test_a_path_its_bytes_and_its_pixels_have_the_same_features(tmp_path):
-    PICTURE.save(path := tmp_path / "a.png")
+    path = tmp_path / "a.png"
+    PICTURE.save(path)
     first, *others = ImageFeatures().read_all([path, str(path), path.read_bytes(), PICTURE])
     assert first.shape == (sum(descriptors.SIZES),) and (first == others).all()
 

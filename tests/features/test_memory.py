@@ -16,7 +16,7 @@ from PIL import Image
 from ndcmh.core import matrices
 from ndcmh.core.limits import MIB
 from ndcmh.errors import InvalidInputError, LimitExceededError
-from ndcmh.features import rgb, text
+from ndcmh.features import rgb, tokeniser
 from ndcmh.features.audio import AudioFeatures
 from ndcmh.features.image import ImageFeatures, open_image
 from ndcmh.features.pretrained import PretrainedImage, PretrainedText
@@ -26,7 +26,8 @@ RNG = np.random.default_rng(0)
 
 
 def saved(image, kind="PNG", **options):
-    image.save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -38,7 +39,8 @@ def png_claiming(width, height):
 
 
 def recorded(samples, rate, kind="WAV"):
-    soundfile.write(file := io.BytesIO(), samples, rate, format=kind)
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format=kind)
     return file.getvalue()
 
 
@@ -148,9 +150,9 @@ def test_a_text_takes_and_keeps_no_more_than_was_foreseen(item):
 
 @given(st.text(st.sampled_from("ab é\u0301,红色น้🐕㌖\u2028")))
 def test_cutting_a_text_into_passages_changes_no_word(sentence):
-    whole = Counter(text.words(sentence))
+    whole = Counter(tokeniser.words(sentence))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "PASSAGE_BYTES", 2)
+        patch.setattr(tokeniser, "PASSAGE_BYTES", 2)
         assert TextFeatures().read(sentence) == whole
 
 

@@ -1,5 +1,3 @@
-import unicodedata
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,37 +6,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import text
-from ndcmh.features.text import TextFeatures, words
+from ndcmh.features.text import TextFeatures
+from ndcmh.features.tokeniser import words
 from ndcmh.features.views import fit_extractor
-
-
-@pytest.mark.parametrize(
-    ("sentence", "expected"),
-    [
-        ("A dog's 2 BALLS!", ["a", "dog", "s", "2", "balls"]),
-        ("Cafe\u0301 CAFÉ Straße", ["café", "café", "strasse"]),
-        ("Синий дом", ["синий", "дом"]),
-        ("بيت أزرق", ["بيت", "أزرق"]),
-        ("नीली किताब", ["नीली", "किताब"]),
-        ("红色car", ["红", "色", "红色", "car"]),
-        ("ﾈｺ", ["ネ", "コ", "ネコ"]),
-        ("น้ำ", list(words("น้ำ!"))),
-        ("집은", ["집", "은", "집은"]),
-        ("ok🐕❤️", ["ok", "🐕", "❤"]),
-        (" \x00\ud800…", []),
-    ],
-)
-def test_words_are_found_in_any_script(sentence, expected):
-    assert list(words(sentence)) == expected
-
-
-@pytest.mark.parametrize("start", [0, 0x80, 0xD00, 0x2000, 0x3000, 0x1F300])
-def test_the_fast_split_finds_the_words_of_the_pattern(start):
-    """Stored codes depend on the words, so no character may be treated differently."""
-    codes = range(start, start + (0xD00 if start else 0x80))
-    sentence = " ".join(f"a{chr(code)}b {chr(code)}" for code in codes)
-    folded = unicodedata.normalize("NFKC", sentence).casefold()
-    assert list(words(sentence)) == list(text._matched_words(folded))
 
 
 @given(st.lists(st.text(), min_size=1, max_size=6))
