@@ -32,7 +32,8 @@ def photo(width, height, seed=0):
 def saved_sideways(image, kind):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    image.save(file := io.BytesIO(), kind, exif=exif, quality=90, compress_level=1)
+    file = io.BytesIO()
+    image.save(file, kind, exif=exif, quality=90, compress_level=1)
     return file.getvalue()
 
 
@@ -65,16 +66,16 @@ def one_item(_):
     def encoder(modality, item):
         return lambda: model.encode_queries(modality, [item])
 
-    vector, points = views["vector"][0], model.function("vector").machine.support_vectors
+    vector, support_vectors = views["vector"][0], model.function("vector").machine.support_vectors
     with threadpool_limits(1):
-        floor = "Its product with the support vectors", lambda: points @ vector
+        floor = "Its product with the support vectors", lambda: support_vectors @ vector
         compare("256 features", encoder("vector", vector), *floor, 200)
     words = " ".join(views["text"]).split()
-    points = model.function("text").machine.support_vectors.T.tocsr()
+    support_vectors = model.function("text").machine.support_vectors.T.tocsr()
     for n_words, repeats in ((10, 200), (10_000, 5)):
         text = " ".join(words[:n_words])
         features = model.features("text", [text])
-        floor = "The same, in SciPy", lambda f=features: (f @ points).toarray()
+        floor = "The same, in SciPy", lambda f=features: (f @ support_vectors).toarray()
         compare(f"{n_words:,} words", encoder("text", text), *floor, repeats)
     small, large = photo(256, 256), photo(4000, 3000)
     for title, image, kind, repeats in (
@@ -94,10 +95,11 @@ def cold_start(_):
         return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
     with TemporaryDirectory() as folder:
-        trained()[0].save(model := f"{folder}/model")
+        model, data = f"{folder}/model", f"{folder}/data.npz"
+        trained()[0].save(model)
         encode = f"from ndcmh import HashModel; HashModel.load({model!r}).encode('text', 'w1')"
         views, labels = generated_classes(50, 2)
-        np.savez(data := f"{folder}/data.npz", **views, labels=labels)
+        np.savez(data, **views, labels=labels)
         train = python("-m", "ndcmh_cli", "train", data, "--out", f"{folder}/new")
         for title, ours, modules in (
             ("Load a model and encode", python("-c", encode), "scipy.sparse, PIL.Image"),

@@ -97,7 +97,7 @@ def ucm(_):
             np.mean([figures(model, split, protocol, figure=name) for model in models], axis=0)
             for protocol, name in names
         )
-        bits = f"{32 + detail_bits}" + f" ({detail_bits} detail)" * bool(detail_bits)
+        bits = f"{32 + detail_bits} ({detail_bits} detail)" if detail_bits else "32"
         row(bits, *map(cell, shares), " / ".join(f"{n:.0f}" for n in distinct))
 
 

@@ -23,10 +23,8 @@ def svms(_):
     views, labels = generated_pairs(6000, [500])
     features, new = np.split(views["image"], [5000])
     feature_map = FeatureMap.fit("plain", features)
-    mapped, codes = (
-        feature_map(features),
-        label_codes(labels, BITS, np.random.default_rng(0))[:5000],
-    )
+    mapped = feature_map(features)
+    codes = label_codes(labels, BITS, np.random.default_rng(0))[:5000]
     fits = [timed(SVC(C=C, gamma=GAMMA).fit, mapped, bit) for bit in codes.T[:TIMED_BITS]]
     slow = np.mean([seconds for _, seconds in fits]) * BITS
     heading("5,000 x 500, 32 distinct bits", "Task", "ndcmh", "An SVC per bit", "Times faster")

@@ -37,7 +37,9 @@ def both_tables(model, split, learned, table, labels):
 
 def streamed(split, chunks, seed):
     """Return the first and the last model, the learned and encoded codes, and each step's time."""
-    model, first, learned, tables, seconds = NDCMH(random_state=seed), None, [], [], []
+    model = NDCMH(random_state=seed)
+    first = None
+    learned, tables, seconds = [], [], []
     for chunk in map(split.train.take, chunks):
         seconds.append(timed(model.partial_fit, chunk.views, chunk.labels)[1])
         first = first or copy(model)
@@ -109,10 +111,9 @@ def stale(seeds):
                 ]
             )
             advised += any(trial.reencode for trial in new.update_.trials.values())
-        for title, each in zip(
-            ("Of the old classes", "Of all classes"), np.mean(found, axis=0), strict=True
-        ):
-            row(name, title, *map(cell, each), f"{advised} of {len(seeds)}" * ("all" in title))
+        of_old_classes, of_all_classes = np.mean(found, axis=0)
+        row(name, "Of the old classes", *map(cell, of_old_classes), "")
+        row(name, "Of all classes", *map(cell, of_all_classes), f"{advised} of {len(seeds)}")
 
 
 if __name__ == "__main__":

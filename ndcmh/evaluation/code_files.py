@@ -26,26 +26,33 @@ def score_files(
 
     Codes have a bit per column as 0/1 or -1/+1, or are packed uint8. With `cosine` they are
     real-valued embeddings. Items may lie in rows or in columns, as their labels tell.
+
+    Raises:
+        InvalidInputError: A file is missing or malformed, or the arrays do not fit each other.
     """
     if cosine and weights:
         raise InvalidInputError("weights belong to the bits of codes, so they exclude cosine")
-    asked, asked_labels = _items(queries, query_labels)
-    held, held_labels = _items(database, database_labels)
+    query_rows, query_classes = _read_labelled(queries, query_labels)
+    item_rows, item_classes = _read_labelled(database, database_labels)
     if cosine:
-        return score(rank_vectors(asked, held), asked_labels, held_labels, k)
-    per_bit = _items(weights, query_labels)[0] if weights else None
-    is_packed = all(a.dtype == np.uint8 for a in (asked, held)) and max(asked.max(), held.max()) > 1
+        return score(rank_vectors(query_rows, item_rows), query_classes, item_classes, k)
+    per_bit = _read_labelled(weights, query_labels)[0] if weights else None
+    are_bytes = query_rows.dtype == item_rows.dtype == np.uint8
+    is_packed = are_bytes and max(query_rows.max(), item_rows.max()) > 1
     if not is_packed:
-        asked, held = _bits(asked, queries), _bits(held, database)
-        if asked.shape[1] != held.shape[1]:
+        query_rows, item_rows = _as_bits(query_rows, queries), _as_bits(item_rows, database)
+        if query_rows.shape[1] != item_rows.shape[1]:
             raise InvalidInputError(
-                f"{queries} has {asked.shape[1]} bits, but {database} has {held.shape[1]}"
+                f"{queries} has {query_rows.shape[1]} bits, but {database} has {item_rows.shape[1]}"
             )
-    return score(rank_codes(Queries.of(asked, per_bit, None), held), asked_labels, held_labels, k)
+    ranking = rank_codes(Queries.of(query_rows, per_bit, None), item_rows)
+    return score(ranking, query_classes, item_classes, k)
 
 
-def _array(source: str) -> Any:
-    file, _, name = (source, "", "") if Path(source).exists() else source.rpartition(":")
+def _read_array(source: str) -> Any:
+    file, name = source, ""
+    if not Path(source).exists():
+        file, _, name = source.rpartition(":")
     if not Path(file).is_file():
         raise InvalidInputError(f"{file or source} is not a file")
     variables = read_variables(Path(file))
@@ -57,9 +64,9 @@ def _array(source: str) -> Any:
     return array
 
 
-def _items(source: str, label_source: str) -> tuple[Any, Any]:
+def _read_labelled(source: str, label_source: str) -> tuple[Any, Any]:
     """Return an array and its labels with a row per item, which is the size that they share."""
-    rows, labels = np.atleast_2d(_array(source)), _array(label_source)
+    rows, labels = np.atleast_2d(_read_array(source)), _read_array(label_source)
     if rows.dtype.kind not in "biuf":
         raise InvalidInputError(
             f"{source} holds text such as {str(rows.flat[0])[:40]!r}, not numbers"
@@ -72,7 +79,7 @@ def _items(source: str, label_source: str) -> tuple[Any, Any]:
     )
 
 
-def _bits(array: Any, source: str) -> Any:
+def _as_bits(array: Any, source: str) -> Any:
     bits = np.ascontiguousarray(array == 1)
     if not any((bits | (array == off)).all() for off in (0, -1)):
         raise InvalidInputError(

@@ -1,4 +1,4 @@
-"""evaluate: train each method at each length and seed, and measure it under each protocol."""
+"""Training each method at each length and seed, and measuring it under each protocol."""
 
 import time
 from collections import defaultdict
@@ -23,7 +23,9 @@ from ndcmh.hashing.estimator import NDCMH
 from ndcmh.hashing.solver import TradeOffs
 
 METHODS = ("ndcmh", *BASELINES)
-PAPER_SAMPLE, PAPER_TEXT_WIDTH = 5000, 500
+# The `sample` and `text_width` of the paper's experiments.
+PAPER_SAMPLE = 5000
+PAPER_TEXT_WIDTH = 500
 
 
 @dataclass(frozen=True)
@@ -79,38 +81,55 @@ def _check_names(what: str, names: Iterable[str], known: Sequence[str]) -> None:
 def evaluate(data: Dataset, settings: Settings | None = None) -> Evaluation:
     """Evaluate methods on one split of `data`. Nothing is chosen on its query items.
 
+    Args:
+        data: What `load_dataset` returns.
+        settings: What to evaluate; by default `Settings()`.
+
+    Returns:
+        A row for each method, length, protocol, kind of query and direction, over all seeds.
+
     Raises:
         InvalidInputError: The data cannot serve the methods or protocols that were asked for.
         TrainingError: NDCMH's codes collapsed, or ignore the labels.
     """
-    settings, trade_offs = settings or Settings(), dict[int, TradeOffs]()
+    settings = settings or Settings()
     bits = list(dict.fromkeys(settings.bits))
+    trade_offs: dict[int, TradeOffs] = {}  # by length; the grid search fills it in
     ndcmh = _ndcmh(settings.detail_bits, trade_offs)
-    methods, protocols = _chosen(data, settings, ndcmh)
+    methods, protocols = _methods_and_protocols(data, settings, ndcmh)
     split = Split.of_dataset(data, settings.sample, settings.seed)
     if settings.text_width:
         split = split.with_text_reduced(settings.text_width, settings.seed)
-    studies = None
-    validation = cache(
-        lambda n: Validation(NDCMH(n), split.train.views, split.train.labels, settings.seed)
-    )
+
+    @cache
+    def validation(n_bits: int) -> Validation:
+        return Validation(NDCMH(n_bits), split.train.views, split.train.labels, settings.seed)
+
     if settings.grid and ndcmh in methods:
-        trade_offs |= {n_bits: validation(n_bits).search() for n_bits in bits}
+        for n_bits in bits:
+            trade_offs[n_bits] = validation(n_bits).search()
+    studies = None
     if settings.studies and ndcmh in methods and split.train.labels.any():
         studies = validation(bits[0]).studies(trade_offs.get(bits[0], TradeOffs()))
+
     runs = [(method, n) for method in methods for n in (bits if method.has_length else [0])]
     advance = progress.stage("Training and measuring", len(runs) * settings.seeds)
     rows, objectives = [], {}
     for method, n_bits in runs:
         with without_progress():
-            found, objective = _repeat(method, n_bits, split, protocols, settings, advance)
-        rows += found
-        if objective:
-            objectives[f"{method.name}, {found[0].bits} bits"] = objective
+            by_task, objective = _run_seeds(method, n_bits, split, protocols, settings, advance)
+        detail_bits = settings.detail_bits if method is ndcmh else 0
+        code_bits = n_bits + detail_bits if method.has_length else None
+        for task, seeds in by_task.items():
+            means, curve = mean_of(seeds)
+            deviations = _standard_deviations(seeds)
+            rows.append(Row(method.name, code_bits, detail_bits, *task, means, deviations, curve))
+        if objective and by_task:
+            objectives[f"{method.name}, {code_bits} bits"] = objective
     if not rows:
         raise InvalidInputError(f"{methods[0].name} learns no codes; choose another protocol")
     chosen = {n_bits: weights._asdict() for n_bits, weights in trade_offs.items()}
-    return Evaluation(_set_up(data, split, settings), rows, objectives, chosen, studies)
+    return Evaluation(_describe_set_up(data, split, settings), rows, objectives, chosen, studies)
 
 
 def _ndcmh(detail_bits: int, trade_offs: dict[int, TradeOffs]) -> Method:
@@ -124,7 +143,9 @@ def _ndcmh(detail_bits: int, trade_offs: dict[int, TradeOffs]) -> Method:
     return Method("NDCMH", train, needs_labels=False)
 
 
-def _chosen(data: Dataset, settings: Settings, ndcmh: Method) -> tuple[list[Method], list[str]]:
+def _methods_and_protocols(
+    data: Dataset, settings: Settings, ndcmh: Method
+) -> tuple[list[Method], list[str]]:
     has_labels = data.train.labels.any(axis=0).sum() > 1 and data.query.labels.any()
     names = settings.methods or (["ndcmh", "classifier"] if has_labels else ["ndcmh"])
     known = {"ndcmh": ndcmh, **BASELINES}
@@ -141,36 +162,35 @@ def _chosen(data: Dataset, settings: Settings, ndcmh: Method) -> tuple[list[Meth
     return methods, protocols
 
 
-def _repeat(
+def _run_seeds(
     method: Method,
     n_bits: int,
     split: Split,
     protocols: Sequence[str],
     settings: Settings,
     advance: Callable[[int], None],
-) -> tuple[list[Row], list[float]]:
-    """Return a row per task over all seeds, and the last seed's objective."""
+) -> tuple[dict[Task, list[Measured]], list[float]]:
+    """Return each task's figures with each seed, and the last seed's objective."""
     by_task: dict[Task, list[Measured]] = defaultdict(list)
     for seed in range(settings.seed, settings.seed + settings.seeds):
         start = time.perf_counter()
         trained = method.train(split.train, n_bits, seed)
-        taken_s = time.perf_counter() - start
+        timing = {"training_s": time.perf_counter() - start}
         for task, found in measure(trained, split, protocols, settings.k, settings.halvings):
-            by_task[task].append(found._replace(figures=found.figures | {"training_s": taken_s}))
+            by_task[task].append(found._replace(figures=found.figures | timing))
         advance(1)
-    detail_bits, rows = settings.detail_bits * (method.name == "NDCMH"), []
-    for task, runs in by_task.items():
-        means, curve = mean_of(runs)
-        spreads = {
-            name: float(np.std([run.figures[name] for run in runs], ddof=1))
-            for name in (means if len(runs) > 1 else ())
-        }
-        length = n_bits + detail_bits or None
-        rows.append(Row(method.name, length, detail_bits, *task, means, spreads, curve))
-    return rows, list(trained.objective)
+    return by_task, list(trained.objective)
 
 
-def _set_up(data: Dataset, split: Split, settings: Settings) -> dict[str, object]:
+def _standard_deviations(runs: Sequence[Measured]) -> dict[str, float]:
+    if len(runs) < 2:
+        return {}
+    return {
+        name: float(np.std([run.figures[name] for run in runs], ddof=1)) for name in runs[0].figures
+    }
+
+
+def _describe_set_up(data: Dataset, split: Split, settings: Settings) -> dict[str, object]:
     return {
         "features": {name: view.shape[1] for name, view in split.train.views.items()},
         "classes": len(data.classes),

@@ -11,8 +11,15 @@ from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
 from ndcmh.hashing.model import HashModel
 
 
-class HeldOut(NamedTuple):
-    """One direction's weighted search. `map` and `chance` are None if no item has a label."""
+class HeldOutScore(NamedTuple):
+    """How well weighted queries of one modality find the items of another.
+
+    Attributes:
+        query, target: The two modalities.
+        map: MAP over the whole ranking, or None if no item has a label.
+        chance: The MAP of a random order, or None likewise.
+        pair_mrr: The mean reciprocal rank of the query's own item.
+    """
 
     query: str
     target: str
@@ -21,13 +28,17 @@ class HeldOut(NamedTuple):
     pair_mrr: float
 
 
-def score_held_out(model: HashModel, views: Mapping[str, Any], labels: Flags) -> list[HeldOut]:
-    """Search each view of the items with each other view. MAP is over the whole ranking."""
+def score_held_out(model: HashModel, views: Mapping[str, Any], labels: Flags) -> list[HeldOutScore]:
+    """Search each view of n items with each other view. `labels` are (n, n_classes)."""
     queries = {name: model.weigh(model.margins(name, view)) for name, view in views.items()}
-    rows, found = np.arange(len(labels)), []
+    rows = np.arange(len(labels))
+    scores = []
     for query, target in permutations(views, 2):
         ranking = rank_codes(queries[query], queries[target].codes)
-        by_label = score(ranking, labels, labels) if labels.any() else None
-        mean_ap, chance = (by_label.map, by_label.chance) if by_label else (None, None)
-        found.append(HeldOut(query, target, mean_ap, chance, score_pairs(ranking, rows, rows).mrr))
-    return found
+        pair_mrr = score_pairs(ranking, rows, rows).mrr
+        if labels.any():
+            by_label = score(ranking, labels, labels)
+            scores.append(HeldOutScore(query, target, by_label.map, by_label.chance, pair_mrr))
+        else:
+            scores.append(HeldOutScore(query, target, None, None, pair_mrr))
+    return scores

@@ -1,4 +1,4 @@
-"""The one interface between a retrieval method and the protocols that measure it."""
+"""The interface between a retrieval method and the protocols that measure it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -16,7 +16,11 @@ from ndcmh.hashing.estimator import NDCMH
 # From a modality's name and its features to codes, weighted queries or real-valued embeddings.
 Encode = Callable[[str, Matrix], Any]
 
-PLAIN, WEIGHTED, REAL = KINDS = ("plain", "weighted", "real-valued")
+# The kinds of query.
+PLAIN = "plain"
+WEIGHTED = "weighted"
+REAL = "real-valued"
+KINDS = (PLAIN, WEIGHTED, REAL)
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,11 @@ class Trained:
     cosine if they are floating-point.
 
     Attributes:
-        encode: Gives items the form in which they are stored.
-        ask: Gives queries their form, for each of the KINDS that the method has.
+        encode: Encodes database items, from a modality's name and (n, d) features.
+        ask: Encodes queries likewise, with a function for each of the KINDS that the method has.
         learned: The training items' codes, if the method learns them along with its functions.
         encode_jointly: Gives one code to all of an item's views, if the method can.
-        objective: Its value after each iteration.
+        objective: The training objective after each iteration, for the convergence plot.
     """
 
     encode: Encode
@@ -49,7 +53,14 @@ Train = Callable[[Subset, int, int], Trained]
 
 
 class Method(NamedTuple):
-    """`train` takes training features, a code length and a seed. Some methods have no length."""
+    """A retrieval method that `evaluate` can train.
+
+    Attributes:
+        name: What the tables call it.
+        train: From the training items' features, a code length and a seed to `Trained`.
+        has_length: Whether the code length matters. If not, it is trained once for each seed.
+        needs_labels: Whether data without labels is refused.
+    """
 
     name: str
     train: Train
@@ -63,7 +74,12 @@ def without_progress() -> AbstractContextManager[None]:
 
 
 def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = None) -> Trained:
-    """Return the method whose bits are the signs of `margins`; `latent` gives learned codes."""
+    """Return a trained method whose bits are the signs of real values.
+
+    Args:
+        margins: From a modality's name and (n, d) features to (n, n_bits) values.
+        latent: (n_train, n_bits) values whose signs are the training items' learned codes.
+    """
 
     def encode(modality: str, features: Matrix) -> Any:
         return np.asarray(margins(modality, features)) > 0
@@ -72,6 +88,6 @@ def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = No
 
 
 def as_trained(model: NDCMH) -> Trained:
-    """Return a fitted NDCMH behind the interface."""
+    """Return a fitted NDCMH as a trained method."""
     ask: dict[str, Encode] = {PLAIN: model.encode, WEIGHTED: model.encode_queries}
     return Trained(model.encode, ask, model.codes_, model.model_.encode_jointly, model.objective_)

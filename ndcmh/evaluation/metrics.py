@@ -25,49 +25,69 @@ from ndcmh.evaluation import ties
 from ndcmh.search.distances import all_distances
 
 CURVE_POINTS = 40
-CELLS = 2_000_000  # distances held at a time by one thread
-LEVELS = 65_535
+BLOCK_DISTANCES = 2_000_000  # the most that one thread holds at a time
+COSINE_STEPS = 65_535  # cosines from 1 to -1 become the distances from 0 to this
 AP_FORM = "MAP@{k} divides each query's sum of precisions by its hits in the top {k}"
 
 
 class Ranking(NamedTuple):
-    """The whole-number distance from each query to each item, computed a few queries at a time."""
+    """The whole-number distance from each query to each item, computed a few queries at a time.
+
+    Attributes:
+        n_queries, n_items: The size of the search.
+        farthest: No distance is greater.
+        distances: From a slice of the queries to their uint16 distances, a row each. Columns past
+            `n_items` are ignored.
+    """
 
     n_queries: int
     n_items: int
     farthest: int
-    distances: Callable[[slice], Distances]  # may have spare columns
+    distances: Callable[[slice], Distances]
 
 
 def rank_codes(queries: ArrayLike | Queries, items: ArrayLike) -> Ranking:
-    """Rank by Hamming distance, weighted if the queries are.
+    """Rank items by their Hamming distance from each query.
 
-    Codes are packed uint8, or have a column per bit as booleans, 0/1 or -1/+1 of another type.
+    Args:
+        queries: Codes with a row per query, or the weighted queries of `encode_queries`.
+        items: Codes with a row per item. Codes are packed uint8, or have a column per bit as
+            booleans, or as 0/1 or -1/+1 of another type.
+
+    Raises:
+        InvalidInputError: The codes are malformed, or the two sides differ in width.
     """
-    asked, codes = Queries.of(queries, None, None), as_codes(items)
-    if asked.codes.shape[1] != codes.shape[1]:
+    queries = Queries.of(queries, None, None)
+    codes = as_codes(items)
+    if queries.codes.shape[1] != codes.shape[1]:
         raise InvalidInputError(
-            f"query codes have {asked.codes.shape[1]} bytes, but database codes {codes.shape[1]}"
+            f"query codes have {queries.codes.shape[1]} bytes, but database codes {codes.shape[1]}"
         )
-    farthest = 8 * codes.shape[1] * (1 if asked.weights is None else MAX_WEIGHT)
+    farthest = 8 * codes.shape[1] * (1 if queries.weights is None else MAX_WEIGHT)
     to_items = all_distances(codes)
-    return Ranking(len(asked), len(codes), farthest, lambda rows: to_items(asked[rows]))
+    return Ranking(len(queries), len(codes), farthest, lambda rows: to_items(queries[rows]))
 
 
 def rank_vectors(queries: ArrayLike, items: ArrayLike) -> Ranking:
-    """Rank real-valued embeddings by cosine, resolved to 16 bits."""
-    asked, held = (unit_rows(dense(as_matrix(rows, "embeddings"))) for rows in (queries, items))
-    if asked.shape[1] != held.shape[1]:
+    """Rank (n_items, d) embeddings by cosine with (n_queries, d) ones, resolved to 16 bits.
+
+    Raises:
+        InvalidInputError: The embeddings are not finite, or the two sides differ in width.
+    """
+    query_rows = unit_rows(dense(as_matrix(queries, "embeddings")))
+    item_rows = unit_rows(dense(as_matrix(items, "embeddings")))
+    if query_rows.shape[1] != item_rows.shape[1]:
         raise InvalidInputError(
-            f"queries have {asked.shape[1]} dimensions, but database items {held.shape[1]}"
+            f"queries have {query_rows.shape[1]} dimensions, "
+            f"but database items {item_rows.shape[1]}"
         )
 
     def distances(rows: slice) -> Distances:
-        levels = (asked[rows] * (-LEVELS / 2)) @ held.T
-        levels += LEVELS / 2
-        return np.asarray(levels.clip(0, LEVELS, out=levels), np.uint16)
+        steps = (query_rows[rows] * (-COSINE_STEPS / 2)) @ item_rows.T
+        steps += COSINE_STEPS / 2
+        return np.asarray(steps.clip(0, COSINE_STEPS, out=steps), np.uint16)
 
-    return Ranking(len(asked), len(held), LEVELS, distances)
+    return Ranking(len(query_rows), len(item_rows), COSINE_STEPS, distances)
 
 
 @dataclass(frozen=True)
@@ -91,7 +111,14 @@ class Scores:
 
 @dataclass(frozen=True)
 class PairScores:
-    """How soon the query's own pair comes back. `percentage` is its share in the top fifth."""
+    """How soon each query's own pair comes back, as means over the queries.
+
+    Attributes:
+        k: The cut-off.
+        mrr: The reciprocal of the pair's rank.
+        recall_at_k: The share of queries whose pair is in the top k.
+        percentage: The share of queries whose pair is in the top fifth of the ranking.
+    """
 
     k: int
     mrr: float
@@ -100,17 +127,34 @@ class PairScores:
 
 
 def score(ranking: Ranking, query_labels: Any, item_labels: Any, k: int = 50) -> Scores:
-    """Score a ranking against labels, given in any form that `NDCMH.fit` takes."""
-    asked, held = _read_together(query_labels, item_labels)
-    _check_rows(ranking, len(asked.matrix), len(held.matrix))
-    k, n = check_count("k", k), ranking.n_items
+    """Score a ranking against labels. Tied items count as the mean over all their orders.
+
+    Args:
+        ranking: From `rank_codes` or `rank_vectors`.
+        query_labels: The labels of each query, in any form that `NDCMH.fit` takes.
+        item_labels: The labels of each item, in the same form.
+        k: The cut-off of the measures at k.
+
+    Raises:
+        InvalidInputError: The labels do not fit the ranking or each other, or no query has a
+            relevant item.
+    """
+    queries, items = _read_together(query_labels, item_labels)
+    _check_rows(ranking, len(queries.matrix), len(items.matrix))
+    k = check_count("k", k)
+    n = ranking.n_items
     steps = np.geomspace(1, n, CURVE_POINTS // 2), np.linspace(1, n, CURVE_POINTS // 2)
     cutoffs = np.union1d(np.concatenate(steps).round(), [min(k, n)]).astype(np.int64)
-    rows = _measure(ranking, _sharing_a_label(asked, held), k, cutoffs)
-    relevant, hits = rows[:, ties.RELEVANT], rows[:, ties.HITS :]
-    precision, recall = (hits / cutoffs).mean(axis=0), (hits / relevant[:, None]).mean(axis=0)
     at_k = np.searchsorted(cutoffs, min(k, n))
+
+    rows = _measure(ranking, _sharing_a_label(queries, items), k, cutoffs)
+    relevant = rows[:, ties.RELEVANT]
+    hits = rows[:, ties.HITS :]
+    precision = (hits / cutoffs).mean(axis=0)
+    recall = (hits / relevant[:, None]).mean(axis=0)
+    # A random order is one tie of all the items; see `ties._precision_sum`.
     slope = (relevant - 1) / max(1, n - 1)
+    chance = slope + (1 - slope) * _harmonic(n)[-1] / n
     return Scores(
         k=k,
         n_queries=len(rows),
@@ -119,7 +163,7 @@ def score(ranking: Ranking, query_labels: Any, item_labels: Any, k: int = 50) ->
         precision_at_k=float(precision[at_k]),
         recall_at_k=float(recall[at_k]),
         f_measure_at_k=float((2 * hits[:, at_k] / (cutoffs[at_k] + relevant)).mean()),
-        chance=float((slope + (1 - slope) * _harmonic(n)[-1] / n).mean()),
+        chance=float(chance.mean()),
         curve=list(zip(recall.tolist(), precision.tolist(), strict=True)),
     )
 
@@ -127,21 +171,31 @@ def score(ranking: Ranking, query_labels: Any, item_labels: Any, k: int = 50) ->
 def score_pairs(
     ranking: Ranking, query_pairs: ArrayLike, item_pairs: ArrayLike, k: int = 10
 ) -> PairScores:
-    """Score a ranking by its first item with the query's pair number.
+    """Score a ranking by the rank of the first item that has the query's pair number.
 
-    Several items may have that number, and an item may have a row of several numbers.
+    Args:
+        ranking: From `rank_codes` or `rank_vectors`.
+        query_pairs: (n_queries,) numbers.
+        item_pairs: (n_items,) numbers, or (n_items, m) if an item has several. Several items may
+            have the same number.
+        k: The cut-off of the recall.
+
+    Raises:
+        InvalidInputError: The numbers do not fit the ranking, or no query has a pair.
     """
-    asked, held = np.asarray(query_pairs), np.asarray(item_pairs)
-    _check_rows(ranking, len(asked), len(held))
-    k, numbers = check_count("k", k), held.ravel()
+    queries, items = np.asarray(query_pairs), np.asarray(item_pairs)
+    _check_rows(ranking, len(queries), len(items))
+    k = check_count("k", k)
+    numbers = items.ravel()
     order = np.argsort(numbers)
-    starts, ends = (np.searchsorted(numbers[order], asked, side) for side in ("left", "right"))
-    owners = order // (len(numbers) // len(held))
+    starts = np.searchsorted(numbers[order], queries, "left")
+    ends = np.searchsorted(numbers[order], queries, "right")
+    item_of_number = order // (len(numbers) // len(items))
 
     def is_pair(part: slice) -> Bytes:
-        flags = np.zeros((len(asked[part]), len(held)), np.uint8)
+        flags = np.zeros((len(queries[part]), len(items)), np.uint8)
         for row, start, end in zip(flags, starts[part], ends[part], strict=True):
-            row[owners[start:end]] = 1
+            row[item_of_number[start:end]] = 1
         return flags
 
     rows = _measure(ranking, is_pair, k, np.array([1]))
@@ -149,45 +203,44 @@ def score_pairs(
     return PairScores(k, *means.tolist())
 
 
-def _sharing_a_label(asked: Labels, held: Labels) -> Callable[[slice], Bytes]:
+def _sharing_a_label(queries: Labels, items: Labels) -> Callable[[slice], Bytes]:
     """Return the function from some queries to a 1 for each item that has one of their labels.
 
     Each class has a bit set of its items, so a query costs the same however many classes there are.
     """
-    n_items, n_classes = held.matrix.shape
-    items, classes = np.divmod(np.flatnonzero(held.matrix), n_classes)
-    members = np.zeros(
-        (n_classes + 1, 8 * (n_items // 64 + 1)), np.uint8
-    )  # the last class is empty
-    np.bitwise_or.at(members, (classes, items // 8), (128 >> items % 8).astype(np.uint8))
-    place = {name: column for column, name in enumerate(held.classes)}
-    columns = np.array([place.get(name, -1) for name in asked.classes], np.int64)
+    n_items, n_classes = items.matrix.shape
+    rows, classes = np.divmod(np.flatnonzero(items.matrix), n_classes)
+    # A row of whole 64-bit words for each class, and a last one for a class without items.
+    members = np.zeros((n_classes + 1, 8 * (n_items // 64 + 1)), np.uint8)
+    np.bitwise_or.at(members, (classes, rows // 8), (128 >> rows % 8).astype(np.uint8))
+    column_of = {name: column for column, name in enumerate(items.classes)}
+    columns = np.array([column_of.get(name, -1) for name in queries.classes], np.int64)
 
     def flags(part: slice) -> Bytes:
         # A first column of the empty class gives every query, labelled or not, a run to reduce.
-        own = np.nonzero(np.insert(asked.matrix[part], 0, True, axis=1))[1]
+        own = np.nonzero(np.insert(queries.matrix[part], 0, True, axis=1))[1]
         runs = members[np.append(-1, columns)[own]].view(np.uint64)
-        united = np.bitwise_or.reduceat(runs, np.flatnonzero(own == 0))
-        return np.unpackbits(united.view(np.uint8), axis=1)
+        union = np.bitwise_or.reduceat(runs, np.flatnonzero(own == 0))
+        return np.unpackbits(union.view(np.uint8), axis=1)
 
     return flags
 
 
 def _read_together(query_labels: Any, item_labels: Any) -> tuple[Labels, Labels]:
     """Read both sides' labels so that a class means the same on each, or refuse them."""
-    asked, held = as_labels(query_labels), as_labels(item_labels)
-    known = classes_of_whole([asked, held])
-    if may_read_otherwise(asked, known):
-        asked = as_labels(query_labels, known=known)
-    if may_read_otherwise(held, known):
-        held = as_labels(item_labels, known=known)
-    if not can_be_matched(asked.classes, held.classes):
+    queries, items = as_labels(query_labels), as_labels(item_labels)
+    known = classes_of_whole([queries, items])
+    if may_read_otherwise(queries, known):
+        queries = as_labels(query_labels, known=known)
+    if may_read_otherwise(items, known):
+        items = as_labels(item_labels, known=known)
+    if not can_be_matched(queries.classes, items.classes):
         raise InvalidInputError(
-            f"the queries have {describe_classes(asked.classes)} and the database has "
-            f"{describe_classes(held.classes)}; give the labels of both sides in the same form: "
+            f"the queries have {describe_classes(queries.classes)} and the database has "
+            f"{describe_classes(items.classes)}; give the labels of both sides in the same form: "
             "names or numbers, or plain matrices with the same columns"
         )
-    return asked, held
+    return queries, items
 
 
 def _check_rows(ranking: Ranking, n_queries: int, n_items: int) -> None:
@@ -203,7 +256,9 @@ def _harmonic(n: int) -> Floats:
 
 
 def _measure(ranking: Ranking, relevant: Callable[[slice], Bytes], k: int, cutoffs: Ints) -> Floats:
-    harmonic, size = _harmonic(ranking.n_items), max(1, CELLS // ranking.n_items)
+    """Return the row of `ties.measure` for each query that has a relevant item."""
+    harmonic = _harmonic(ranking.n_items)
+    size = max(1, BLOCK_DISTANCES // ranking.n_items)
 
     def measure(start: int) -> Floats:
         part = slice(start, start + size)

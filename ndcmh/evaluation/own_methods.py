@@ -1,4 +1,4 @@
-"""Methods that users write themselves: loading one from a file, and keeping it from the others."""
+"""Methods that users write: loading one from a file, and running it on copies of the data."""
 
 import runpy
 from copy import deepcopy

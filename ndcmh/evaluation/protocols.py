@@ -1,4 +1,4 @@
-"""What the queries search. The same model scores very differently from one protocol to the next."""
+"""The protocols, which say what the queries search. A model's score depends greatly on them."""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
@@ -59,34 +59,36 @@ def measure(
     parts = {"train": split.train, "held_out": split.held_out, "database": split.database}
 
     @cache
-    def stored(part: str, modality: str | None) -> Any:
+    def encoded_items(part: str, modality: str | None) -> Any:
         items: Any = parts[part]
         if modality is None:
             return trained.encode_jointly and trained.encode_jointly(items.views)
         return trained.encode(modality, items.views[modality])
 
     @cache
-    def asked(kind: str, modality: str) -> Any:
+    def encoded_queries(kind: str, modality: str) -> Any:
         return trained.ask[kind](modality, split.queries.views[modality])
 
     unseen = "database" if split.database else "held_out"
-    searched = {LEARNED: "train", RE_ENCODED: "train", NEVER_SEEN: unseen, PAIRED: "held_out"}
+    part_searched = {LEARNED: "train", RE_ENCODED: "train", NEVER_SEEN: unseen, PAIRED: "held_out"}
     for task in _tasks(trained, split.train, protocols):
-        part, queries = searched[task.protocol], asked(task.kind, task.query)
+        part = part_searched[task.protocol]
+        queries = encoded_queries(task.kind, task.query)
         if task.protocol == LEARNED:
             items = trained.learned
         else:
-            items = stored(part, None if task.joint else task.target)
-        if task.kind == PLAIN or not _is_real(queries):
+            items = encoded_items(part, None if task.joint else task.target)
+        if task.kind == PLAIN:
+            queries = as_codes(queries)
+        if not _is_real(queries):
             items = as_codes(items)
-            queries = as_codes(queries) if task.kind == PLAIN else queries
         if task.protocol == PAIRED:
-            yield task, _paired(queries, items, split.captions)
+            yield task, _score_by_pair(queries, items, split.captions)
         elif part == "held_out":
-            yield task, _halved(queries, items, split.queries.labels, k, halvings)
+            yield task, _score_halvings(queries, items, split.queries.labels, k, halvings)
         else:
             labels = (parts[part] or split.train).labels
-            yield task, _searched(queries, items, split.queries.labels, labels, k)
+            yield task, _score_by_label(queries, items, split.queries.labels, labels, k)
 
 
 def _tasks(trained: Trained, train: Subset, protocols: Collection[str]) -> Iterator[Task]:
@@ -108,26 +110,35 @@ def _rank(queries: Any, items: Any) -> Ranking:
     return rank_vectors(queries, items) if _is_real(queries) else rank_codes(queries, items)
 
 
-def _distinct(items: Any) -> dict[str, float]:
+def _database_figures(items: Any) -> dict[str, float]:
+    """Return the number of items and, if they are codes, of distinct ones."""
     if _is_real(items):
-        return {}
+        return {"n_items": len(items)}
     bits = items if items.dtype == bool else np.unpackbits(items, axis=1) > 0
-    return {"distinct_codes": len(distinct_rows(bits)[0])}
+    return {"n_items": len(items), "distinct_codes": len(distinct_rows(bits)[0])}
 
 
-def _searched(queries: Any, items: Any, query_labels: Flags, labels: Flags, k: int) -> Measured:
+def _score_by_label(
+    queries: Any, items: Any, query_labels: Flags, labels: Flags, k: int
+) -> Measured:
     figures = vars(score(_rank(queries, items), query_labels, labels, k)).copy()
     del figures["k"]
     curve = figures.pop("curve")
-    return Measured(figures | {"n_items": len(items)} | _distinct(items), curve)
+    return Measured(figures | _database_figures(items), curve)
 
 
-def _halved(queries: Any, items: Any, labels: Flags, k: int, halvings: int) -> Measured:
+def _score_halvings(queries: Any, items: Any, labels: Flags, k: int, halvings: int) -> Measured:
+    """Let a random half of the items search the other half, and average over the halvings."""
     found = []
     for seed in range(halvings):
-        asking, held = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
-        if (labels[asking].any(axis=0) & labels[held].any(axis=0)).any():
-            found.append(_searched(queries[asking], items[held], labels[asking], labels[held], k))
+        query_rows, item_rows = np.array_split(
+            np.random.default_rng(seed).permutation(len(labels)), 2
+        )
+        query_labels, item_labels = labels[query_rows], labels[item_rows]
+        if (query_labels.any(axis=0) & item_labels.any(axis=0)).any():
+            found.append(
+                _score_by_label(queries[query_rows], items[item_rows], query_labels, item_labels, k)
+            )
     if not found:
         raise InvalidInputError(
             f"too few of the {len(labels)} query items share a label for half of them to search "
@@ -136,8 +147,9 @@ def _halved(queries: Any, items: Any, labels: Flags, k: int, halvings: int) -> M
     return mean_of(found)
 
 
-def _paired(queries: Any, items: Any, captions: Ints) -> Measured:
-    ranking, rows = _rank(queries, items), np.arange(len(items))
+def _score_by_pair(queries: Any, items: Any, captions: Ints) -> Measured:
+    ranking = _rank(queries, items)
+    rows = np.arange(len(items))
     found = score_pairs(ranking, captions[:, 0], captions, PAIR_K)
     figures = {
         "mrr": found.mrr,
@@ -145,10 +157,11 @@ def _paired(queries: Any, items: Any, captions: Ints) -> Measured:
         "percentage": found.percentage,
         "own_mrr": score_pairs(ranking, rows, rows).mrr,
     }
-    return Measured(figures | {"n_items": len(items)} | _distinct(items), [])
+    return Measured(figures | _database_figures(items), [])
 
 
 def mean_of(runs: Sequence[Measured]) -> Measured:
     """Average runs of one task over databases of one size."""
     figures = {name: float(np.mean([r.figures[name] for r in runs])) for name in runs[0].figures}
-    return Measured(figures, [(x, y) for x, y in np.mean([r.curve for r in runs], axis=0).tolist()])
+    curve = np.mean([run.curve for run in runs], axis=0)
+    return Measured(figures, [(recall, precision) for recall, precision in curve.tolist()])

@@ -24,8 +24,9 @@ class Split:
     """Feature vectors for each part of an evaluation.
 
     Attributes:
-        queries: The query items as they ask. A text is its first caption.
-        held_out: The same items as they are stored. A text is all its captions.
+        train: The training items.
+        queries: The query items, as queries. A text is its first caption.
+        held_out: The same items, as database items. A text is all its captions.
         database: Further items that training does not see, if there are any.
         captions: (queries, most captions) numbers, equal where captions are. Without texts, each
             item has a number of its own.
@@ -83,16 +84,20 @@ class Split:
         Each item is in one part only. A published database often includes the training items,
         and sometimes the queries.
         """
-        asked, trained = fingerprints(data.query), fingerprints(data.train)
-        is_leaked = np.isin(trained, asked)
-        if len(trained) and is_leaked.all():
+        query_prints = fingerprints(data.query)
+        train_prints = fingerprints(data.train)
+        is_leaked = np.isin(train_prints, query_prints)
+        if len(train_prints) and is_leaked.all():
             raise InvalidInputError(
                 "every training item is a copy of a query item; give a split that keeps them apart"
             )
-        train, rest, n_leaked = _without(data.train, is_leaked), None, is_leaked.sum()
+        train = _without(data.train, is_leaked)
+        n_leaked = is_leaked.sum()
+        rest = None
         if data.database is not data.train:
-            stored = fingerprints(data.database)
-            is_seen, is_leaked = np.isin(stored, trained), np.isin(stored, asked)
+            database_prints = fingerprints(data.database)
+            is_seen = np.isin(database_prints, train_prints)
+            is_leaked = np.isin(database_prints, query_prints)
             rest = _without(data.database, is_seen | is_leaked)
             n_leaked += (is_leaked & ~is_seen).sum()
         if sample is not None:
@@ -124,13 +129,14 @@ class Split:
 
 
 def _caption_numbers(texts: list[str]) -> Ints:
+    """Return `Split.captions`. A row with fewer captions than others repeats its first."""
     numbers: dict[str | int, int] = {}
     rows = [
         [numbers.setdefault(caption or row, len(numbers)) for caption in text.split("\n")]
         for row, text in enumerate(texts)
     ]
-    most = max(map(len, rows))
-    return np.array([row + row[:1] * (most - len(row)) for row in rows])
+    width = max(map(len, rows))
+    return np.array([row + row[:1] * (width - len(row)) for row in rows])
 
 
 def _joined(first: Subset, second: Subset) -> Subset:

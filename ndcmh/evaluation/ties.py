@@ -17,7 +17,11 @@ RELEVANT, AP, AP_AT, RECIPROCAL_RANK, FIRST_IN_K, FIRST_IN_FIFTH, HITS = range(7
 
 @helper
 def _precision_sum(harmonic: Floats, before: int, found: int, size: int, relevant: int) -> float:
-    """Sum the precision at each relevant item of a group that follows `found` among `before`."""
+    """Return the expected sum of the precisions at the relevant items of one tie group.
+
+    The group has `size` items, of which `relevant` are. `before` items precede it, of which
+    `found` are relevant.
+    """
     slope = (relevant - 1) / (size - 1) if size > 1 else 0.0
     span = harmonic[before + size] - harmonic[before]
     return float(relevant / size * (slope * size + (found + 1 - slope * (before + 1)) * span))
@@ -98,15 +102,18 @@ def measure(
     ascending order, in a row for each query or one for all. `harmonic[i]` is 1 + 1/2 + ... + 1/i,
     and `cutoffs` ascend.
     """
-    n_items, shape, farthest = len(harmonic) - 1, (len(distances), HITS + len(cutoffs)), 0
+    n_items = len(harmonic) - 1
+    farthest = 0
     for row in range(len(levels)):
         farthest = max(farthest, levels[row, -1])
-    out = np.zeros(shape)
-    counts, room = np.zeros(2 * farthest + 2, np.int32), np.empty((levels.shape[1], 2), np.int64)
+    out = np.zeros((len(distances), HITS + len(cutoffs)))
+    counts = np.zeros(2 * farthest + 2, np.int32)
+    buffer = np.empty((levels.shape[1], 2), np.int64)
     for query in range(len(out)):
-        own = levels[query % len(levels)]
-        n_groups = _tie_groups(distances[query, :n_items], flags[query], own, counts, room)
-        groups, before, found, cut = room[:n_groups], 0, 0, 0
+        occurring = levels[query % len(levels)]
+        n_groups = _tie_groups(distances[query, :n_items], flags[query], occurring, counts, buffer)
+        groups = buffer[:n_groups]
+        before, found, cut = 0, 0, 0
         for group in range(n_groups):
             size, relevant = groups[group, 0], groups[group, 1]
             if relevant:

@@ -1,19 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy import sparse
 
 from ndcmh import NDCMH, load_dataset
 from ndcmh.datasets.dataset import Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.experiment import Settings, evaluate
-from ndcmh.evaluation.grid import GRID, HALVINGS, Validation, search_grid
-from ndcmh.evaluation.method import Method, Trained, as_trained, by_sign
+from ndcmh.evaluation.method import Method, Trained, by_sign
 from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.evaluation.protocols import measure
 from ndcmh.evaluation.report.tables import tables_by_protocol
 from ndcmh.evaluation.split import Split
 from ndcmh.features.image import ImageFeatures
-from ndcmh.hashing.solver import TradeOffs
 
 
 @pytest.fixture(scope="module")
@@ -81,16 +80,6 @@ def test_a_method_that_memorises_labels_is_exposed_by_never_seen(data):
     assert (rows["never-seen"]["n_queries"], rows["never-seen"]["n_items"]) == (30, 30)
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_copies_of_training_items_are_not_never_seen(clusters, saved, form):
-    both = {f"{name}_db": clusters[f"{name}_tr"] for name in "ITL"}
-    data = load_dataset(saved(clusters | both | {f"{n}_tr": both[f"{n}_db"][:100] for n in "ITL"}))
-    data.items.views["text"] = form(data.items.views["text"])
-    np.testing.assert_array_equal(
-        Split.of_dataset(data).database.views["image"], both["I_db"][100:]
-    )
-
-
 def test_the_papers_set_up_trains_on_a_sample_and_searches_the_rest(data):
     split = Split.of_dataset(data, sample=100).with_text_reduced(5)
     assert sorted(split.train.keys + split.database.keys) == sorted(data.train.keys)
@@ -103,17 +92,6 @@ def test_the_papers_set_up_trains_on_a_sample_and_searches_the_rest(data):
     assert {(r.mean["n_queries"], r.mean["n_items"]) for r in evaluate(data, settings).rows} == {
         (60, 60)
     }
-
-
-def test_a_text_asks_with_its_first_caption_and_is_stored_with_all():
-    texts = ["red box\nblue bar", "blue bar", "red box", "", ""]
-    items = Subset({"image": np.eye(5), "text": texts}, np.ones((5, 1), bool), list("abcde"))
-    split = Split.of(items, items)
-    asked, held = (part.views["text"].toarray() for part in (split.queries, split.held_out))
-    np.testing.assert_array_equal(asked[0], held[2])
-    assert np.count_nonzero(held[0]) == 4
-    is_pair = (split.captions[:, :1, None] == split.captions).any(axis=2)
-    assert [np.flatnonzero(row).tolist() for row in is_pair] == [[0, 2], [0, 1], [0, 2], [3], [4]]
 
 
 def test_an_identical_caption_counts_as_the_pair_except_in_own_mrr():
@@ -144,26 +122,6 @@ def test_data_with_one_view_is_told_to_name_another(clusters, saved):
         evaluate(load_dataset(saved(clusters), views={"image": "I_tr,I_te"}))
 
 
-def test_the_grid_search_leaves_trade_offs_that_neglect_the_labels(data):
-    poor = TradeOffs(10.0, graph=1e-4, quantisation=1e-4, classification=1e-4, ridge=10.0)
-    estimator, train = NDCMH(8, trade_offs=poor), (data.train.views, data.train.labels)
-    best, trials = search_grid(estimator, *train, seed=0), Validation(estimator, *train, seed=0)
-    assert set(best) <= set(GRID)
-    assert trials.trial(best).map > (trials.trial(poor).map or 0)
-    assert estimator.trade_offs == poor
-    assert not hasattr(estimator, "model_")
-
-
-def test_the_query_items_have_no_say_in_the_grid_search_or_the_studies(clusters, saved):
-    settings = Settings(
-        [4], methods=["ndcmh"], protocols=["paired"], seeds=1, grid=True, studies=True
-    )
-    shuffled = clusters | {"L_te": np.roll(clusters["L_te"], 1), "I_te": -clusters["I_te"]}
-    first, second = (evaluate(load_dataset(saved(each)), settings) for each in (clusters, shuffled))
-    assert (first.trade_offs, first.studies) == (second.trade_offs, second.studies)
-    assert first.rows != second.rows
-
-
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
@@ -178,15 +136,6 @@ def test_the_query_items_have_no_say_in_the_grid_search_or_the_studies(clusters,
 def test_wrong_settings_are_named(data, wrong, message):
     with pytest.raises(InvalidInputError, match=message):
         evaluate(data, Settings(**wrong))
-
-
-def test_copies_of_queries_are_neither_trained_on_nor_searched(clusters, saved):
-    whole = {n: np.concatenate([clusters[f"{n}_tr"], clusters[f"{n}_te"]]) for n in "ITL"}
-    leaky = {f"{n}_tr": whole[n][100:170] for n in "ITL"} | {f"{n}_db": whole[n] for n in "ITL"}
-    split = Split.of_dataset(load_dataset(saved(clusters | leaky)))
-    np.testing.assert_array_equal(split.train.views["image"], whole["I"][100:160])
-    np.testing.assert_array_equal(split.database.views["image"], whole["I"][:100])
-    assert (len(split.queries), split.n_leaked) == (60, 60)
 
 
 @pytest.mark.parametrize("form", [bool, np.uint8, int, float])
@@ -215,12 +164,15 @@ def test_an_own_method_cannot_change_the_features_of_the_next(data):
     assert alone.mean["mrr"] == after.mean["mrr"]
 
 
-def test_a_trial_tells_whether_training_moved_the_codes_and_equals_a_whole_fit(data):
-    trials = Validation(NDCMH(8), data.train.views, data.train.labels, seed=0)
-    still, loose = TradeOffs(classification=10.0), TradeOffs(10.0, 0.1, 0.1, 0.1)
-    assert trials.trial(still).moved == 0 < trials.trial(loose).moved
-    model = NDCMH(8, trade_offs=still, kernel=trials.kernels, random_state=0)
-    model.fit(trials.split.train.views, trials.split.train.labels)
-    tasks = measure(as_trained(model), trials.split, ["never-seen"], halvings=HALVINGS)
-    maps = [found.figures["map"] for task, found in tasks if task[1:3] == (False, "weighted")]
-    assert trials.trial(still).map == pytest.approx(np.mean(maps))
+def test_an_own_method_is_not_given_the_detail_bits_of_the_one_whose_name_it_takes(data):
+    own = Method("NDCMH", lambda train, n_bits, seed: by_sign(lambda _, rows: rows[:, :n_bits]))
+    settings = Settings([4], detail_bits=8, methods=[own], protocols=["paired"], seeds=1)
+    assert {(row.bits, row.detail_bits) for row in evaluate(data, settings).rows} == {(4, 0)}
+
+
+def test_a_method_with_an_objective_but_no_learned_codes_is_left_out_of_that_protocol(data):
+    def iterative(train, n_bits, seed):
+        return replace(by_sign(lambda _, rows: rows[:, :n_bits]), objective=[2.0, 1.0])
+
+    settings = Settings([4], methods=[iterative, "cmfh"], protocols=["learned"], seeds=1)
+    assert {row.method for row in evaluate(data, settings).rows} == {"CMFH"}

@@ -30,16 +30,17 @@ def semantic_correlation_matching(train: Subset, n_bits: int, seed: int) -> Trai
 def _posteriors(views: Mapping[str, Matrix], labels: Flags, prepare: Encode) -> Trained:
     # An item with several labels is an example of each, at a share of its weight.
     rows, classes = np.nonzero(labels)
-    shares, models = 1 / labels.sum(axis=1)[rows], {}
+    shares = 1 / labels.sum(axis=1)[rows]
+    models = {}
     for name, view in views.items():
         prepared = prepare(name, view)
-        scale = FeatureMap.fit("plain", prepared)
+        feature_map = FeatureMap.fit("plain", prepared)
         regression = LogisticRegression(C=LOGISTIC_C, max_iter=1000)
-        models[name] = scale, regression.fit(scale(prepared)[rows], classes, shares)
+        models[name] = feature_map, regression.fit(feature_map(prepared)[rows], classes, shares)
 
     def embed(modality: str, features: Matrix) -> Floats:
-        scale, regression = models[modality]
-        posteriors = regression.predict_proba(scale(prepare(modality, features)))
+        feature_map, regression = models[modality]
+        posteriors = regression.predict_proba(feature_map(prepare(modality, features)))
         return np.asarray(posteriors - 1 / posteriors.shape[1])
 
     return Trained(embed, {REAL: embed})
@@ -49,23 +50,26 @@ def label_as_code(train: Subset, n_bits: int, seed: int) -> Trained:
     """Store each item's predicted labels. The classifiers are SVMs, tuned as NDCMH's are.
 
     A training item's learned code is its true labels. A plain query is its own predicted labels,
-    and a weighted one ranks the stored labels by how sure it is of each.
+    and a weighted one ranks the stored labels by its confidence in each.
     """
-    rng, known = np.random.default_rng(seed), np.flatnonzero(train.labels.any(axis=1))
-    targets, models = np.where(train.labels[known], 1.0, -1.0), {}
+    rng = np.random.default_rng(seed)
+    known = np.flatnonzero(train.labels.any(axis=1))
+    targets = np.where(train.labels[known], 1.0, -1.0)
+    models = {}
     is_multi_label = train.labels.sum(axis=1).max() > 1
     for name, view in train.views.items():
         tuned = tune(view[known], targets, KernelSettings(), rng)
-        scale = FeatureMap.fit(tuned.feature_map, view)
-        models[name] = scale, fit_machine(scale(view[known]), targets, tuned.gamma, tuned.c, rng)
+        feature_map = FeatureMap.fit(tuned.feature_map, view)
+        machine = fit_machine(feature_map(view[known]), targets, tuned.gamma, tuned.c, rng)
+        models[name] = feature_map, machine
 
-    def sureness(modality: str, features: Matrix) -> Floats:
-        scale, machine = models[modality]
-        return np.asarray(expit(2 * machine.margins(scale(features))))
+    def confidences(modality: str, features: Matrix) -> Floats:
+        feature_map, machine = models[modality]
+        return np.asarray(expit(2 * machine.margins(feature_map(features))))
 
     def predict(modality: str, features: Matrix) -> Flags:
-        sure = sureness(modality, features)
-        best = sure.argmax(axis=1)[:, None] == np.arange(sure.shape[1])
-        return np.asarray(best | ((sure > 0.5) & is_multi_label))
+        confidence = confidences(modality, features)
+        best = confidence.argmax(axis=1)[:, None] == np.arange(confidence.shape[1])
+        return np.asarray(best | ((confidence > 0.5) & is_multi_label))
 
-    return Trained(predict, {PLAIN: predict, WEIGHTED: sureness}, train.labels)
+    return Trained(predict, {PLAIN: predict, WEIGHTED: confidences}, train.labels)

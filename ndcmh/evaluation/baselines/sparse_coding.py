@@ -12,7 +12,7 @@ import numpy as np
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.core.matrices import row_blocks, unit_rows
 from ndcmh.datasets.dataset import Subset
-from ndcmh.evaluation.baselines.inputs import Inputs
+from ndcmh.evaluation.baselines.inputs import CentredViews
 from ndcmh.evaluation.method import Trained, by_sign
 
 ATOMS, COMPONENTS = 512, 64
@@ -22,9 +22,10 @@ ITERATIONS, WARM_STEPS, COLD_STEPS = 20, 8, 40
 
 def lssh(train: Subset, n_bits: int, seed: int) -> Trained:
     """Train LSSH. The first view takes the part of the image."""
-    rng, (first, *others) = np.random.default_rng(seed), train.views
-    coded = Inputs({first: train.views[first]}, rng, COMPONENTS)
-    rest = Inputs({name: train.views[name] for name in others}, rng)
+    rng = np.random.default_rng(seed)
+    first, *others = train.views
+    coded = CentredViews({first: train.views[first]}, rng, COMPONENTS)
+    rest = CentredViews({name: train.views[name] for name in others}, rng)
 
     def prepare(name: str, features: Matrix) -> Floats:
         inputs = coded if name == first else rest
@@ -40,10 +41,13 @@ def lssh(train: Subset, n_bits: int, seed: int) -> Trained:
     codes = lasso(image, atoms)
     for _ in range(ITERATIONS):
         latent = _latent(texts, bases, codes @ link)
-        bases = {name: short_basis(latent, texts[name], bases[name]) for name in others}
-        both = np.hstack([image, LAMBDA**0.5 * latent]), np.hstack([atoms, LAMBDA**0.5 * link])
-        codes = lasso(*both, codes, WARM_STEPS)
-        atoms, link = short_basis(codes, image, atoms), short_basis(codes, latent, link)
+        bases = {name: update_basis(latent, texts[name], bases[name]) for name in others}
+        # The two terms in S make one lasso, of [X V] on [B R].
+        joint_rows = np.hstack([image, LAMBDA**0.5 * latent])
+        joint_atoms = np.hstack([atoms, LAMBDA**0.5 * link])
+        codes = lasso(joint_rows, joint_atoms, codes, WARM_STEPS)
+        atoms = update_basis(codes, image, atoms)
+        link = update_basis(codes, latent, link)
 
     def margins(name: str, features: Matrix) -> Floats:
         rows = prepare(name, features)
@@ -66,18 +70,19 @@ def lasso(
     rows: Floats, atoms: Floats, start: Floats | None = None, steps: int = COLD_STEPS
 ) -> Floats:
     """Return the sparse codes of `rows`, by accelerated proximal gradient steps on all at once."""
-    reach = atoms.T / (np.linalg.eigvalsh(atoms.T @ atoms)[-1] or 1)
-    threshold = RHO * np.abs(rows @ reach).max(axis=1, keepdims=True)
-    codes = ahead = np.zeros((len(rows), len(atoms)), rows.dtype) if start is None else start
+    scaled_atoms = atoms.T / (np.linalg.eigvalsh(atoms.T @ atoms)[-1] or 1)
+    threshold = RHO * np.abs(rows @ scaled_atoms).max(axis=1, keepdims=True)
+    codes = extrapolated = np.zeros((len(rows), len(atoms)), rows.dtype) if start is None else start
     for step in range(steps):
-        before, codes = codes, (rows - ahead @ atoms) @ reach
-        codes += ahead
+        previous = codes
+        codes = (rows - extrapolated @ atoms) @ scaled_atoms
+        codes += extrapolated
         codes -= codes.clip(-threshold, threshold)
-        ahead = codes + step / (step + 3) * (codes - before)
+        extrapolated = codes + step / (step + 3) * (codes - previous)
     return codes
 
 
-def short_basis(codes: Floats, targets: Floats, start: Floats) -> Floats:
+def update_basis(codes: Floats, targets: Floats, start: Floats) -> Floats:
     """Lower |targets - codes @ basis|^2 one row of the basis at a time, keeping each within 1."""
     gram, moment, basis = codes.T @ codes, codes.T @ targets, start.copy()
     for row in np.flatnonzero(np.diag(gram) > 1e-12):

@@ -5,7 +5,7 @@ from scipy import linalg
 
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.datasets.dataset import Subset
-from ndcmh.evaluation.baselines.inputs import Inputs
+from ndcmh.evaluation.baselines.inputs import CentredViews
 from ndcmh.evaluation.method import REAL, Trained, by_sign
 from ndcmh.hashing.cca import canonical_projections
 from ndcmh.hashing.laplacian import Laplacian
@@ -32,15 +32,20 @@ def cvh(train: Subset, n_bits: int, seed: int) -> Trained:
     L = D - W, that is the eigenproblem of X_s' W X_t against X_t' (2L + D) X_t. It has no more
     useful solutions than there are classes, or features in the narrowest view.
     """
-    inputs = Inputs(train.views, np.random.default_rng(seed))
-    joined, graph = np.hstack([*inputs.train.values()]), Laplacian([], train.labels)
-    owner = np.repeat(np.arange(len(inputs.train)), [x.shape[1] for x in inputs.train.values()])
-    is_within = owner[:, None] == owner
+    inputs = CentredViews(train.views, np.random.default_rng(seed))
+    joined = np.hstack([*inputs.train.values()])
+    graph = Laplacian([], train.labels)
+    view_of_column = np.repeat(
+        np.arange(len(inputs.train)), [x.shape[1] for x in inputs.train.values()]
+    )
+    is_within = view_of_column[:, None] == view_of_column
     degree = joined.T @ (graph.scale * graph.degrees * joined)
     roughness = joined.T @ (graph @ joined)
     within = (2 * roughness + degree) * is_within
     within += RIDGE * np.diag(is_within @ np.diag(within) / is_within.sum(axis=1) + 1e-30)
     gains, directions = linalg.eigh((degree - roughness) * ~is_within, within)
     kept = directions[:, np.flatnonzero(gains >= 1e-6 * gains[-1])[::-1][:n_bits]]
-    planes = {name: kept[owner == position] for position, name in enumerate(inputs.train)}
-    return by_sign(lambda modality, features: inputs(modality, features) @ planes[modality])
+    projections = {
+        name: kept[view_of_column == position] for position, name in enumerate(inputs.train)
+    }
+    return by_sign(lambda modality, features: inputs(modality, features) @ projections[modality])
