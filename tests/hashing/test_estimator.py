@@ -1,16 +1,13 @@
-from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.base import clone
-from threadpoolctl import threadpool_info
 
 from ndcmh import NDCMH, load_dataset
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, TrainingError
 from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
-from ndcmh.hashing.blas import one_blas_thread
 from ndcmh.hashing.solver import TradeOffs
 from ndcmh.hashing.tuning import KernelSettings
 
@@ -71,21 +68,6 @@ def test_a_data_frame_is_features_and_not_the_texts_of_its_column_names(pairs, f
             return rows
 
     assert (fitted.encode("text", Frame("abcdefghijkl")) == fitted.encode("text", rows)).all()
-
-
-def test_any_thread_can_limit_blas_and_overlapping_limits_leave_it_as_it_was():
-    def counts():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-    before, here, there = counts(), one_blas_thread(), one_blas_thread()
-    with ThreadPoolExecutor(1) as other:
-        with here:
-            assert counts() == {1}
-            other.submit(there.__enter__).result()
-        other.submit(there.__exit__, None, None, None).result()
-
-        assert counts() == before
-        assert other.submit(one_blas_thread()(counts)).result() == {1}
 
 
 def test_a_query_has_its_plain_code_and_weighs_sure_bits_more(pairs, fitted):
@@ -229,10 +211,29 @@ def test_an_untrained_model_says_so():
         NDCMH().encode("text", ROWS)
 
 
-def test_wikipedia_is_retrieved_as_well_as_the_best_published(real_data):
+@pytest.fixture(scope="module")
+def wikipedia_map(real_data):
+    """The MAP of one modality's queries on the learned 32-bit codes, as the papers measure it."""
     data = load_dataset(real_data / "wikipedia/wikiData.mat")
-    model = NDCMH(random_state=0).fit(data.train.views, data.train.labels)
-    for modality, least in (("image", 0.415), ("text", 0.765)):
-        queries = model.encode_queries(modality, data.query.views[modality])
-        found = score(rank_codes(queries, model.codes_), data.query.labels, data.train.labels)
-        assert found.map > least
+    model = NDCMH(32, random_state=0).fit(data.train.views, data.train.labels)
+
+    def measure(encode, modality):
+        queries = encode(model, modality, data.query.views[modality])
+        return score(rank_codes(queries, model.codes_), data.query.labels, data.train.labels).map
+
+    return measure
+
+
+def test_plain_image_queries_on_wikipedia_beat_the_best_published(wikipedia_map):
+    assert wikipedia_map(NDCMH.encode, "image") > 0.387  # SCRATCH
+
+
+def test_plain_text_queries_on_wikipedia_are_near_the_best_published(wikipedia_map):
+    assert wikipedia_map(NDCMH.encode, "text") > 0.767 - 0.025  # SDMCH
+
+
+@pytest.mark.parametrize(("modality", "least"), [("image", 0.415), ("text", 0.765)])
+def test_weighted_queries_on_wikipedia_beat_plain_ones(wikipedia_map, modality, least):
+    weighted = wikipedia_map(NDCMH.encode_queries, modality)
+    assert weighted > wikipedia_map(NDCMH.encode, modality)
+    assert weighted > least

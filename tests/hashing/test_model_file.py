@@ -3,6 +3,7 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from PIL import Image
 import services
 from ndcmh import NDCMH, Client, HashModel
 from ndcmh.errors import InvalidInputError, NotFoundError
-from ndcmh.hashing.model_file import ModelFile
+from ndcmh.hashing.model_file import STORED_TYPES, ModelFile
 
 HERE = Path(__file__).parent
 
@@ -113,9 +114,8 @@ def drawn_item(number):
     """An item of every medium, from arithmetic alone."""
     y, x = np.mgrid[:150, :200]
     pixels = np.dstack([x * number, x * y // 40, y // 10 * 40 + 30 * number]).astype(np.uint8)
-    soundfile.write(
-        sound := io.BytesIO(), np.sin(np.arange(2000) ** 1.2 / number), 8000, format="WAV"
-    )
+    sound = io.BytesIO()
+    soundfile.write(sound, np.sin(np.arange(2000) ** 1.2 / number), 8000, format="WAV")
     return {
         "image": [Image.fromarray(pixels)],
         "text": [" ".join(["Red", "ÉTÉ", "東京", "red", "teal"][number % 3 :][: 1 + number % 4])],
@@ -148,6 +148,41 @@ def test_a_format_2_file_gives_the_margins_that_it_gave_when_written():
     assert np.allclose(model.model_.margins("image", [dim_picture()]), expected["dim"], atol=5e-3)
     model.partial_fit(drawn_item(16), ["new"])
     assert (model.model_.parent, model.classes_) == (expected["version"], ("0", "1", "2", "new"))
+
+
+def test_a_format_2_file_is_written_the_same_whatever_the_classes_are_called():
+    original = (HERE / "format-2.model").read_bytes()
+    names = {stored_type: stored_type.__name__ for stored_type in STORED_TYPES.values()}
+    try:
+        for stored_type in names:
+            stored_type.__name__ = "Renamed"
+        file = ModelFile.from_bytes(original)
+        metadata = {key: value for key, value in file.header.items() if key != "parts"}
+        parts = {name: file.part(name) for name in file.parts}
+        assert ModelFile.of(metadata, parts).to_bytes() == original
+    finally:
+        for stored_type, name in names.items():
+            stored_type.__name__ = name
+
+
+def test_every_stored_type_keeps_the_fields_of_format_2():
+    network = "source revision digest n_features pooling"
+    assert {
+        name: " ".join(field.name for field in fields(stored_type))
+        for name, stored_type in STORED_TYPES.items()
+    } == {
+        "HashFunction": "extractor feature_map machine detail",
+        "FeatureMap": "name shift scale",
+        "KernelMachine": "vectors gamma coefficients intercepts step",
+        "Projection": "matrix offsets",
+        "ImageFeatures": "scales full_range",
+        "TextFeatures": "vocabulary idf",
+        "AudioFeatures": "",
+        "PretrainedImage": f"{network} side mean spread full_range",
+        "PretrainedText": f"{network} most_characters",
+        "TrainingRecord": "codes class_names codebook counts kernels objective trade_offs "
+        "n_neighbours max_iter classes_are_named",
+    }
 
 
 def test_an_update_of_a_format_1_file_reads_pictures_as_its_parent_did(tmp_path):

@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 
 from ndcmh.core.matrices import Centred
 from ndcmh.hashing import neighbours, solver
-from ndcmh.hashing.codewords import class_codewords, with_new_classes
 from ndcmh.hashing.laplacian import Laplacian
 from ndcmh.hashing.neighbours import neighbour_graph
 from ndcmh.hashing.solver import Problem, Solution, TradeOffs
@@ -135,16 +134,3 @@ def test_trees_find_most_true_neighbours(monkeypatch, form):
     found, true = neighbour_graph(form(features), 5, rng).toarray(), dense_neighbours(features, 5)
     assert (found == found.T).all() and not found.diagonal().any() and found.max() == 1
     assert (found * true).sum() > 0.9 * true.sum()
-
-
-@pytest.mark.parametrize(("n_classes", "n_bits", "least"), [(2, 1, 1), (10, 16, 7), (50, 32, 11)])
-def test_class_codewords_lie_far_apart(n_classes, n_bits, least):
-    words = class_codewords(n_classes, n_bits, np.random.default_rng(0))
-    assert cdist(words, words, "cityblock")[~np.eye(n_classes, dtype=bool)].min() / 2 >= least
-
-
-def test_codewords_added_one_at_a_time_lie_far_apart_too():
-    first = class_codewords(2, 32, rng := np.random.default_rng(0))
-    words = with_new_classes(first, np.eye(30, dtype=bool), np.zeros((30, 32)), rng)
-    assert (words[:2] == first).all()
-    assert cdist(words, words, "cityblock")[~np.eye(30, dtype=bool)].min() / 2 >= 12

@@ -97,7 +97,8 @@ def test_a_refused_update_changes_nothing(fitted, views, message):
 @pytest.mark.parametrize("share", [0.6, 0.4, 0.3])
 def test_a_shrunk_model_fits_its_budget_and_gives_nearly_the_same_codes(drawn, drawn_model, share):
     old = drawn_model.model_
-    small = copy(drawn_model).shrink(budget := int(share * old.fog_bytes()))
+    budget = int(share * old.fog_bytes())
+    small = copy(drawn_model).shrink(budget)
     assert small.model_.fog_bytes() <= budget
     assert (small.model_.code_space, small.model_.parent) == (old.code_space, old.version)
     for name, view in drawn.query.views.items():
