@@ -1,0 +1,360 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ndcmh import load_dataset
+from ndcmh.errors import InvalidInputError
+
+
+def understood(data, root):
+    """Return each item as (relative path, captions, labels)."""
+    items = data.items
+    return [
+        (path.relative_to(root).as_posix(), text.splitlines(), {*np.array(data.classes)[flags]})
+        for path, text, flags in zip(
+            items.views["image"], items.views["text"], items.labels, strict=True
+        )
+    ]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def written_and_loaded(text, name="pairs.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_dataset(tmp_path / name, **options)
+
+    return written_and_loaded
+
+
+def write_table(path, header, rows, delimiter=","):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter).writerows([header, *rows])
+    return path
+
+
+def as_json_lines(folder, items):
+    lines = (json.dumps({"image": p, "captions": c, "labels": sorted(k)}) for p, c, k in items)
+    (folder / "pairs.jsonl").write_text("\n".join(lines))
+    return folder / "pairs.jsonl"
+
+
+def as_row_per_caption(folder, items):
+    rows = [(p, caption, "|".join(k)) for p, captions, k in items for caption in captions]
+    return write_table(folder / "pairs.csv", ["File Name", "Caption", "Class"], rows, ";")
+
+
+def as_column_per_caption(folder, items):
+    rows = [(p, ",".join(k), *captions) for p, captions, k in items]
+    header = ["image", "labels", "caption 1", "caption 2", "caption 3"]
+    return write_table(folder / "pairs.tsv", header, rows, "\t")
+
+
+def as_data_frame(folder, items):
+    rows = [(n, p, np.array(c), sorted(k)) for n, (p, c, k) in enumerate(items)]
+    return write_table(folder / "pairs.csv", ["", "image", "sentences", "labels"], rows)
+
+
+def as_parquet(folder, items):
+    rows = [{"Image": p, "captions": c, "labels": sorted(k)} for p, c, k in items]
+    pq.write_table(pa.Table.from_pylist(rows), folder / "pairs.parquet")
+    return folder
+
+
+def as_karpathy(folder, items):
+    images = [
+        dict(zip(("filepath", "filename"), p.split("/"), strict=True))
+        | {"sentences": [{"raw": caption} for caption in c], "labels": sorted(k)}
+        for p, c, k in items
+    ]
+    (folder / "dataset.json").write_text(json.dumps({"images": images}))
+    return folder / "dataset.json"
+
+
+def as_coco(folder, items):
+    names = sorted({name for _, _, labels in items for name in labels})
+    images = [{"id": 90 - n, "file_name": path} for n, (path, _, _) in enumerate(items)]
+    captions = [{"image_id": 90 - n, "caption": c} for n, i in enumerate(items) for c in i[1]]
+    things = [
+        {"image_id": 90 - n, "category_id": names.index(name)}
+        for n, item in enumerate(items)
+        for name in item[2]
+    ]
+    categories = [{"id": n, "name": name} for n, name in enumerate(names)]
+    for kind, notes in (("instances", things), ("captions", captions)):
+        document = {"images": images, "annotations": notes, "categories": categories}
+        (folder / f"{kind}_val.json").write_text(json.dumps(document))
+    return folder / "captions_val.json"
+
+
+captions = st.text("ab ,;|\"'\\é中<", min_size=1, max_size=12).map(lambda t: " ".join(t.split()))
+label_sets = st.sets(st.sampled_from(["cat", "hot dog", "7", "Zürich"]), min_size=1)
+contents = st.lists(
+    st.tuples(st.lists(captions.filter(bool), min_size=1, max_size=3), label_sets),
+    min_size=1,
+    max_size=6,
+)
+WRITERS = [
+    as_json_lines,
+    as_row_per_caption,
+    as_column_per_caption,
+    as_data_frame,
+    as_parquet,
+    as_karpathy,
+    as_coco,
+]
+
+
+@given(contents)
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_manifest_comes_back_as_it_was_written(tmp_path_factory, write, contents):
+    folder = tmp_path_factory.mktemp("set")
+    items = [(f"my pictures/{n}.jpg", *content) for n, content in enumerate(contents)]
+    assert understood(load_dataset(write(folder, items)), folder) == items
+
+
+@given(contents, st.sampled_from(["", "train/"]))
+def test_a_folder_per_class_comes_back(tmp_path_factory, contents, top):
+    folder = tmp_path_factory.mktemp("set")
+    items = [(f"{top}{min(k)}/{n}.JPG", c, {min(k)}) for n, (c, k) in enumerate(contents)]
+    for path, texts, _ in items:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).touch()
+        (folder / path).with_suffix(".txt").write_text("\r\n".join(texts), "utf-8-sig")
+    assert sorted(understood(load_dataset(folder), folder)) == sorted(items)
+
+
+@given(st.lists(st.tuples(*[st.booleans()] * 3), min_size=1), st.sampled_from(" \t,"))
+def test_a_label_list_comes_back(tmp_path_factory, flags, gap):
+    path = tmp_path_factory.mktemp("set") / "list.txt"
+    lines = [gap.join([f"a b/{n}.jpg", *map("{:d}".format, row)]) for n, row in enumerate(flags)]
+    path.write_text("\n".join(lines))
+    items = load_dataset(path).items
+    np.testing.assert_array_equal(items.labels, flags)
+    assert list(items.views["image"]) == [path.parent / f"a b/{n}.jpg" for n in range(len(flags))]
+
+
+CLEAN = 'image,caption,label,split\nim/1.jpg,"a cat, asleep",1,train\nim/2.jpg,café,2,test\n'
+RESAVED = {
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "old Mac lines": CLEAN.replace("\n", "\r"),
+    "header case and spaces": CLEAN.replace("image,caption", " Image Path , CAPTION"),
+    "blank rows": CLEAN.replace("\n", "\n,,,\n\n"),
+    "title": "Photo list,,,\nExported 2/1/2024\n\n" + CLEAN,
+    "backslashes": CLEAN.replace("im/", ".\\im\\"),
+    "exponents": CLEAN.replace(",1,", ",1.00E+00,"),
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "repeated header": CLEAN.replace("im/2", "image,caption,label,split\nim/2"),
+    "semicolons": "sep=;\nimage;caption;label;split\nim/1.jpg;a cat, asleep;1,0;Train\n"
+    "im/2.jpg;café;2,00;TEST\n",
+    "tabs": "image\tcaption\tlabel\tsplit\nim/1.jpg\ta cat, asleep\t1.0\ttrain\n"
+    "im/2.jpg\tcafé\t2\tval",
+}
+
+
+@pytest.mark.parametrize("form", RESAVED)
+def test_a_resaved_manifest_reads_as_the_clean_one(load, tmp_path, form):
+    data = load(RESAVED[form])
+    expected = [("im/1.jpg", ["a cat, asleep"], {"1"}), ("im/2.jpg", ["café"], {"2"})]
+    assert (understood(data, tmp_path), data.sides.tolist()) == (expected, [0, 1])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused_until_it_is_named(load, encoding):
+    with pytest.raises(InvalidInputError, match="--encoding"):
+        load(CLEAN.encode(encoding))
+    assert load(CLEAN.encode(encoding), encoding=encoding).items.views["text"][1] == "café"
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("labels", "1 0 1", "0 1 0"),
+        ("labels", "[1. 0. 1.]", "[0. 1. 0.]"),
+        ("labels", '"[True, False, True]"', '"[False, True, False]"'),
+        ("labels", "1;-1;1", "-1;1;-1"),
+        ("labels", "0 2", "1"),
+        ("labels", "['a' 'c']", "['b']"),
+        ("label 1,label 2", "a,c", "b,NA"),
+        ("label 1,label 2,label 3", "1,,1", ",1,"),
+        ("label 1,label 2,label 3", "TRUE,FALSE,TRUE", "FALSE,TRUE,FALSE"),
+    ],
+)
+def test_several_labels_read_alike_however_they_are_written(load, header, first, second):
+    data = load(f"image,{header}\n1.jpg,{first}\n2.jpg,{second}\n")
+    assert data.items.labels.tolist() == [[1, 0, 1], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ('v,text\n"[0.5, -2]",a\n"[1e-3, 4]",b', "v"),
+        ("v,text\n[ 0.5 -2. ],a\n[1.e-03 4.e+00],b", "v"),
+        ("x;y;text\n0,5;-2;a\n0,001;4;b", "x,y"),
+        ('{"v": [0.5, -2], "text": "a"}\n{"v": [0.001, 4], "text": "b"}', "v"),
+    ],
+)
+def test_numbers_in_a_manifest_are_features_not_words(load, text, columns):
+    views = load(text, views={"image": columns, "text": "text"}).items.views
+    assert views["image"].tolist() == [[0.5, -2], [0.001, 4]]
+
+
+def test_a_class_is_one_however_its_accents_are_composed(load):
+    assert load("image,label\n1.jpg,caf\u00e9\n2.jpg,cafe\u0301").classes == ("café",)
+
+
+def test_a_column_of_text_files_is_read_from_them(load, tmp_path):
+    (tmp_path / "1.txt").write_text("one\ntwo\n")
+    assert load("image,text\n1.jpg,1.txt\n2.jpg,").items.views["text"] == ["one\ntwo", ""]
+
+
+@pytest.mark.parametrize("caption", ["[1]", "[...]", "[citation needed]", "NA", "12"])
+def test_a_caption_that_looks_like_something_else_stays_as_it_is(load, caption):
+    assert load(f"image,caption\n1.jpg,{caption}").items.views["text"] == [caption]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("image,caption\n", "has no items"),
+        ("bild,titel\n1.jpg,a", "no header"),
+        ("image,caption\n1.jpg,a cat, asleep", "line 2: 3 fields under a header of 2"),
+        ('image,caption\n1.jpg,"a cat\n2.jpg,a dog', "line 2: a quote is unclosed"),
+        ("image,caption\n1.jpg,a\n\n,b", "line 4: the column 'image' is empty"),
+        ("image,caption\nhttp://example.invalid/1.jpg,a", "line 2: .* not the path of a local"),
+        ("image,caption\n1.jpg,gone.txt", "line 2: .*gone.txt"),
+        ("image,label,category\n1.jpg,a,b", "--labels COLUMN"),
+        ("image,image\n1.jpg,2.jpg", "--view image=COLUMN"),
+        ("image,split\n1.jpg,train\n2.jpg,holdout", "line 3: the split 'holdout'"),
+        ("image,text,split\n1.jpg,a,train\n1.jpg,b,test", "line 3: .*1.jpg is in two splits"),
+        ("id,image\n7,1.jpg\n7.0,2.jpg", "line 3: '7' is also on line 2, with another image"),
+        ('{"image": "1.jpg"}\n{"image": ', "line 2: bad JSON"),
+        ('{"image": "1.jpg", "label": 1}\n{"image": "2.jpg", "label": {"a": 1}}', "line 2: "),
+        ('{"image": [1, 2]}\n{"image": [1]}', "line 2: 'image' has 1 numbers, not 2"),
+        ("text_0,text_1\n1,2\nNA,4", "line 3: 'NA' is not a number"),
+        ("text_0,text_1\nNA,2\n3,4", "line 2: 'NA' is not a number"),
+        ("img_0,img_1\nNA,NA\n3,4", "line 2: 'NA' is not a number"),
+        ("text_0,text_1\n1,#DIV/0!\n3,4\n5,6", "line 2: '#DIV/0!' is not a number"),
+        ("text_0,text_1,text_2\n1,,2\n3,,4", "line 2: the column 'text_1' is empty"),
+        ('text\nNA\n"[1, 2]"', "line 2: 'NA' is not a number"),
+        ("text\n[nan 2.]\n[1. 2.]", r"line 2: '\[nan 2.\]' is not a number"),
+        ("1.jpg 0 1\n2.jpg 1", "line 2: expected 2 labels"),
+    ],
+)
+def test_a_manifest_that_cannot_be_trusted_names_the_line_and_the_cause(load, text, message):
+    with pytest.raises(InvalidInputError, match=f"pairs.csv.*{message}"):
+        load(text)
+
+
+def test_two_manifests_that_each_have_a_1_jpg_give_different_keys(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "pairs.csv").write_text("image,caption\n1.jpg,a cat")
+    (tmp_path / "link").symlink_to("a")
+    a, b, link = (load_dataset(tmp_path / folder).items.keys for folder in ("a", "b", "link"))
+    assert link == a != b
+
+
+def test_a_link_back_up_a_folder_repeats_no_item(tmp_path):
+    (tmp_path / "cat").mkdir()
+    (tmp_path / "cat/1.jpg").touch()
+    (tmp_path / "cat/up").symlink_to(tmp_path)
+    assert load_dataset(tmp_path).items.keys == [str(tmp_path / "cat/1.jpg")]
+
+
+def test_quotes_in_two_captions_of_an_unquoted_tsv_join_no_rows(load):
+    captions = ['"a cat', "a dog", 'a nail of 3"', "a bird"]
+    rows = [f"{n}.jpg\t{caption}\tx" for n, caption in enumerate(captions)]
+    data = load("\n".join(["image\tcaption\tlabel", *rows]), "pairs.tsv")
+    assert data.items.views["text"] == captions
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_quoted_caption_may_run_over_lines(tmp_path, delimiter):
+    rows = [("1.jpg", "a cat,\nasleep", "x"), ("2.jpg", "a dog", "y")]
+    path = write_table(tmp_path / "pairs.csv", ["image", "caption", "label"], rows, delimiter)
+    assert load_dataset(path).items.views["text"] == ["a cat, asleep", "a dog"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'image,caption\n1.jpg,"a cat\n2.jpg,a dog"\n',
+        'image\tcaption\tlabel\n1.jpg\t"a cat\n2.jpg\ta dog"\tx\n',
+    ],
+)
+def test_a_quoted_value_that_may_hide_rows_brings_a_warning(load, text):
+    with pytest.warns(UserWarning, match="line 2: a quoted value runs over lines"):
+        load(text)
+
+
+def test_a_long_cell_is_read_and_the_csv_limit_is_left_alone(load):
+    limit = csv.field_size_limit()
+    vector = list(range(100_000))
+    assert load(f'image\n"{vector}"').items.views["image"].tolist() == [vector]
+    assert csv.field_size_limit() == limit < len(str(vector))
+
+
+def test_the_typed_columns_of_parquet_are_read(tmp_path):
+    columns = {
+        "id": pa.array([2**63 + 1, 2], pa.uint64()),
+        "image": pa.array([[0.5, 1], [2, 3]], pa.list_(pa.float32(), 2)),
+        "text": [b"caf\xc3\xa9", None],
+        "label": [7.0, float("nan")],
+        "split": pa.array(["train", "test"]).dictionary_encode(),
+        "taken": pa.array([1, 2], pa.timestamp("ns")),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "pairs.parquet")
+    data = load_dataset(tmp_path / "pairs.parquet")
+    assert data.items.keys == [str(2**63 + 1), "2"]
+    assert data.items.views["image"].tolist() == [[0.5, 1], [2, 3]]
+    assert data.items.views["text"] == ["café", ""]
+    assert (data.classes, data.items.labels.tolist()) == (("7",), [[True], [False]])
+    assert data.sides.tolist() == [0, 1]
+
+
+def test_a_bad_parquet_file_names_the_row_or_the_damage(load, tmp_path):
+    pq.write_table(pa.table({"image": ["1.jpg", None]}), tmp_path / "gap.parquet")
+    with pytest.raises(InvalidInputError, match="row 2: the column 'image' is empty"):
+        load_dataset(tmp_path / "gap.parquet")
+    with pytest.raises(InvalidInputError, match="damaged, or not a Parquet file"):
+        load(CLEAN, "pairs.parquet")
+
+
+def test_parquet_in_a_folder_displaces_neither_class_folders_nor_another_manifest(tmp_path):
+    (tmp_path / "cat").mkdir()
+    (tmp_path / "cat/1.jpg").touch()
+    pq.write_table(pa.table({"path": ["cat/1.jpg"], "size": [0]}), tmp_path / "sizes.parquet")
+    assert load_dataset(tmp_path).classes == ("cat",)
+    pq.write_table(pa.table({"path": ["cat/1.jpg"], "label": ["old"]}), tmp_path / "old.parquet")
+    (tmp_path / "pairs.csv").write_text("image,label\ncat/1.jpg,tabby")
+    assert load_dataset(tmp_path).classes == ("tabby",)
+
+
+def test_only_parquet_loads_arrow(tmp_path):
+    (tmp_path / "pairs.csv").write_text(CLEAN)
+    program = (
+        "import sys, ndcmh, ndcmh_cli.main; ndcmh.load_dataset(sys.argv[1]); "
+        "print('pyarrow' in sys.modules)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "False\n"
+    )
+
+
+@pytest.mark.parametrize("cell", ['"[1, 2]"', "a cat"])
+def test_the_manifests_of_one_split_must_hold_the_same_kind_of_view(tmp_path, cell):
+    (tmp_path / "train.csv").write_text(f"text\n{cell}")
+    (tmp_path / "test.csv").write_text('text\n"[1, 2, 3]"')
+    with pytest.raises(InvalidInputError, match=r"another .'text': '3 features'"):
+        load_dataset(tmp_path)
