@@ -52,11 +52,10 @@ class Upkeep:
         self._checkpointed: object = None
 
     async def run(self) -> None:
-        await asyncio.gather(
-            _repeat("freeing memory", self._cloud.release_snapshots),
-            _repeat("indexing segments", self._cloud.shards.build_trie),
-            _repeat("compaction", self._keep_disk),
-        )
+        async with asyncio.TaskGroup() as group:  # which, if cancelled, waits for all three
+            group.create_task(_repeat("freeing memory", self._cloud.release_snapshots))
+            group.create_task(_repeat("indexing segments", self._cloud.shards.build_trie))
+            group.create_task(_repeat("compaction", self._keep_disk))
 
     async def _keep_disk(self) -> None:
         cloud = self._cloud
