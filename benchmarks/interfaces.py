@@ -193,9 +193,10 @@ def start():
         row(what, *(f"{1e3 * taken:,.0f}" for taken in np.diff([began, *ends])))
 
     with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, "-c", "from ndcmh import HammingIndex"]
+        code = "from ndcmh.search.kernels import compile_kernels; compile_kernels()"
+        command = [sys.executable, "-c", code]
         options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True}
-        twice("Python with HammingIndex", partial(subprocess.run, command, **options))
+        twice("Python with every search kernel", partial(subprocess.run, command, **options))
     with cloud_and_fog() as (_, cloud, edge):
         model, codes = small_model(32), uniform_codes(1, 32)
         cloud.publish_model(model, "c")

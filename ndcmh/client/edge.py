@@ -9,7 +9,6 @@ import numpy as np
 
 from ndcmh.client.base import BaseClient
 from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
-from ndcmh.client.raw_items import raw_message as raw_message
 from ndcmh.client.raw_items import raw_messages
 from ndcmh.core import limits
 from ndcmh.core.items import Payload, as_column, check_rows

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 
 from ndcmh.client.blocking import Client
-from ndcmh.client.edge import raw_message
+from ndcmh.client.raw_items import raw_message
 from ndcmh.core.arrays import Bytes
 from ndcmh.core.items import Payload
 from ndcmh.core.records import CollectionInfo, code_space_of

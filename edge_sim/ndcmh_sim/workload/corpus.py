@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ndcmh.client.edge import raw_message
+from ndcmh.client.raw_items import raw_message
 from ndcmh.core.arrays import Bytes, Ids, Ints, Matrix
 from ndcmh.core.codes import key_ids
 from ndcmh.core.items import Payload

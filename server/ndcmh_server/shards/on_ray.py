@@ -17,6 +17,7 @@ from ndcmh.core.query import Queries, Scope
 from ndcmh.core.results import Results
 from ndcmh.errors import DataLossError, FailedPreconditionError, NdcmhError, UnavailableError
 from ndcmh.search import engine
+from ndcmh.search.kernels import compile_kernels
 from ndcmh_server.shards.base import P, R, Shards, ShardWrites
 from ndcmh_server.shards.loading import check_loaded, loading_steps
 from ndcmh_server.shards.replica import Replica
@@ -41,6 +42,7 @@ class RayShards(Shards):
         self.n_shards = check_count("shards", n_shards)
         self._n_replicas = check_count("replicas", n_replicas)
         limits.SHARDS.check(n_shards * n_replicas)
+        compile_kernels()  # the gateway merges hits, and no request should wait for the compiler
         self.replicas: dict[tuple[int, int], Replica] = {}
         self._groups: list[Any] = []
         self._keepers: list[asyncio.Task[None]] = []
