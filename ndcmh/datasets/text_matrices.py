@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ndcmh.datasets.cells import MISSING
 from ndcmh.datasets.tables import read_text
 from ndcmh.errors import InvalidInputError
 
@@ -15,9 +16,13 @@ _TO_SPACES = str.maketrans(',;|"', "    ")
 
 
 def starts_with_numbers(path: Path) -> bool:
-    """Return whether a file's first line holds only numbers."""
+    """Return whether a file's first line holds only numbers, and perhaps gaps such as NA."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return bool(_NUMBERS.fullmatch(file.readline(1000)))
+        line = file.readline(1000)
+    fields = line.translate(_TO_SPACES).split()
+    if len(fields) > 1:
+        line = " ".join("0" if field in MISSING else field for field in fields)
+    return bool(_NUMBERS.fullmatch(line))
 
 
 def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
@@ -53,6 +58,8 @@ def _first_bad_line(path: Path, lines: dict[int, str]) -> InvalidInputError:
     width = len(next(iter(lines.values())).translate(_TO_SPACES).split())
     expected = f"expected {width} numbers on each line, and no header"
     for number, line in lines.items():
-        if len(line.translate(_TO_SPACES).split()) != width or not _NUMBERS.fullmatch(line):
+        try:
+            np.array(line.translate(_TO_SPACES).split(), float).reshape(width)
+        except ValueError:
             return InvalidInputError(f"{path}, line {number}: {expected}, not {line[:60]!r}")
     return InvalidInputError(f"{path}: {expected}")

@@ -79,3 +79,10 @@ def test_classes_that_differ_only_in_case_bring_a_warning(tmp_path):
     (tmp_path / "set.csv").write_text("text,label\na,Cat\nb,cat\nc,1\nd,\uff11.0")
     with pytest.warns(UserWarning, match="Cat, cat"):
         assert load_dataset(tmp_path).classes == ("Cat", "cat", "1")
+
+
+@pytest.mark.parametrize(("text", "line"), [("NA,2\n3,4", 1), ("1,2\nNA,4", 2), ("1,2\n3-,4", 2)])
+def test_a_bad_number_in_any_line_of_a_matrix_is_named(tmp_path, text, line):
+    (tmp_path / "image.csv").write_text(text)
+    with pytest.raises(InvalidInputError, match=f"line {line}: expected 2 numbers"):
+        load_dataset(tmp_path)
