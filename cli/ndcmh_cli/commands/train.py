@@ -1,4 +1,4 @@
-"""ndcmh train"""
+"""`ndcmh train`: train or update a model, score it, save it and publish it."""
 
 import math
 import os
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ndcmh.hashing.model import HashModel
     from ndcmh.hashing.updating import Update
 
-SCORED_ROWS = 5000
+MAX_SCORED_ROWS = 5000
 DEFAULT_BITS = 32
 
 
@@ -48,6 +48,7 @@ class NewModel(Group):
     ] = False
 
     def estimator(self, rows: "Subset", seed: int) -> "NDCMH":
+        """Return an unfitted estimator for `rows`. With --grid, its trade-offs are searched."""
         from ndcmh.core.media import view_medium
         from ndcmh.features.pretrained import pretrained
         from ndcmh.hashing.estimator import NDCMH
@@ -58,11 +59,14 @@ class NewModel(Group):
             raise InvalidInputError(
                 f"--pretrained names {min(unknown)!r}, not one of {[*rows.views]}"
             )
+        features = {}
+        for modality, source in sources.items():
+            features[modality] = pretrained(view_medium(rows.views[modality]), source)
         estimator = NDCMH(
             self.bits or DEFAULT_BITS,
             detail_bits=DEFAULT_BITS if self.detail_bits is None else self.detail_bits,
             kernel=KernelSettings(loss=self.loss) if self.loss else None,
-            features={m: pretrained(view_medium(rows.views[m]), s) for m, s in sources.items()},
+            features=features,
             random_state=seed,
         )
         if self.grid:
@@ -117,26 +121,29 @@ def train(
         raise InvalidInputError("--model-classes is for --update; name DATA's with --classes")
     if max_mb is not None and math.isnan(max_mb):
         raise InvalidInputError("--max-mb must be a number, not nan")
-    _check_target(out, data)
+    _check_model_path(out, data)
     parent = NDCMH.load(update) if update else None
-    known_classes = name_classes(parent.classes_, _names(model_classes)) if parent else ()
+    known_classes = name_classes(parent.classes_, _split_names(model_classes)) if parent else ()
     dataset = reading.load(data, known_classes)
     rows = dataset.items if all_rows else dataset.train
     with output.progress_bars():
         start = time.perf_counter()
         estimator = parent or new.estimator(rows, seed)
         estimator.set_params(random_state=seed).partial_fit(
-            rows.views, rows.labels, _names(classes), model_classes=_names(model_classes)
+            rows.views,
+            rows.labels,
+            _split_names(classes),
+            model_classes=_split_names(model_classes),
         )
         estimator.save(out)  # now, so that a budget that cannot be met loses no training
         if max_mb:
             estimator.shrink(int(max_mb * 1e6)).save(out)
         report = {"model": str(out), "items": len(rows), "train_s": time.perf_counter() - start}
         model = estimator.model_
-        report |= _describe(model) | _score(model, None if all_rows else dataset.query)
+        report |= _describe_model(model) | _score(model, None if all_rows else dataset.query)
     report["update"] = _describe_update(estimator.update_) if update else None
     if not as_json:
-        _print(report)
+        _print_report(report)
     if publish:
         with access.cloud(publish) as cloud:
             cloud.publish_model(model, collection)
@@ -145,22 +152,22 @@ def train(
         output.print_json(report | {"collection": collection if publish else None})
 
 
-def _names(listed: str | None) -> list[str] | None:
+def _split_names(listed: str | None) -> list[str] | None:
     return listed.split(",") if listed else None
 
 
-def _check_target(out: Path, data: Path) -> None:
-    """Refuse now what would destroy the data, or fail only once training is over."""
+def _check_model_path(out: Path, data: Path) -> None:
+    """Refuse an --out that would overwrite the data, or fail only once training is over."""
     check_output(out, data)
     folder = next(parent for parent in out.resolve().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InvalidInputError(f"--out {out} cannot be written: {folder} is not a writable folder")
 
 
-def _describe(model: "HashModel") -> dict[str, Any]:
-    facts = ("version", "parent", "n_bits", "detail_bits", "code_bits")
+def _describe_model(model: "HashModel") -> dict[str, Any]:
+    attributes = ("version", "parent", "n_bits", "detail_bits", "code_bits")
     sizes = {name: model.fog_bytes(name) for name in model.modalities}
-    return {name: getattr(model, name) for name in facts} | {"fog_bytes": sizes}
+    return {name: getattr(model, name) for name in attributes} | {"fog_bytes": sizes}
 
 
 def _describe_update(update: "Update") -> dict[str, Any]:
@@ -175,12 +182,13 @@ def _score(model: "HashModel", query: "Subset | None") -> dict[str, Any]:
 
     if not query:
         return {"held_out_items": 0, "held_out": []}
-    query = query.take(np.arange(0, len(query), -(-len(query) // SCORED_ROWS)))
+    step = math.ceil(len(query) / MAX_SCORED_ROWS)
+    query = query.take(np.arange(0, len(query), step))
     scores = score_held_out(model, query.views, query.labels)
     return {"held_out_items": len(query), "held_out": [each._asdict() for each in scores]}
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print_report(report: dict[str, Any]) -> None:
     output.say(
         f"Trained on {report['items']:,} items in {report['train_s']:.1f} s: {report['code_bits']}"
         f"-bit codes ({report['n_bits']} + {report['detail_bits']} detail bits)"
