@@ -160,7 +160,7 @@ class Routes:
             first = "`ndcmh collections update default --rename NAME`, and then "
             raise InvalidInputError(
                 f"no collection is the default, so name one of {known}; or the operator can choose "
-                f"one with {first if 'default' in self._named else ''}"
+                f"one with {first if 'default' in self._collections else ''}"
                 "`ndcmh collections alias default COLLECTION`"
             )
         if name not in self._collections:
