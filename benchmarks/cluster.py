@@ -20,7 +20,7 @@ from harness import cloud_process, fill, heading, race, row, uniform_codes
 from ndcmh import NDCMH, AsyncEdgeClient, Client, EdgeClient, HammingIndex, load_dataset
 from ndcmh.datasets.drawn import draw_dataset
 from ndcmh.protocol.security import Credentials
-from ndcmh_cli.workflows.bulk import index_entries
+from ndcmh_cli.workflows.indexing import index_entries
 from ndcmh_cli.workflows.rollout import roll_back, roll_out
 
 import faults  # isort: skip (harness puts it on the path)

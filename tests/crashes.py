@@ -20,7 +20,7 @@ import numpy as np
 from forking import can_mount, clouds
 from history import AWAY, History
 from ndcmh import Client, Credentials, EdgeClient, Payload, errors
-from ndcmh_cli.workflows import bulk, rollout
+from ndcmh_cli.workflows import indexing, rollout
 from ndcmh_server.store import backups
 from services import cloud_server, eventually, fog_server
 from texts import sentence, text_model
@@ -114,7 +114,7 @@ class Operator:
         model, before, left_out = self.other_model(), self.settled(), []
         known = set(self.data.values())
         lost = {key for key, item in self.items.items() if not item.kept and item.text not in known}
-        index = partial(bulk.index_entries, [self.fog], Credentials())
+        index = partial(indexing.index_entries, [self.fog], Credentials())
         leave_out = left_out.extend if self.rng.random() < 0.7 else None
         try:
             rollout.roll_out(

@@ -110,7 +110,9 @@ def _save_all(folder: Path, results: "Results") -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in stored.items():
         (folder / name).write_bytes(data)
-    remedy = "; `ndcmh index --keep items` stores the rest" * (len(stored) < len(results.ids))
+    remedy = ""
+    if len(stored) < len(results.ids):
+        remedy = "; `ndcmh index --keep items` stores the rest"
     output.note(f"Saved {len(stored):,} of {len(results.ids):,} hits in {folder}{remedy}")
 
 

@@ -42,8 +42,10 @@ def _register(parent: typer.Typer, commands: Mapping[str, Any]) -> None:
     """Add commands by name. A (help, commands) pair in place of one is a group of them."""
     for name, command in commands.items():
         if isinstance(command, tuple):
-            parent.add_typer(group := typer.Typer(no_args_is_help=True), name=name, help=command[0])
-            _register(group, command[1])
+            help_text, subcommands = command
+            group = typer.Typer(no_args_is_help=True)
+            parent.add_typer(group, name=name, help=help_text)
+            _register(group, subcommands)
         else:
             parent.command(name)(flattened(command))
 

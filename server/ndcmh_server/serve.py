@@ -29,7 +29,8 @@ async def serving(
 
     `shards` is how many to keep in this process, or else a `RayShards`.
     """
-    listener, start = listener or Listener(), time.monotonic()
+    listener = listener or Listener()
+    start = time.monotonic()
     listener.check()
     if not isinstance(shards, Shards):
         limits.SHARDS.check(check_count("shards", shards))

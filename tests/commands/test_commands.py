@@ -16,7 +16,7 @@ from ndcmh import NDCMH, NdcmhError
 from ndcmh.core import limits
 from ndcmh_cli import jsonl
 from ndcmh_cli.main import app
-from ndcmh_cli.workflows import bulk
+from ndcmh_cli.workflows import indexing
 from services import COMMAND, cloud_server, fog_server, free_address, process
 
 
@@ -129,7 +129,9 @@ def test_no_file_is_replaced_unasked(system, tmp_path):
 def test_indexing_again_restores_what_was_deleted_after_an_interruption(
     system, drawn_manifest, drawn, monkeypatch
 ):
-    monkeypatch.setattr(bulk.Journal, "finish", lambda self: None)  # as if killed at the very end
+    monkeypatch.setattr(
+        indexing.Journal, "finish", lambda self: None
+    )  # as if killed at the very end
     ndcmh("models", "publish", system.model, "--collection", "photos")
     index = ("index", drawn_manifest, "--modality", "text", "--json")
     stored = json.loads(ndcmh(*index))["stored"]

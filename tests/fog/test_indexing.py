@@ -11,7 +11,7 @@ from PIL import Image
 
 from ndcmh import AsyncEdgeClient, Credentials, Payload, errors, key_ids
 from ndcmh.v1 import fog_pb2, fog_pb2_grpc
-from ndcmh_cli.workflows import bulk
+from ndcmh_cli.workflows import indexing
 from references import listed
 from services import run
 
@@ -170,16 +170,16 @@ def test_a_broken_pil_image_fails_alone(system, drawn):
 def test_an_items_modalities_change_together_or_not_at_all(
     system, drawn, drawn_model, monkeypatch, caption
 ):
-    monkeypatch.setattr(bulk, "BATCH_ITEMS", 1)
+    monkeypatch.setattr(indexing, "BATCH_ITEMS", 1)
     old, fine = drawn.query.keys[:2]
     picture, before = drawn.query.views["image"][-1], stored(system, "image", old)
     entries = [
-        bulk.Entry(modality, key, item)
+        indexing.Entry(modality, key, item)
         for key, text in ((old, caption), ("new", caption), (fine, "blue bars"))
         for modality, item in (("image", picture), ("text", text))
     ]
 
-    tally = bulk.index_entries([system.fog.address], Credentials(), "", entries, len(entries))
+    tally = indexing.index_entries([system.fog.address], Credentials(), "", entries, len(entries))
 
     failed = {failure[:2] for failure in tally.failures}
     assert failed == {("image", old), ("text", old), ("text", "new")}
@@ -194,7 +194,9 @@ def test_an_items_modalities_change_together_or_not_at_all(
 
 
 def test_a_data_sets_entries_come_item_by_item(drawn):
-    entries = bulk.entries_of(drawn.query, ["image", "text"], drawn.classes, with_payloads=False)
+    entries = indexing.entries_of(
+        drawn.query, ["image", "text"], drawn.classes, with_payloads=False
+    )
 
     assert [entry[:3] for entry in entries] == [
         (modality, key, drawn.query.views[modality][row])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ndcmh import Client, Credentials, Payload, errors, key_ids
-from ndcmh_cli.workflows import bulk
+from ndcmh_cli.workflows import indexing
 from ndcmh_cli.workflows.rollout import MissingItemsError, roll_back, roll_out
 from ndcmh_server.store import backups
 from ndcmh_server.store.store import Store
@@ -65,7 +65,7 @@ def released(tmp_path):
     unpack("backup-format-1", tmp_path)
     with cloud_server(tmp_path) as server, Client(server.address) as cloud:
         with fog_server(server.address) as fog:
-            yield cloud, partial(bulk.index_entries, [fog.address], Credentials())
+            yield cloud, partial(indexing.index_entries, [fog.address], Credentials())
 
 
 def test_items_without_a_recorded_source_roll_out_if_they_give_their_stored_codes(released):

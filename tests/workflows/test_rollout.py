@@ -11,7 +11,7 @@ import pytest
 
 from faults import TEXTS, searching
 from ndcmh import NDCMH, Client, Credentials, EdgeClient, Payload, errors
-from ndcmh_cli.workflows import bulk
+from ndcmh_cli.workflows import indexing
 from ndcmh_cli.workflows.rollout import MissingItemsError, roll_back, roll_out
 from references import listed
 from services import COMMAND, cloud_server, eventually, fog_server, free_address
@@ -26,7 +26,7 @@ def other_model(drawn):
 
 
 def indexer(system):
-    return partial(bulk.index_entries, [system.fog.address], Credentials())
+    return partial(indexing.index_entries, [system.fog.address], Credentials())
 
 
 @pytest.fixture

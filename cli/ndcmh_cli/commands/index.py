@@ -18,7 +18,7 @@ from ndcmh_cli.options import (
 )
 
 if TYPE_CHECKING:
-    from ndcmh_cli.workflows.bulk import Tally
+    from ndcmh_cli.workflows.indexing import IndexingSummary
 
 
 def index(
@@ -43,7 +43,7 @@ def index(
     as_json: AsJson = False,
 ) -> None:
     """Encode a data set at the fog and store it, tagged with its labels."""
-    from ndcmh_cli.workflows.bulk import Journal, entries_of, index_entries
+    from ndcmh_cli.workflows.indexing import Journal, entries_of, index_entries
 
     dataset = reading.load(data)
     items = dataset.items if rows == "all" else getattr(dataset, rows)
@@ -61,7 +61,7 @@ def index(
         output.note("An earlier run was interrupted. Starting afresh; --resume would carry it on.")
         journal.done.clear()
     with output.progress_bars():
-        tally = index_entries(
+        summary = index_entries(
             fog.split(","),
             access.credentials(),
             collection,
@@ -70,23 +70,23 @@ def index(
             store_items=keep == "items",
             journal=journal,
         )
-    _show_tally(tally, described.collection, as_json)
-    if tally.failures:
+    _show_summary(summary, described.collection, as_json)
+    if summary.failures:
         sys.exit(1)
 
 
-def _show_tally(tally: "Tally", collection: str, as_json: bool) -> None:
+def _show_summary(summary: "IndexingSummary", collection: str, as_json: bool) -> None:
     failures = [
-        dict(zip(("modality", "key", "reason"), each, strict=True)) for each in tally.failures
+        dict(zip(("modality", "key", "reason"), each, strict=True)) for each in summary.failures
     ]
     if as_json:
-        return output.print_json({**vars(tally), "collection": collection, "failures": failures})
+        return output.print_json({**vars(summary), "collection": collection, "failures": failures})
     for each in failures:
         output.say("Failed: the {modality} of {key}: {reason}".format_map(each))
-    resumed = f"; {tally.resumed:,} were stored by the interrupted run" if tally.resumed else ""
+    resumed = f"; {summary.resumed:,} were stored by the interrupted run" if summary.resumed else ""
     return output.say(
-        f"Stored {tally.stored:,} codes in {collection!r}: {tally.added:,} new, "
-        f"{tally.stored - tally.added:,} replaced, {len(failures):,} failed{resumed}"
+        f"Stored {summary.stored:,} codes in {collection!r}: {summary.added:,} new, "
+        f"{summary.stored - summary.added:,} replaced, {len(failures):,} failed{resumed}"
     )
 
 

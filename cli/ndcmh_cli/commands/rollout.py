@@ -41,7 +41,7 @@ def rollout(
 ) -> None:
     """Switch every fog node to another model, re-encoding the items if its code space is new."""
     from ndcmh.hashing.model import HashModel
-    from ndcmh_cli.workflows.bulk import index_entries
+    from ndcmh_cli.workflows.indexing import index_entries
     from ndcmh_cli.workflows.rollout import MissingItemsError, roll_back, roll_out
 
     if bool(model) == bool(back_to):
@@ -69,7 +69,7 @@ def rollout(
                 _list("Missing", error.missing)
                 raise
         earlier = [each.name for each in client.list_collections() if each.uid == before.uid]
-    moved = f", in the collection {now.name!r}" * (now.name != name)
+    moved = "" if now.name == name else f", in the collection {now.name!r}"
     output.say(f"{name!r} now uses the model {now.model}{moved}")
     if before.model in ("", now.model) or not earlier:
         return
@@ -79,7 +79,7 @@ def rollout(
 
 
 def _items_by_key(reading: DataOptions, path: Path) -> "Data":
-    from ndcmh_cli.workflows.bulk import raw_items
+    from ndcmh_cli.workflows.indexing import raw_items
 
     items = reading.load(path).items
     return {

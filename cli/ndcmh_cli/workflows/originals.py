@@ -19,7 +19,7 @@ from ndcmh.core.records import CollectionInfo, code_space_of
 from ndcmh.core.sources import UNKNOWN, source_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.hashing.model import HashModel
-from ndcmh_cli.workflows.bulk import Entry
+from ndcmh_cli.workflows.indexing import Entry
 
 Data = Mapping[str, Mapping[str, Any]]  # for each modality, the raw item of each key
 Content = str | bytes  # a raw item as it travels to the fog

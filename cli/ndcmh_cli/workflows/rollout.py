@@ -16,11 +16,11 @@ from ndcmh.errors import (
     UnavailableError,
 )
 from ndcmh.hashing.model import HashModel
-from ndcmh_cli.workflows.bulk import Entry, Tally
+from ndcmh_cli.workflows.indexing import Entry, IndexingSummary
 from ndcmh_cli.workflows.originals import Data, Missing, Originals
 
-# Indexes so many entries into a collection, as `bulk.index_entries` does.
-Indexer = Callable[[str, Iterable[Entry], int], Tally]
+# Indexes so many entries into a collection, as `indexing.index_entries` does.
+Indexer = Callable[[str, Iterable[Entry], int], IndexingSummary]
 
 RENEW_S = 1.0
 ABANDONED_S = 13.0  # by when the cloud has undone a rollout whose caller has gone
@@ -67,8 +67,8 @@ def roll_out(
     with _rollout(cloud, name, model) as target:
         old = cloud.describe_collection(name)
         originals = Originals(cloud, old, model, data or {}, trust_data)
-        tally = index(target, originals.entries(), sum(old.counts.values()))
-        failed = [Missing(*failure) for failure in tally.failures]
+        summary = index(target, originals.entries(), sum(old.counts.values()))
+        failed = [Missing(*failure) for failure in summary.failures]
         by_item = {each[:2]: each for each in (*originals.missing, *originals.doubted, *failed)}
         if missing := list(by_item.values()):
             if leave_out is None or len(missing) == sum(old.counts.values()):

@@ -21,10 +21,13 @@ from ndcmh.protocol.security import Credentials
 if TYPE_CHECKING:
     from ndcmh.datasets.dataset import Subset
 
-BATCH_ITEMS, BATCH_BYTES = 1000, 3 * MIB
+BATCH_ITEMS = 1000
+BATCH_BYTES = 3 * MIB
 FILE_BYTES = 50_000  # a file counts as at least this, since it is slow to read
 IN_FLIGHT = 2  # per fog node
-RETRY_S, TIMEOUT_S, BUSY_TRIES = 15.0, 300.0, 8
+RETRY_S = 15.0
+TIMEOUT_S = 300.0
+BUSY_TRIES = 8  # of a batch that an overloaded server refuses
 DENSE_ROWS = 256  # of a sparse matrix, at a time
 
 
@@ -68,7 +71,7 @@ def _payload(item: Any) -> Payload | None:
 
 
 @dataclass
-class Tally:
+class IndexingSummary:
     """`added` of the `stored` were new. `failures` holds (modality, name, reason)."""
 
     stored: int = 0
@@ -107,13 +110,13 @@ class Journal:
                 self._path.unlink()
 
 
-def _stamp(item: Any) -> tuple[int, bytes]:
+def _size_and_signature(item: Any) -> tuple[int, bytes]:
     """Return about how many bytes an item weighs, and what changes when the item does."""
     if isinstance(item, Path):
         with suppress(OSError):
             stat = item.stat()
-            stamp = ascii((item, stat.st_size, stat.st_mtime_ns)).encode()
-            return max(FILE_BYTES, stat.st_size), stamp
+            signature = ascii((item, stat.st_size, stat.st_mtime_ns)).encode()
+            return max(FILE_BYTES, stat.st_size), signature
         return FILE_BYTES, b"missing"
     if isinstance(item, bytes):
         return max(FILE_BYTES, len(item)), item
@@ -129,8 +132,8 @@ def _batches(entries: Iterable[Entry]) -> Iterator[tuple[list[Entry], str]]:
         if is_full and entry.name != batch[-1].name:
             yield batch, digest.hexdigest()
             batch, n_bytes, digest = [], 0, hashlib.sha256()
-        size, stamp = _stamp(entry.item)
-        digest.update(stamp + ascii((entry.modality, entry.name, entry.tags)).encode())
+        size, signature = _size_and_signature(entry.item)
+        digest.update(signature + ascii((entry.modality, entry.name, entry.tags)).encode())
         n_bytes += size + len(entry.payload.data if entry.payload else b"")
         batch.append(entry)
     if batch:
@@ -156,16 +159,23 @@ def index_entries(
     *,
     store_items: bool = False,
     journal: Journal | None = None,
-) -> Tally:
-    """Send batches to every fog node at once. If one fails, the others take its batches."""
-    tally, advance = Tally(), progress.stage("Indexing", total)
+) -> IndexingSummary:
+    """Send batches to every fog node at once. If one fails, the others take its batches.
+
+    Args:
+        addresses: The fog nodes.
+        total: The number of entries, for the progress bar.
+        store_items: Whether the cloud keeps each raw item.
+        journal: Batches that it lists are skipped, and those that are stored are added to it.
+    """
+    summary, advance = IndexingSummary(), progress.stage("Indexing", total)
     pending: dict[Future[Indexed], tuple[EdgeClient, list[Entry], str]] = {}
 
     def collect() -> EdgeClient:
         """Wait for one batch, and return the client that it leaves free."""
         future = next(as_completed(pending))
         client, batch, digest = pending.pop(future)
-        tally.count(batch, future.result())
+        summary.count(batch, future.result())
         if journal and not future.result().errors:
             journal.add(digest)
         advance(len(batch))
@@ -181,7 +191,7 @@ def index_entries(
         free *= IN_FLIGHT
         for batch, digest in _batches(entries):
             if journal and digest in journal.done:
-                tally.resumed += len(batch)
+                summary.resumed += len(batch)
                 advance(len(batch))
                 continue
             client = free.pop() if free else collect()
@@ -193,4 +203,4 @@ def index_entries(
             collect()
     if journal:
         journal.finish()
-    return tally
+    return summary
