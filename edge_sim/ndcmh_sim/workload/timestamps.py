@@ -1,4 +1,4 @@
-"""A column of times, as people save them. What could be read in two ways is an error."""
+"""Parsing a trace's column of times. Ambiguous dates and numbers are errors."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,'\u2019\s]*\d([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?\d{2,4}(?!\d)")
 _UNIX_SECONDS = (1e9, 1e10)  # 2001 to 2286
-_SOME_DAY = datetime(1900, 1, 1)  # for times of day alone
+_DEFAULT_DAY = datetime(1900, 1, 1)  # for times of day alone
 
 
 def read_times(table: Table, name: str, cells: list[str], trace: Trace) -> Floats:
@@ -37,7 +37,9 @@ def read_times(table: Table, name: str, cells: list[str], trace: Trace) -> Float
     return np.asarray(seconds - seconds.min())
 
 
-def _each(table: Table, cells: list[str], read: Callable[[str], Any], what: str) -> list[Any]:
+def _parse_cells(
+    table: Table, cells: list[str], read: Callable[[str], Any], what: str
+) -> list[Any]:
     values = []
     for row, cell in enumerate(cells):
         try:
@@ -52,11 +54,12 @@ def _numbers(table: Table, cells: list[str], decimal: str | None) -> Floats:
     grouping = re.compile(rf"(?<=\d)[{',' if mark == '.' else '.'}'\u2019\s](?=\d{{3}}(?!\d))")
 
     def read(cell: str) -> float:
-        if not math.isfinite(value := float(grouping.sub("", cell).replace(mark, "."))):
+        value = float(grouping.sub("", cell).replace(mark, "."))
+        if not math.isfinite(value):
             raise ValueError
         return value
 
-    return np.array(_each(table, cells, read, f"a number with {mark!r} before its decimals"))
+    return np.array(_parse_cells(table, cells, read, f"a number with {mark!r} before its decimals"))
 
 
 def _decimal_mark(table: Table, cells: list[str]) -> str:
@@ -64,9 +67,13 @@ def _decimal_mark(table: Table, cells: list[str]) -> str:
     unclear = None
     for row, cell in enumerate(cells):
         if _MAYBE_THOUSANDS.fullmatch(cell):
-            unclear = row if unclear is None else unclear
+            if unclear is None:
+                unclear = row
         elif marks := re.findall("[.,]", cell):
-            return str(marks[-1] if marks.count(marks[-1]) == 1 else ".,".strip(marks[-1]))
+            last: str = marks[-1]
+            if marks.count(last) == 1:
+                return last
+            return "," if last == "." else "."  # a mark that repeats separates thousands
     if unclear is not None and ("," in cells[unclear] or table.delimiter == ";"):
         raise table.error(
             unclear,
@@ -101,14 +108,14 @@ def _dates(table: Table, cells: list[str], day_first: bool | None) -> Floats:
         if _NUMBER.fullmatch(cell) and not _DAY_AND_MONTH.match(cell):
             raise ValueError
         swapped = is_day_first and bool(_DAY_AND_MONTH.match(cell))
-        return parser.parse(cell, default=_SOME_DAY, dayfirst=swapped)
+        return parser.parse(cell, default=_DEFAULT_DAY, dayfirst=swapped)
 
-    moments = _each(table, cells, read, "a date and time")
+    moments = _parse_cells(table, cells, read, "a date and time")
     zoned = [moment.tzinfo is not None for moment in moments]
     if len(set(zoned)) > 1:
         raise table.error(zoned.index(not zoned[0]), "some times have a time zone and some none")
     for row, (before, moment) in enumerate(pairwise(moments), 1):
-        if moment.date() == _SOME_DAY.date() and before - moment > timedelta(hours=12):
+        if moment.date() == _DEFAULT_DAY.date() and before - moment > timedelta(hours=12):
             raise table.error(row, f"{cells[row]!r} may be past midnight; add a column of dates")
     return np.array([(moment - moments[0]).total_seconds() for moment in moments])
 

@@ -20,7 +20,7 @@ _TIME = re.compile(
     r"((request|arrival|event|start|unix)_?)?(time_?stamp|date_?time|time|ts|t|arrival|created_at)"
     rf"(_(utc|{'|'.join(UNIT_WORDS)}))?|seconds|date"
 )
-_OTHERS = {
+_OPTIONAL_COLUMNS = {
     "device": ("device", "device_id", "client", "client_id"),
     "modality": ("modality",),
     "operation": ("operation", "op"),
@@ -28,7 +28,7 @@ _OTHERS = {
 }
 
 
-class Column(NamedTuple):
+class CategoryColumn(NamedTuple):
     """A column's distinct cells in order of appearance, and each row's place among them."""
 
     labels: list[str]
@@ -37,40 +37,49 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class RequestTrace:
-    """Each row's seconds since the earliest, and those of its other columns that the file has."""
+    """The requests in a trace file.
 
-    table: Table  # without its cells, to name a line in an error
+    Attributes:
+        table: The file without its cells, to name a line in an error.
+        times_s: Each request's seconds since the earliest.
+        columns: Whichever of "device", "modality", "operation" and "item" the file has.
+    """
+
+    table: Table
     times_s: Floats
-    columns: dict[str, Column]
+    columns: dict[str, CategoryColumn]
 
 
 class Traces:
     """The trace files of some scenarios, each read once however many runs use it."""
 
     def __init__(self, *scenarios: Scenario) -> None:
-        self.capacity, self._recording = cache(read_capacity), cache(read_recording)
+        self.capacity = cache(read_capacity)
+        self._requests = cache(read_requests)
         for scenario in scenarios:
             for link in scenario.links.values():
                 for path in filter(None, (link.up_trace, link.down_trace)):
                     self.capacity(path)
             for group in scenario.groups.values():
                 if isinstance(group.traffic, Trace):
-                    self.recording(group.traffic)
+                    self.requests(group.traffic)
 
-    def recording(self, trace: Trace) -> RequestTrace:
+    def requests(self, trace: Trace) -> RequestTrace:
         """Return a trace's requests, at the speed at which they were recorded."""
-        return self._recording(trace.model_copy(update={"speed": 1.0}))
+        return self._requests(trace.model_copy(update={"speed": 1.0}))
 
 
-def read_recording(trace: Trace) -> RequestTrace:
+def read_requests(trace: Trace) -> RequestTrace:
     """Read a trace of requests. What could be read in two ways is an error that names the key."""
 
-    def is_time(name: str) -> object:
-        return name == plain_name(trace.time_column) if trace.time_column else _TIME.fullmatch(name)
+    def is_time(name: str) -> bool:
+        if trace.time_column:
+            return name == plain_name(trace.time_column)
+        return bool(_TIME.fullmatch(name))
 
-    others = {name: role for role, names in _OTHERS.items() for name in names}
+    roles = {name: role for role, names in _OPTIONAL_COLUMNS.items() for name in names}
     try:
-        table = read_table(trace.file, lambda name: is_time(name) or name in others, trace.encoding)
+        table = read_table(trace.file, lambda name: is_time(name) or name in roles, trace.encoding)
     except InvalidInputError as error:
         hint = "A trace's options are the keys time_column and encoding, beside its file"
         raise InvalidInputError(f"{error}\n  {hint}") from None
@@ -81,16 +90,20 @@ def read_recording(trace: Trace) -> RequestTrace:
         raise InvalidInputError(
             f"{trace.file}: set time_column to the one with the times, of {[*table.columns]}"
         )
-    parts = zip(*(_filled(table, name) for name in sorted(names)), strict=True)
+    parts = zip(*(_cells(table, name) for name in sorted(names)), strict=True)
     times_s = read_times(table, names[0], list(map(" ".join, parts)), trace)
-    used = [name for name in others if any(c is not None for c in table.columns.get(name, ()))]
-    cells = {others[name]: _filled(table, name) for name in used}
-    columns = {role: Column([*dict.fromkeys(c)], numbered(c)) for role, c in cells.items()}
+    columns = {}
+    for name, role in roles.items():
+        if any(cell is not None for cell in table.columns.get(name, ())):
+            cells = _cells(table, name)
+            columns[role] = CategoryColumn(list(dict.fromkeys(cells)), numbered(cells))
     return RequestTrace(replace(table, columns={}), times_s, columns)
 
 
-def _filled(table: Table, name: str) -> list[str]:
-    if None in (cells := table.columns[name]):
+def _cells(table: Table, name: str) -> list[str]:
+    """Return a column as text. An empty cell is an error."""
+    cells = table.columns[name]
+    if None in cells:
         raise table.error(cells.index(None), f"the {name} is empty")
     return list(map(str, cells))
 
@@ -110,13 +123,16 @@ def read_capacity(path: Path) -> Floats:
     """Return the seconds at which 1,500 bytes may pass. The trace repeats after the last."""
     moments: list[int] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        if text := line.strip():
-            if not text.isdecimal() or len(text) > 15 or (moments and int(text) < moments[-1]):
-                raise InvalidInputError(
-                    f"{path}, line {number}: expected a whole millisecond, no earlier than the "
-                    f"line before, not {text[:40]!r}"
-                )
-            moments.append(int(text))
+        text = line.strip()
+        if not text:
+            continue
+        is_millisecond = text.isdecimal() and len(text) <= 15
+        if not is_millisecond or (moments and int(text) < moments[-1]):
+            raise InvalidInputError(
+                f"{path}, line {number}: expected a whole millisecond, no earlier than the "
+                f"line before, not {text[:40]!r}"
+            )
+        moments.append(int(text))
     if not any(moments):
         raise InvalidInputError(f"{path} must end with a millisecond after 0")
     return np.asarray(np.array(moments) / 1000)

@@ -43,29 +43,29 @@ def check_traffic(scenario: Scenario, n_items: Mapping[str, int], traces: Traces
         if group.mix and not any(group.mix.values()):
             raise InvalidInputError(f"groups.{name}.mix needs a weight above 0")
         if isinstance(group.traffic, Trace):
-            recording = traces.recording(group.traffic)
-            _check_devices(name, group, recording)
+            recorded = traces.requests(group.traffic)
+            _check_devices(name, group, recorded)
             for warning in _trace_warnings(
-                scenario, group.traffic, recording, min(n_items.values())
+                scenario, group.traffic, recorded, min(n_items.values())
             ):
                 warnings.warn(f"{group.traffic.file.name} {warning}", stacklevel=2)
         else:
             REQUESTS.check(int(group.traffic.rate * group.devices * scenario.duration))
 
 
-def _check_devices(name: str, group: Group, recording: RequestTrace) -> None:
-    named = recording.columns.get("device")
+def _check_devices(name: str, group: Group, recorded: RequestTrace) -> None:
+    named = recorded.columns.get("device")
     if named and len(named.labels) > 1 and "devices" not in group.model_fields_set:
         raise InvalidInputError(
-            f"{recording.table.path} names {len(named.labels):,} devices; set "
+            f"{recorded.table.path} names {len(named.labels):,} devices; set "
             f"groups.{name}.devices to {len(named.labels)}, or to fewer that take turns"
         )
 
 
 def _trace_warnings(
-    scenario: Scenario, trace: Trace, recording: RequestTrace, n_items: int
+    scenario: Scenario, trace: Trace, recorded: RequestTrace, n_items: int
 ) -> Iterator[str]:
-    times_s, named = recording.times_s / trace.speed, recording.columns.get("item")
+    times_s, named = recorded.times_s / trace.speed, recorded.columns.get("item")
     if late := np.count_nonzero(times_s >= scenario.duration):
         yield (
             f"lasts {times_s.max():,.1f} s, so a duration of {scenario.duration:,g} s leaves out "
@@ -102,9 +102,9 @@ def _group_arrivals(
     group: Group, duration_s: float, n_items: Mapping[str, int], traces: Traces, rng: Generator
 ) -> tuple[Floats, Ints, Ints, Flags]:
     if isinstance(group.traffic, Trace):
-        recording = traces.recording(group.traffic)
-        times = recording.times_s / group.traffic.speed
-        devices, items, is_upload = _recorded(group, recording, n_items, rng)
+        recorded = traces.requests(group.traffic)
+        times = recorded.times_s / group.traffic.speed
+        devices, items, is_upload = _follow_trace(group, recorded, n_items, rng)
         kept = times < duration_s
         return times[kept], devices[kept], items[kept], is_upload[kept]
     times, devices = _times(group.traffic, group.devices, duration_s, rng)
@@ -171,20 +171,20 @@ def _items(group: Group, modalities: Ints, n_items: Mapping[str, int], rng: Gene
     return items
 
 
-def _recorded(
-    group: Group, recording: RequestTrace, n_items: Mapping[str, int], rng: Generator
+def _follow_trace(
+    group: Group, recorded: RequestTrace, n_items: Mapping[str, int], rng: Generator
 ) -> tuple[Ints, Ints, Flags]:
     """Follow the columns that the trace has, and draw the others as for any traffic."""
-    n, columns = len(recording.times_s), recording.columns
+    n, columns = len(recorded.times_s), recorded.columns
     devices: Ints = rng.integers(group.devices, size=n)
     modalities = _modalities(group, [*n_items], n, rng)
     is_upload = rng.random(n) < group.uploads
     if "device" in columns:
         devices = columns["device"].numbers % group.devices
     if "modality" in columns:
-        modalities = _match_names(recording, "modality", [*n_items])
+        modalities = _match_names(recorded, "modality", [*n_items])
     if "operation" in columns:
-        is_upload = _match_names(recording, "operation", ["search", "upload"]) == 1
+        is_upload = _match_names(recorded, "operation", ["search", "upload"]) == 1
     items = _items(group, modalities, n_items, rng)
     if "item" in columns:
         counts = np.array([*n_items.values()])
@@ -193,13 +193,13 @@ def _recorded(
     return devices.astype(np.int32), items.astype(np.int32), is_upload
 
 
-def _match_names(recording: RequestTrace, column: str, names: list[str]) -> Ints:
+def _match_names(recorded: RequestTrace, column: str, names: list[str]) -> Ints:
     """Return the position in `names` of each row's cell, whatever its case."""
     known = {name.casefold(): position for position, name in enumerate(names)}
-    labels, numbers = recording.columns[column]
+    labels, numbers = recorded.columns[column]
     positions = np.array([known.get(label.casefold(), -1) for label in labels])[numbers]
     row = int(positions.argmin())
     if positions[row] < 0:
         problem = f"the {column} {labels[numbers[row]]!r} is not one of {names}"
-        raise recording.table.error(row, problem)
+        raise recorded.table.error(row, problem)
     return np.asarray(positions)

@@ -9,7 +9,7 @@ from ndcmh.errors import InvalidInputError
 from ndcmh_sim import simulate
 from ndcmh_sim.scenario.schema import Trace
 from ndcmh_sim.scenario.study import load_scenario
-from ndcmh_sim.workload.traces import Traces, read_capacity, read_recording
+from ndcmh_sim.workload.traces import Traces, read_capacity, read_requests
 from ndcmh_sim.workload.traffic import draw_arrivals
 from sim.scenarios import IDLE, at_times
 
@@ -77,7 +77,7 @@ def test_what_a_run_leaves_out_of_a_trace_is_said(tmp_path):
 
 def times_of(folder, text, **settings):
     (folder / "trace.csv").write_text(text)
-    return read_recording(Trace(kind="trace", file=folder / "trace.csv", **settings)).times_s
+    return read_requests(Trace(kind="trace", file=folder / "trace.csv", **settings)).times_s
 
 
 @pytest.mark.parametrize(
