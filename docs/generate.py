@@ -14,6 +14,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorS
 
 import ndcmh
 import ndcmh_sim
+from ndcmh.client.base import BaseClient
 from ndcmh.client.edge import Answers, Description, Indexed
 from ndcmh.core import limits
 from ndcmh.core.items import Items
@@ -33,6 +34,7 @@ BEGIN = "<!-- `make docs` writes what follows. -->"
 END = "<!-- The end of what `make docs` writes. -->"
 
 IMPORTED_FROM_MODULES = (
+    BaseClient,
     TradeOffs,
     KernelSettings,
     pretrained,
@@ -44,8 +46,8 @@ IMPORTED_FROM_MODULES = (
     score,
 )
 RETURNED = Dataset, Subset, Queries, Results, Hits, Items, Answers, Indexed, Description
-# The blocking clients have the asyncio clients' methods, and these values' methods are internal.
-WITHOUT_METHODS = ndcmh.Client, ndcmh.EdgeClient, Queries, Results, Items
+# The clients' methods are listed once, under the asyncio ones. These values' methods are internal.
+WITHOUT_METHODS = ndcmh.Client, ndcmh.EdgeClient, BaseClient, Queries, Results, Items
 
 # The numbers by which descriptor.proto finds the comment of each part of a file.
 MESSAGES, SERVICES, MEMBERS, SYNTAX = 4, 6, 2, 12
