@@ -98,7 +98,7 @@ def test_codes_and_labels_may_be_text_files(made_elsewhere, tmp_path):
 
 
 def test_the_manuals_own_method_runs_and_gets_tables_and_plots(clusters, saved, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/evaluation.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/evaluation.md").read_text()
     (tmp_path / "Mine.py").write_text(
         re.search(r"```python\n(# mine.py.*?)```", manual, re.DOTALL)[1]
     )

@@ -39,7 +39,7 @@ def test_a_sweep_runs_every_combination():
 
 
 def test_the_manual_s_scenario_runs():
-    page = (EXAMPLES.parent / "docs/simulator.md").read_text()
+    page = (EXAMPLES.parent / "docs/guides/simulation.md").read_text()
     outcome = simulate(tomllib.loads(re.search("```toml(.*?)```", page, re.DOTALL)[1]))
     slow, fast = (outcome.strategy("raw", point)["latency_p95_s"] for point in (0, 1))
     assert slow > 2 * fast
