@@ -31,6 +31,10 @@ OPTIONS = (
     ("grpc.max_receive_message_length", limits.PAYLOAD_BYTES.most + 2 * limits.MIB),  # one item
     ("grpc.server.max_pending_requests", 2 * limits.STREAMS.most),
     ("grpc.server.max_pending_requests_hard_limit", 2 * limits.STREAMS.most),
+    # A window that follows the bandwidth grows to hundreds of MB a stream on a busy machine, and
+    # what gRPC has received but not handed over is outside the memory budget.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 * limits.MIB),
     ("grpc.keepalive_time_ms", 120_000),  # frees the streams of devices that vanished
     ("grpc.http2.min_ping_interval_without_data_ms", 4000),
     ("grpc.http2.max_pings_without_data", 0),

@@ -38,14 +38,14 @@ def on_request(state: State, station: Record, index: int, n_packets: int, now: f
     station.probe_s = start
     station.next_probe_s = start + round_trip_s + station.probe_gap_s
 
-    # Each end pings and answers, which flushes a search's updates that would have been merged.
-    up_bytes = down_bytes = 2 * framing.PING_BYTES
+    # The client pings and the server answers, which flushes a search's pending window updates.
+    up_bytes = down_bytes = framing.PING_BYTES
     if not _is_upload(state, index):
         up_bytes += framing.WINDOW_UPDATE_BYTES
         if start == now:
             down_bytes += framing.WINDOW_UPDATE_BYTES
-    _count(state, station, UP, up_bytes, 2, 1)
-    _count(state, station, DOWN, down_bytes, 2, 1)
+    _count(state, station, UP, up_bytes, 1, 1)
+    _count(state, station, DOWN, down_bytes, 1, 0)
 
 
 @bare_helper

@@ -14,7 +14,7 @@ MESSAGE_BYTES = PREFIX_BYTES + FRAME_BYTES + 2 * WINDOW_UPDATE_BYTES
 # What a call of its own adds to a request and to a reply: compressed headers and trailers.
 CALL_BYTES = (18, 24)
 
-# While data flows, both ends probe the bandwidth with pings, at intervals that grow.
+# While data flows, the client probes the bandwidth with pings, at intervals that grow.
 FIRST_PROBE_GAP_S = 0.1
 PROBE_GAP_GROWTH_S = 0.075
 LAST_PROBE_GAP_S = 10.0
