@@ -116,7 +116,7 @@ class AsyncChannel(Channel):
     _loop: asyncio.AbstractEventLoop
 
     def check_usable(self) -> None:
-        forking.check_asyncio()
+        forking.check_not_forked_from_asyncio()
         if self._connection is None:
             self._loop = asyncio.get_running_loop()
         elif self._loop is not asyncio.get_running_loop():
@@ -151,12 +151,12 @@ class _AsyncStream:
         self._call = forking.track(call)
 
     async def send(self, data: bytes) -> None:
-        forking.check_asyncio()
+        forking.check_not_forked_from_asyncio()
         with suppress(asyncio.InvalidStateError, grpc.RpcError):
             await self._call.write(data)
 
     async def receive(self, timeout_s: float | None) -> bytes | None:
-        forking.check_asyncio()
+        forking.check_not_forked_from_asyncio()
         try:
             async with asyncio.timeout(timeout_s):
                 data = await self._call.read()
@@ -181,7 +181,7 @@ class BlockingChannel(Channel):
     _watchdog: Watchdog
 
     def check_usable(self) -> None:
-        """Any thread may use it, and so may a forked child."""
+        forking.check_not_forked_from_asyncio()
 
     async def call(
         self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None

@@ -17,11 +17,14 @@ T = TypeVar("T")
 
 _made_here: WeakSet[Any] = WeakSet()
 _inherited: set[Any] = set()
+_asyncio_processes: set[int] = set()  # this one and its ancestors, if they used gRPC's asyncio API
 
 
 def track(channel_or_call: T) -> T:
     """Note a new gRPC object, and return it."""
     _made_here.add(channel_or_call)
+    if isinstance(channel_or_call, grpc.aio.Channel):
+        _asyncio_processes.add(os.getpid())
     return channel_or_call
 
 
@@ -30,12 +33,12 @@ def is_inherited(channel_or_call: object) -> bool:
     return channel_or_call in _inherited
 
 
-def check_asyncio() -> None:
-    """Raise if gRPC's asyncio API was in use at the fork, since it would crash this process."""
-    if _inherited and any(isinstance(each, grpc.aio.Channel) for each in _inherited):
+def check_not_forked_from_asyncio() -> None:
+    """Raise if gRPC's asyncio API was used before a fork. Any call may then hang or crash."""
+    if _asyncio_processes and os.getpid() not in _asyncio_processes:
         raise FailedPreconditionError(
-            "this process was forked from one that uses an asyncio client, which gRPC does not "
-            'survive; use the blocking client here, or multiprocessing\'s "spawn" start method'
+            "this process was forked from one that had used an asyncio client, which gRPC does not "
+            'survive; use multiprocessing\'s "spawn" start method'
         )
 
 

@@ -1,7 +1,7 @@
 """Progress reports from long jobs. Nothing is shown unless a caller listens."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 Advance = Callable[[int], None]  # takes the number of steps just done
@@ -23,3 +23,8 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def silenced() -> AbstractContextManager[None]:
+    """Hide the stages that begin in the block from any listener."""
+    return listening(lambda name, total: lambda steps: None)

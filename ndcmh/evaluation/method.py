@@ -70,7 +70,7 @@ class Method(NamedTuple):
 
 def without_progress() -> AbstractContextManager[None]:
     """Return a context for one fit of many, whose own stages would only clutter the display."""
-    return progress.listening(lambda name, total: lambda steps: None)
+    return progress.silenced()
 
 
 def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = None) -> Trained:

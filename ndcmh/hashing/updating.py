@@ -98,7 +98,7 @@ def update(
         c = record.kernels[name]["c"]
         mapped = function.feature_map(features[name])
         is_small = len(old.counts) + len(codes) <= MAX_UNTHREADED_ROWS
-        with one_blas_thread(is_small), progress.listening(lambda name, total: lambda steps: None):
+        with one_blas_thread(is_small), progress.silenced():
             accuracy = held_out_accuracy(old, mapped, codes, labels.matrix, codebook, c, rng)
             machine, counts[name] = update_machine(old, mapped, codes, c, rng)
         if accuracy is not None:

@@ -1,5 +1,6 @@
 """A client in a forked child works or says what to do, and never harms its parent."""
 
+import os
 import subprocess
 import sys
 
@@ -41,7 +42,7 @@ exec(in_parent)
 BLOCKING, ASYNC = "use(blocking)", "loop.run_until_complete(use_async(asynchronous))"
 NEW_ASYNC = "asyncio.run(use_new_async())"
 EXPORTING = "pages = blocking.export(name, 'm'); print(1, *next(pages).ids, flush=True)"
-ANSWER, REMEDY = "1 7", 'use the blocking client here, or multiprocessing\'s "spawn"'
+ANSWER, REMEDY = "1 7", 'use multiprocessing\'s "spawn"'
 
 
 @pytest.mark.parametrize(
@@ -55,8 +56,9 @@ ANSWER, REMEDY = "1 7", 'use the blocking client here, or multiprocessing\'s "sp
         (ASYNC, ASYNC, REMEDY),
         (ASYNC, NEW_ASYNC, REMEDY),
         (ASYNC, "asyncio.run(asynchronous.close()); print('closed')", "closed"),
-        (ASYNC, f"del asynchronous; gc.collect(); {BLOCKING}", ANSWER),
-        (NEW_ASYNC, NEW_ASYNC, ANSWER),
+        (ASYNC, f"del asynchronous; gc.collect(); {BLOCKING}", REMEDY),
+        (NEW_ASYNC, NEW_ASYNC, REMEDY),
+        (NEW_ASYNC, BLOCKING, REMEDY),
     ],
 )
 def test_a_forked_child_is_answered_or_told_the_remedy(
@@ -65,7 +67,12 @@ def test_a_forked_child_is_answered_or_told_the_remedy(
     cloud.upsert(name, "m", [7], [[0, 0]])
     command = [sys.executable, "-c", SCRIPT, server.address, name, in_parent, in_child]
 
-    before, child, after = subprocess.check_output(command, text=True, timeout=90).splitlines()
+    environment = dict(os.environ)
+    if in_parent in (ASYNC, NEW_ASYNC):  # or gRPC's own threads may crash the child as it starts
+        environment["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
+    printed_lines = subprocess.check_output(command, text=True, timeout=90, env=environment)
+
+    before, child, after = printed_lines.splitlines()
     assert before == after == ANSWER
     assert printed in child
