@@ -14,7 +14,7 @@ from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.baselines.catalogue import BASELINES
 from ndcmh.evaluation.grid import Validation
-from ndcmh.evaluation.method import Method, Train, Trained, as_trained, without_progress
+from ndcmh.evaluation.method import Method, Train, Trained, as_trained
 from ndcmh.evaluation.own_methods import own_method
 from ndcmh.evaluation.protocols import PAIRED, PROTOCOLS, Measured, Task, mean_of, measure
 from ndcmh.evaluation.results import Evaluation, Row
@@ -116,7 +116,7 @@ def evaluate(data: Dataset, settings: Settings | None = None) -> Evaluation:
     advance = progress.stage("Training and measuring", len(runs) * settings.seeds)
     rows, objectives = [], {}
     for method, n_bits in runs:
-        with without_progress():
+        with progress.silenced():
             by_task, objective = _run_seeds(method, n_bits, split, protocols, settings, advance)
         detail_bits = settings.detail_bits if method is ndcmh else 0
         code_bits = n_bits + detail_bits if method.has_length else None

@@ -14,7 +14,7 @@ from ndcmh.core.labels import as_labels
 from ndcmh.datasets.dataset import QUERY, TRAIN, Subset
 from ndcmh.datasets.splits import stratified_sides
 from ndcmh.errors import InvalidInputError, TrainingError
-from ndcmh.evaluation.method import PLAIN, WEIGHTED, as_trained, without_progress
+from ndcmh.evaluation.method import PLAIN, WEIGHTED, as_trained
 from ndcmh.evaluation.protocols import NEVER_SEEN, measure
 from ndcmh.evaluation.results import Studies, Trial
 from ndcmh.evaluation.split import Split
@@ -70,7 +70,7 @@ class Validation:
 
     def _fit(self, trade_offs: TradeOffs, labelled: bool = True, **changes: Any) -> NDCMH:
         model: NDCMH = clone(self._model).set_params(trade_offs=trade_offs, **changes)
-        with without_progress(), warnings.catch_warnings():
+        with progress.silenced(), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # the real fit gives its own
             return model.fit(self.split.train.views, self.split.train.labels if labelled else None)
 

@@ -1,13 +1,11 @@
 """The interface between a retrieval method and the protocols that measure it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh.core import progress
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.datasets.dataset import Subset
 from ndcmh.errors import InvalidInputError
@@ -66,11 +64,6 @@ class Method(NamedTuple):
     train: Train
     has_length: bool = True
     needs_labels: bool = True
-
-
-def without_progress() -> AbstractContextManager[None]:
-    """Return a context for one fit of many, whose own stages would only clutter the display."""
-    return progress.silenced()
 
 
 def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = None) -> Trained:
