@@ -96,7 +96,7 @@ def test_health_is_answered_while_a_pretrained_text_model_loads_and_runs(
         return np.bincount(prepared % 32, minlength=32).astype(np.float32)
 
     monkeypatch.setattr(PretrainedText, "_embed", embed)
-    monkeypatch.setattr(PretrainedText, "renewed", lambda self: self)
+    monkeypatch.setattr(PretrainedText, "for_new_model", lambda self: self)
     monkeypatch.setenv("NDCMH_CACHE", "")
     may_finish.set()
     learner = NDCMH(16, features={"text": PretrainedText("network", None, "", 32)}, random_state=0)
