@@ -1,4 +1,4 @@
-"""This checkout's service beside another's, such as the last release's, in one run.
+"""This checkout's speed beside another's, such as the last release's, in one run.
 
 Each has its own cloud, fog node and client processes, and they take turns. The data is generated.
 
@@ -12,19 +12,30 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from harness import cloud_process, fog_process, heading, row, uniform_codes
-from ndcmh import Client, EdgeClient, Payload
+from ndcmh import Client, EdgeClient, HammingIndex, Payload
+from ndcmh_sim import simulate
 
-PACKAGES = (".", "server", "fog_node", "edge_sim", "cli")
-ROUNDS = 15
+PACKAGES = (".", "server", "fog_node", "edge_sim", "cli", "tests")
+ROUNDS = 11
+MILLION = 1_000_000
+CITY = {
+    "duration": "300 s",
+    "replications": 1,
+    "modalities": {"image": {"size": "18 kB"}, "text": {"size": "50 B"}},
+    "groups": {"phones": {"devices": 10_000, "link": "lte", "traffic": {"rate": "6 /min"}}},
+    "fog": {"nodes": 20},
+    "strategies": {"fog-codes": {}},
+}
 
 
-def jobs(cloud, edge):
+def service_jobs(cloud, edge):
     """Return functions that each do a little work, and say how many items it had."""
     from texts import sentence, text_model
 
@@ -78,6 +89,10 @@ def jobs(cloud, edge):
             cloud.search("keys", "m", query[None], with_keys=True)
         return 300
 
+    def streamed_searches():
+        batches = np.split(codes[:5120], 20)
+        return sum(map(len, cloud.search_stream("random", "m", batches)))
+
     def fog_searches():
         for text in texts[:200]:
             edge.search(text, collection="texts", target="text")
@@ -93,7 +108,38 @@ def jobs(cloud, edge):
         "Texts through the fog, in batches of 1,000": lambda: through_the_fog(1000, 5),
         "Single texts through the fog": lambda: through_the_fog(1, 150),
         "Single searches with keys": searches,
+        "Searches streamed in batches of 256": streamed_searches,
         "Single searches through the fog": fog_searches,
+    }
+
+
+def library_jobs():
+    """Return functions that search or simulate in this process, and say how many queries."""
+
+    @cache
+    def index_of(n_bits):
+        index = HammingIndex(n_bits, n_threads=1)
+        index.upsert(np.arange(MILLION), uniform_codes(MILLION, n_bits))
+        return index
+
+    def batch(n_bits, n_queries):
+        weights = np.random.default_rng(2).integers(0, 16, (n_queries, n_bits))
+        return len(index_of(n_bits).search(uniform_codes(n_queries, n_bits, 1), weights=weights))
+
+    def one_by_one():
+        for query in uniform_codes(1000, 32, seed=1):
+            index_of(32).search(query[None])
+        return 1000
+
+    def city():
+        simulate(CITY, n_threads=1)
+        return 300_000
+
+    return {
+        "In-process weighted batches on 1M 64-bit codes": lambda: batch(64, 1024),
+        "The same on 512-bit codes": lambda: batch(512, 128),
+        "In-process single queries on 1M 32-bit codes": one_by_one,
+        "Simulated queries from 10,000 devices": city,
     }
 
 
@@ -105,13 +151,13 @@ def work():
         Client(server.address) as cloud,
         EdgeClient(fog.address) as edge,
     ):
-        named = jobs(cloud, edge)
+        named = service_jobs(cloud, edge) | library_jobs()
         print(*named, sep="\t", flush=True)
         for name in sys.stdin:
             start = time.perf_counter()
             n_items = named[name.strip()]()
             rate = n_items / (time.perf_counter() - start)
-            time.sleep(0.6)  # its compaction and checkpoint must not slow the other checkout
+            time.sleep(0.55)  # its compaction and checkpoint must not slow the other checkout
             print(rate, flush=True)
 
 
