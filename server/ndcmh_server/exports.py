@@ -16,6 +16,7 @@ from ndcmh_server.cloud import Cloud
 from ndcmh_server.slow_reads import SlowRead
 from ndcmh_server.snapshot import in_thread
 from ndcmh_server.store import backups, blobs, metadata
+from ndcmh_server.store.bucket import LAST_ID
 from ndcmh_server.store.database import DETAILS, damaged
 from ndcmh_server.store.reader import Reader
 from ndcmh_server.store.writes import MODEL_PIECE
@@ -38,7 +39,7 @@ async def _parts(
         for rows in _runs(sizes, 4 * reading.PAGE_BYTES):
             part = items if len(rows) == len(items) else await in_thread(items.take, rows)
             yield part, int(sizes[rows].sum())
-            read.advance(table, min(int(part.ids[-1]) + 1, 2**64 - 1))
+            read.advance(table, min(int(part.ids[-1]) + 1, LAST_ID))
         n_items += len(items)
     read.advance(table, None)
     if n_items != read.state.count(table):

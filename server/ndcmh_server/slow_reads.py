@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager
 import numpy as np
 
 from ndcmh.core.arrays import Ids, distinct
-from ndcmh.core.items import Items
 from ndcmh.core.limits import MIB
 from ndcmh.errors import NdcmhError, NotFoundError, ResourceExhaustedError
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.shards.base import INLINE_IDS
+from ndcmh_server.shards.shard import ids_of
 from ndcmh_server.snapshot import Snapshot
 from ndcmh_server.state import State
 from ndcmh_server.store.database import DETAILS
@@ -94,8 +94,7 @@ class SlowRead:
         try:
             for write in writes:
                 for table, change in write.changes.items():
-                    ids = change.ids if isinstance(change, Items) else change
-                    await self._keep(newest, table, ids)
+                    await self._keep(newest, table, ids_of(change))
         except NdcmhError as error:
             self.fail(error)
 

@@ -25,11 +25,16 @@ C = TypeVar("C", bound=Change)
 _EMPTY = Table()
 
 
+def ids_of(change: Change) -> Ids:
+    """Return the ids that a change upserts or deletes."""
+    return change.ids if isinstance(change, Items) else change
+
+
 def shares(change: C, n_shards: int) -> list[C]:
     """Divide a change among the shards, by a hash of each id."""
     if n_shards == 1:
         return [change]
-    ids = change.ids if isinstance(change, Items) else change
+    ids = ids_of(change)
     owners = (ids * np.uint64(0x9E3779B97F4A7C15) >> 32) * n_shards >> 32
     rows = [np.flatnonzero(owners == shard) for shard in range(n_shards)]
     return [cast("C", change.take(own)) for own in rows]
