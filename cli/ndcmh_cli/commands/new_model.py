@@ -1,0 +1,69 @@
+"""The options that make a new NDCMH model."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from ndcmh.errors import InvalidInputError
+from ndcmh_cli import output
+from ndcmh_cli.options import Group, assignments
+
+if TYPE_CHECKING:
+    from ndcmh.datasets.dataset import Subset
+    from ndcmh.hashing.estimator import NDCMH
+
+DEFAULT_BITS = 32
+
+
+@dataclass(frozen=True)
+class NewModel(Group):
+    """What only a new model can choose. An update keeps its parent's."""
+
+    bits: Annotated[
+        int | None, Option(min=1, help=f"Bits trained on the labels.  [default: {DEFAULT_BITS}]")
+    ] = None
+    detail_bits: Annotated[
+        int | None,
+        Option(min=0, help=f"Bits that tell a class's items apart.  [default: {DEFAULT_BITS}]"),
+    ] = None
+    pretrained: Annotated[
+        list[str] | None,
+        Option(metavar="MODALITY=SOURCE", help="Features from a hub name or a local folder."),
+    ] = None
+    loss: Annotated[
+        Literal["squared-hinge", "hinge"] | None,
+        Option(help="The SVMs' loss; the paper's is hinge.  [default: squared-hinge]"),
+    ] = None
+    grid: Annotated[
+        bool, Option("--grid", help="Search the paper's trade-offs on some training rows.")
+    ] = False
+
+    def estimator(self, rows: "Subset", seed: int) -> "NDCMH":
+        """Return an unfitted estimator for `rows`. With --grid, its trade-offs are searched."""
+        from ndcmh.core.media import view_medium
+        from ndcmh.features.pretrained import pretrained
+        from ndcmh.hashing.estimator import NDCMH
+        from ndcmh.hashing.tuning import KernelSettings
+
+        sources = assignments(self.pretrained, "--pretrained")
+        if unknown := sources.keys() - rows.views.keys():
+            raise InvalidInputError(
+                f"--pretrained names {min(unknown)!r}, not one of {[*rows.views]}"
+            )
+        features = {}
+        for modality, source in sources.items():
+            features[modality] = pretrained(view_medium(rows.views[modality]), source)
+        estimator = NDCMH(
+            self.bits or DEFAULT_BITS,
+            detail_bits=DEFAULT_BITS if self.detail_bits is None else self.detail_bits,
+            kernel=KernelSettings(loss=self.loss) if self.loss else None,
+            features=features,
+            random_state=seed,
+        )
+        if self.grid:
+            from ndcmh.evaluation.grid import search_grid
+
+            estimator.trade_offs = search_grid(estimator, rows.views, rows.labels, seed)
+            output.note(f"Chosen: {estimator.trade_offs}")
+        return estimator
