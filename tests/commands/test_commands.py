@@ -9,24 +9,19 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from typer.testing import CliRunner
 
+from commands_in_process import run_command
 from faults import command, is_running
 from ndcmh import NDCMH, NdcmhError
 from ndcmh.core import limits
 from ndcmh_cli import jsonl
-from ndcmh_cli.main import app
 from ndcmh_cli.workflows import indexing
 from services import COMMAND, cloud_server, fog_server, free_address, process
 
 
 def ndcmh(*arguments, stdin=None):
     """Run a command in this process, and return what it printed."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        return CliRunner().invoke(app, [*map(str, arguments)], stdin, catch_exceptions=False).stdout
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+    return run_command(*arguments, stdin=stdin).stdout
 
 
 @pytest.fixture

@@ -1,16 +1,26 @@
 """ndcmh items: the cloud's codes themselves."""
 
+import os
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, FileText, Option
 
-from ndcmh.errors import InvalidInputError
+from ndcmh.core import limits
+from ndcmh.core.batches import batched
+from ndcmh.errors import DataLossError, InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.hits import Finding, Tagged, show_hits
 from ndcmh_cli.options import AsJson, Cloud
 
-Names = Annotated[list[str], Argument(metavar="KEY...", help="Keys, or ids with --ids.")]
+if TYPE_CHECKING:
+    from ndcmh_cli.item_names import Tables
+
+Names = Annotated[
+    list[str],
+    Argument(metavar="KEY...", help="Keys, paths of indexed files, or ids with --ids."),
+]
 AreIds = Annotated[bool, Option("--ids", help="The names are numeric ids, not keys.")]
 MadeBy = Annotated[str, Option(metavar="VERSION", help="The model that made the codes.")]
 
@@ -21,9 +31,26 @@ def _named(names: list[str], are_ids: bool) -> list[str] | list[int]:
     return list(map(int, names)) if are_ids else names
 
 
-def _note_if_meant_as_ids(names: list[str], are_ids: bool, n_found: int) -> None:
-    if not n_found and not are_ids and all(map(str.isdecimal, names)):
-        output.note("No item has such a key. If these are ids, add --ids.")
+def _present_ids(
+    tables: "Tables", names: list[str], are_ids: bool, in_folders: bool = False
+) -> list[int]:
+    """Return the ids of the named items, and say which names stand for none."""
+    from ndcmh_cli.item_names import find_ids
+
+    if are_ids:
+        numbers = list(map(int, _named(names, are_ids)))
+        present = tables.present(numbers)
+        found = {str(number): [number] if number in present else [] for number in numbers}
+    else:
+        found = find_ids(tables, names, in_folders=in_folders)
+    missing = [name for name, ids in found.items() if not ids]
+    if missing:
+        output.note("\n".join(f"Not in {tables.collection!r}: {name}" for name in missing))
+    if missing and not are_ids and all(map(str.isdecimal, names)):
+        output.note("If these are ids, add --ids.")
+    elif not in_folders and any(map(os.path.isdir, missing)):
+        output.note("Only `items delete --recursive` takes a folder, for all the items below it.")
+    return list(dict.fromkeys(number for ids in found.values() for number in ids))
 
 
 def upsert(
@@ -62,22 +89,34 @@ def delete(
     server: Cloud,
     modality: Annotated[str | None, Option(help="Only from this table, not from all.")] = None,
     ids: AreIds = False,
+    recursive: Annotated[
+        bool, Option("--recursive", help="A folder means all the items below it.")
+    ] = False,
 ) -> None:
-    """Remove items."""
+    """Remove items, and name those that are not there."""
+    from ndcmh.client.cloud import ids_and_keys
+    from ndcmh_cli.item_names import Tables
+
+    # These go even if they are absent, since the collections that rollouts left may hold them.
+    doomed = ids_and_keys(_named(names, ids))[0].tolist()
     with server.client() as client:
-        n_found = client.delete(collection, modality, _named(names, ids)).changed
+        modalities = [modality] if modality else [*client.describe_collection(collection).counts]
+        with suppress(DataLossError):  # a damaged item cannot be looked up, but can be deleted
+            doomed += _present_ids(Tables(client, collection, modalities), names, ids, recursive)
+        parts = batched(dict.fromkeys(doomed), limits.BATCH_ITEMS.most)
+        n_found = sum(client.delete(collection, modality, part).changed for part in parts)
     output.say(f"Deleted {output.counted(n_found, 'code')}")
-    _note_if_meant_as_ids(names, ids, n_found)
 
 
 def get(collection: str, modality: str, names: Names, server: Cloud, ids: AreIds = False) -> None:
-    """Print those of the items that are present."""
+    """Print those of the items that are present, and name the others."""
+    from ndcmh_cli.item_names import Tables
     from ndcmh_cli.jsonl import lines_of
 
     with server.client() as client:
-        records = client.get(collection, modality, _named(names, ids), with_payloads=True)
+        wanted = _present_ids(Tables(client, collection, [modality]), names, ids)
+        records = client.get(collection, modality, wanted, with_payloads=True)
     sys.stdout.write("".join(lines_of(records)))
-    _note_if_meant_as_ids(names, ids, len(records))
 
 
 def count(collection: str, modality: str, tagged: Tagged, server: Cloud) -> None:

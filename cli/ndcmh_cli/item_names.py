@@ -1,0 +1,130 @@
+"""From the names that a user types to the ids of the items that the cloud holds.
+
+`ndcmh index` stores a file under its full path, and a video under a key for each frame. People
+name them as they did to `index`.
+"""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ndcmh.client.blocking import Client
+from ndcmh.core import limits
+from ndcmh.core.batches import batched
+from ndcmh.core.codes import key_ids
+from ndcmh.core.media import file_medium
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Some tables of a collection, in which to look for items."""
+
+    client: Client
+    collection: str
+    modalities: Sequence[str]
+
+    def present(self, ids: Sequence[int]) -> set[int]:
+        """Return those of `ids` that any of the tables holds."""
+        found = set[int]()
+        for modality in self.modalities:
+            for part in batched(ids, limits.GET_ITEMS.most):
+                found.update(self.client.get(self.collection, modality, part).ids.tolist())
+        return found
+
+    def keyed_items(self) -> Iterator[tuple[int, str]]:
+        """Yield the id and the key of every item that has a key."""
+        for modality in self.modalities:
+            for page in self.client.export(self.collection, modality):
+                pairs = zip(page.ids.tolist(), page.keys or (), strict=False)
+                yield from ((number, key) for number, key in pairs if key)
+
+
+def find_ids(tables: Tables, names: Sequence[str], *, in_folders: bool) -> dict[str, list[int]]:
+    """Return the ids that each name stands for, which are none if no item has that name.
+
+    A name that is a key means that item alone. Otherwise it is tried as a path, and then in any
+    Unicode form. A video means its frames, and with `in_folders` a folder means all below it.
+    """
+    found = _exact_matches(tables, {name: [name] for name in names})
+    paths = {name: _full_paths(name) for name in names if not found[name]}
+    found |= _exact_matches(tables, paths)
+    spellings = {
+        name: [name, *own]
+        for name, own in paths.items()
+        if not found[name] and (in_folders or _may_be_stored_otherwise([name, *own]))
+    }
+    if spellings:
+        found |= _loose_matches(tables, spellings, in_folders)
+    return found
+
+
+def _full_paths(name: str) -> list[str]:
+    """Return the keys that `index` may have given to the file at this path.
+
+    It follows the links in the path of the folder that it is given, and none below that folder.
+    """
+    if not name:
+        return []
+    path = Path(name).absolute()
+    keys = []
+    for folder in path.parents:
+        below = path.relative_to(folder)
+        if ".." in below.parts:
+            break
+        keys.append(str(os.path.realpath(folder) / below))
+    return list(dict.fromkeys(keys))
+
+
+def _may_be_stored_otherwise(spellings: Sequence[str]) -> bool:
+    """Return whether it is worth reading every key of the tables to find this name."""
+    return file_medium(spellings[0]) == "video" or not all(map(str.isascii, spellings))
+
+
+def _exact_matches(tables: Tables, spellings: dict[str, list[str]]) -> dict[str, list[int]]:
+    """Return for each name the id of the first of its spellings that is a key."""
+    keys = [key for own in spellings.values() for key in own if is_valid_key(key)]
+    id_of = dict(zip(keys, key_ids(keys).tolist(), strict=True))
+    present = tables.present(list(id_of.values()))
+    return {
+        name: [id_of[key] for key in own if id_of.get(key) in present][:1]
+        for name, own in spellings.items()
+    }
+
+
+def _loose_matches(
+    tables: Tables, spellings: dict[str, list[str]], in_folders: bool
+) -> dict[str, list[int]]:
+    """Read every key, and return for each name the ids of those that it covers, in key order."""
+    names_of = defaultdict[str, set[str]](set)
+    for name, own in spellings.items():
+        if in_folders and name:
+            own = [*own, os.path.realpath(name)]
+        for spelling in own:
+            names_of[unicodedata.normalize("NFC", spelling)].add(name)
+    matches: dict[str, dict[int, str]] = {name: {} for name in spellings}
+    for number, key in tables.keyed_items():
+        for whole in _wholes(unicodedata.normalize("NFC", key), in_folders):
+            for name in names_of.get(whole, ()):
+                matches[name][number] = key
+    return {name: sorted(own, key=own.__getitem__) for name, own in matches.items()}
+
+
+def _wholes(key: str, in_folders: bool) -> Iterator[str]:
+    """Yield a key, the video that it is a frame of, and if asked the folders that it lies in."""
+    yield key
+    video, mark, _ = key.rpartition("#t=")
+    if mark:
+        yield video
+    if in_folders and key.startswith("/"):
+        yield from map(str, Path(key).parents)
+
+
+def is_valid_key(name: str) -> bool:
+    """Return whether a name is valid Unicode, which that of a file need not be."""
+    try:
+        return bool(name.encode())
+    except UnicodeEncodeError:
+        return False
