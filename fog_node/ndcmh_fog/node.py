@@ -1,8 +1,10 @@
 """FogNode: reads raw items, encodes those that are waiting together, and calls the cloud."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ndcmh.core import limits
 from ndcmh.protocol import pacing, wire
@@ -72,10 +74,21 @@ class FogNode:
         )
         self._token_valid_until: dict[str | None, float] = {}
 
-    async def describe(self, collection: str, call: Call) -> Route:
-        """Return the route that the cloud has now."""
+    async def describe(self, collection: str, call: Call) -> pb.Description:
+        """Return the collection and model that the cloud has now."""
         await self._check_token(call.token)
-        return await self.routes.refresh(collection)
+        route = await self.routes.refresh(collection)
+        binding, model = route.binding, route.model
+        info = await self.cloud.with_token(call.token).describe_collection(binding.name)
+        return pb.Description(
+            collection=binding.collection,
+            model=model.version,
+            code_bits=model.code_bits,
+            modalities=model.modalities,
+            targets=binding.targets,
+            uid=binding.uid,
+            counts=info.counts,
+        )
 
     async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:
         """Return every item's hits, and the errors of those that could not be encoded."""
@@ -111,6 +124,34 @@ class FogNode:
             return indexing.reply(receipt, checked.errors)
         finally:
             self.cache.clear()
+
+    async def forward(self, method: str, request: Any, call: Call) -> Any:
+        """Return the cloud's reply to a request of its own service."""
+        await self._name_collection(request, call)
+        return await self.cloud.with_token(call.token).forward(method, request, call)
+
+    async def forward_write(self, method: str, request: Any, call: Call) -> Any:
+        """Forward a write, after which no search is answered from before it."""
+        try:
+            return await self.forward(method, request, call)
+        finally:
+            self.cache.clear()
+
+    async def forward_stream(
+        self, method: str, request: Any, call: Call
+    ) -> AsyncGenerator[Any, None]:
+        """Yield the cloud's replies to a request of its own service."""
+        await self._name_collection(request, call)
+        replies = self.cloud.with_token(call.token).forward_stream(method, request, call)
+        async with aclosing(replies):
+            async for reply in replies:
+                yield reply
+
+    async def _name_collection(self, request: Any, call: Call) -> None:
+        """Put the cloud's default collection into a request that names none."""
+        if not request.collection:
+            await self._check_token(call.token)
+            request.collection = (await self.routes.refresh("")).binding.name
 
     async def _admit(self, n_items: int, call: Call) -> None:
         limits.RAW_ITEMS.check(n_items)

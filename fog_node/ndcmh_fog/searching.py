@@ -19,7 +19,7 @@ from ndcmh_fog.cache import CachedHits, ResultCache
 from ndcmh_fog.encoder import Encoder, encode
 from ndcmh_fog.inputs import Input, ItemErrors
 from ndcmh_fog.routes import Route, Routes
-from ndcmh_fog.uplink import COPIES, Uplink
+from ndcmh_fog.uplink import Uplink
 
 
 class _BatchKey(NamedTuple):
@@ -32,6 +32,14 @@ class _BatchKey(NamedTuple):
     target: str
     options: SearchOptions
     plain: bool
+
+
+class _Found(NamedTuple):
+    """The hits of a request's good items, the errors of the rest, and its share of the traffic."""
+
+    hits: Hits
+    errors: ItemErrors
+    cloud_bytes: pb.CloudBytes
 
 
 class Searcher:
@@ -57,19 +65,22 @@ class Searcher:
         self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
     ) -> pb.FogSearchReply:
         """Answer `request`, or raise FailedPreconditionError if `route` has been replaced."""
-        found, errors = await self._find(route, request, options, call)
+        found, errors, cloud_bytes = await self._find(route, request, options, call)
         if errors:
             hits.insert_empty(found, errors)
             # The cloud may not have been asked, and a newer model may know these items.
             is_unchecked = self._cache is not None or len(errors) == len(request.items)
             if is_unchecked and await self._routes.refresh(request.collection) is not route:
                 raise FailedPreconditionError("the model was replaced")
-        return pb.FogSearchReply(hits=found, item_errors=errors)
+        return pb.FogSearchReply(
+            hits=found,
+            item_errors=errors,
+            cloud_bytes=cloud_bytes if request.with_cloud_bytes else None,
+        )
 
     async def _find(
         self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
-    ) -> tuple[Hits, ItemErrors]:
-        """Return the hits of the items that can be encoded, and the errors of the rest."""
+    ) -> _Found:
         held_before = call.held_bytes
         model = route.model
         messages = request.items[:]
@@ -80,22 +91,20 @@ class Searcher:
             model, modality, dict(enumerate(messages)), call
         )
         if not readings:
-            return Hits(), errors
+            return _Found(Hits(), errors, pb.CloudBytes())
         items = list(readings.values())
         is_unweighted = all(item.kind == "code" and item.content.weights is None for item in items)
         target = request.target or _other_modality(route, modality)
         plain = request.plain or is_unweighted
         batch = _BatchKey(call.load, call.token, route, modality, target, options, plain)
-        found, refused = await self.batcher.submit(batch, items, len(items) / self._batch_items)
+        found = await self.batcher.submit(batch, items, len(items) / self._batch_items)
         rows = list(readings)
-        errors.update((rows[position], error) for position, error in refused.items())
+        errors.update((rows[position], error) for position, error in found.errors.items())
         call.release(down_to=held_before)
-        call.hold(hits.memory_bytes(found))
-        return found, errors
+        call.hold(hits.memory_bytes(found.hits))
+        return found._replace(errors=errors)
 
-    async def _search_batch(
-        self, batch: _BatchKey, requests: list[list[Input]]
-    ) -> list[tuple[Hits, ItemErrors]]:
+    async def _search_batch(self, batch: _BatchKey, requests: list[list[Input]]) -> list[_Found]:
         """Return each request's hits, and the errors of the items that the model refuses."""
         spans = list(pairwise(accumulate(map(len, requests), initial=0)))
         with Call(batch.load, batch.token) as call:
@@ -104,26 +113,29 @@ class Searcher:
             if batch.plain:
                 queries = Queries(queries.codes)
             if self._cache is not None and self._routes.is_current(batch.route):
-                found = await self._search_cached(self._cache, batch, queries, call)
+                found, traffic = await self._search_cached(self._cache, batch, queries, call)
             else:
-                found = await self._search_cloud(batch, queries, call)
+                found, traffic = await self._search_cloud(batch, queries, call)
         errors = [
             {row - start: error for row, error in refused.items() if start <= row < stop}
             for start, stop in spans
         ]
         sizes = [len(request) - len(own) for request, own in zip(requests, errors, strict=True)]
-        return list(zip(hits.split(found, sizes), errors, strict=True))
+        parts = list(hits.split(found, sizes))
+        return list(map(_Found, parts, errors, _shares(traffic, parts)))
 
-    async def _search_cloud(self, batch: _BatchKey, queries: Queries, call: Call) -> Hits:
-        found = await self._cloud.with_token(batch.token).search_route(
-            batch.route, batch.target, queries, batch.options, lambda n: call.hold(COPIES * n)
+    async def _search_cloud(
+        self, batch: _BatchKey, queries: Queries, call: Call
+    ) -> tuple[Hits, pb.CloudBytes]:
+        found, traffic = await self._cloud.with_token(batch.token).search_route(
+            batch.route, batch.target, queries, batch.options, call
         )
         call.hold(hits.overhead_bytes(found))
-        return found
+        return found, traffic
 
     async def _search_cached(
         self, cache: ResultCache, batch: _BatchKey, queries: Queries, call: Call
-    ) -> Hits:
+    ) -> tuple[Hits, pb.CloudBytes]:
         """Take what the cache has, and ask the cloud once for each distinct query that it lacks."""
         codes, weights = queries.codes, queries.weights
         rows = codes if weights is None else np.hstack([codes, weights])
@@ -134,16 +146,32 @@ class Searcher:
             if cached := cache.get(key):
                 results[key] = cached
         missing = {key: row for row, key in enumerate(keys) if key not in results}
+        traffic = pb.CloudBytes()
         if missing:
             sent_at = time.monotonic()
-            fresh = await self._search_cloud(batch, queries[np.array([*missing.values()])], call)
+            asked = queries[np.array([*missing.values()])]
+            fresh, traffic = await self._search_cloud(batch, asked, call)
             for key, own in zip(missing, hits.split(fresh, [1] * len(missing)), strict=True):
                 results[key] = CachedHits(own.SerializeToString(), hits.memory_bytes(own), sent_at)
                 if not own.missing_shards:
                     cache.put(key, results[key])
             call.release()
         call.hold(sum(results[key].memory_bytes for key in keys))
-        return hits.join(Hits.FromString(results[key].data) for key in keys)
+        return hits.join(Hits.FromString(results[key].data) for key in keys), traffic
+
+
+def _shares(traffic: pb.CloudBytes, parts: list[Hits]) -> list[pb.CloudBytes]:
+    """Divide a batch's request among its searches by their queries, and its reply by their hits."""
+    if len(parts) == 1:
+        return [traffic]
+    queries = [len(part.counts) for part in parts]
+    sizes = [part.ByteSize() for part in parts]
+    per_query = traffic.request / max(1, sum(queries))
+    per_byte = traffic.reply / max(1, sum(sizes))
+    return [
+        pb.CloudBytes(request=round(per_query * n), reply=round(per_byte * size))
+        for n, size in zip(queries, sizes, strict=True)
+    ]
 
 
 def _other_modality(route: Route, modality: str) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from ndcmh.errors import InvalidInputError, UnavailableError
 from ndcmh.runtime.calls import Call
-from ndcmh.runtime.endpoints import Rpc
+from ndcmh.runtime.endpoints import Rpc, StreamingRpc
 from ndcmh.runtime.metrics import Metrics
 from ndcmh.runtime.serving import Listener, Server, in_background
 from ndcmh.v1 import fog_pb2 as pb
@@ -22,12 +23,17 @@ class FogService:
     def __init__(self, node: FogNode) -> None:
         self._node = node
 
-    def rpcs(self) -> dict[str, Rpc]:
+    def rpcs(self) -> dict[str, Rpc | StreamingRpc]:
+        node = self._node
         return {
-            "Search": Rpc(self._node.search),
-            "SearchStream": Rpc(self._node.search),
-            "Index": Rpc(self._node.index, writes=True),
+            "Search": Rpc(node.search),
+            "SearchStream": Rpc(node.search),
+            "Index": Rpc(node.index, writes=True),
             "Describe": Rpc(self.describe),
+            "Get": Rpc(partial(node.forward, "Get")),
+            "Count": Rpc(partial(node.forward, "Count")),
+            "Export": StreamingRpc(partial(node.forward_stream, "Export")),
+            "Delete": Rpc(partial(node.forward_write, "Delete"), writes=True),
         }
 
     def export_metrics(self, metrics: Metrics) -> None:
@@ -37,15 +43,7 @@ class FogService:
         metrics.gauge("cache_hits", "Queries answered from the cache", lambda: cache.hits)
 
     async def describe(self, request: pb.DescribeRequest, call: Call) -> pb.Description:
-        route = await self._node.describe(request.collection, call)
-        return pb.Description(
-            collection=route.binding.collection,
-            model=route.model.version,
-            code_bits=route.model.code_bits,
-            modalities=route.model.modalities,
-            targets=route.binding.targets,
-            uid=route.binding.uid,
-        )
+        return await self._node.describe(request.collection, call)
 
 
 def check_rights(settings: FogSettings, listener: Listener) -> None:

@@ -1,13 +1,17 @@
 """The calls to the cloud that only a fog node makes. They take and give whole messages."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
 
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.core.query import Queries
 from ndcmh.core.records import SearchOptions
 from ndcmh.errors import NotFoundError
 from ndcmh.protocol import wire
+from ndcmh.runtime.calls import Call
+from ndcmh.runtime.streams import REQUEST_COPIES
 from ndcmh.v1 import cloud_pb2 as pb
+from ndcmh.v1.fog_pb2 import CloudBytes
 from ndcmh.v1.types_pb2 import Hits, Receipt
 from ndcmh_fog.routes import Route
 
@@ -25,9 +29,9 @@ class Uplink(AsyncClient):
         target: str,
         queries: Queries,
         options: SearchOptions,
-        on_bytes: Callable[[int], None],
-    ) -> Hits:
-        """Search the table `target`. `on_bytes` is told each part of the reply, and may raise."""
+        call: Call,
+    ) -> tuple[Hits, CloudBytes]:
+        """Search the table `target`. Return the hits, and the sizes of the two messages."""
         request = pb.SearchRequest(
             collection=route.binding.name,
             modality=target,
@@ -38,8 +42,22 @@ class Uplink(AsyncClient):
             current_model=True,
             options=wire.options_message(options),
         )
-        hits: Hits = (await self._transport.call("SearchStream", request, on_bytes)).hits
-        return hits
+        sizes = CloudBytes(request=request.ByteSize())
+
+        def on_bytes(n_bytes: int) -> None:
+            sizes.reply += n_bytes
+            call.hold(COPIES * n_bytes)
+
+        return (await self._transport.call("SearchStream", request, on_bytes)).hits, sizes
+
+    async def forward(self, method: str, request: Any, call: Call) -> Any:
+        """Return the cloud's one reply to a caller's request."""
+        call.hold((COPIES - REQUEST_COPIES) * call.request_bytes)
+        return await self._transport.call(method, request, _holding(call))
+
+    def forward_stream(self, method: str, request: Any, call: Call) -> AsyncGenerator[Any, None]:
+        """Yield the cloud's replies to a caller's request."""
+        return self._transport.download(method, request, _holding(call))
 
     async def upsert_route(self, route: Route, request: pb.UpsertRequest) -> Receipt:
         """Address `request` to the route's collection, and send it."""
@@ -58,3 +76,8 @@ class Uplink(AsyncClient):
         except NotFoundError:
             return None
         return receipt
+
+
+def _holding(call: Call) -> Callable[[int], None]:
+    """Return what makes `call` hold the memory of passing on each part of a reply."""
+    return lambda n_bytes: call.hold(COPIES * n_bytes)

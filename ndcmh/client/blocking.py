@@ -12,6 +12,7 @@ from ndcmh.client.base import RETRY_S, TIMEOUT_S, BaseClient
 from ndcmh.client.channels import BlockingChannel
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.client.edge import AsyncEdgeClient
+from ndcmh.client.stored_items import StoredItemsClient
 from ndcmh.protocol.security import Credentials
 
 P = ParamSpec("P")
@@ -64,7 +65,7 @@ def _iterating(
 class _BlockingClient:
     """Takes the arguments of `BaseClient`."""
 
-    _ASYNC_TYPE: type[BaseClient]
+    _ASYNC_TYPE: type[StoredItemsClient]
 
     def __init__(
         self,
@@ -83,6 +84,10 @@ class _BlockingClient:
         )
 
     close = _blocking(BaseClient.close)
+    delete = _blocking(StoredItemsClient.delete)
+    get = _blocking(StoredItemsClient.get)
+    count = _blocking(StoredItemsClient.count)
+    export = _iterating(StoredItemsClient.export)
 
     def __enter__(self) -> Self:
         return self
@@ -99,10 +104,6 @@ class Client(_BlockingClient):
     search_stream = _iterating(AsyncClient.search_stream)
     upsert = _blocking(AsyncClient.upsert)
     put = _blocking(AsyncClient.put)
-    delete = _blocking(AsyncClient.delete)
-    get = _blocking(AsyncClient.get)
-    count = _blocking(AsyncClient.count)
-    export = _iterating(AsyncClient.export)
     create_collection = _blocking(AsyncClient.create_collection)
     update_collection = _blocking(AsyncClient.update_collection)
     drop_collection = _blocking(AsyncClient.drop_collection)

@@ -1,7 +1,6 @@
 """AsyncClient: the cloud's operations."""
 
 import os
-import secrets
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -10,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndcmh.client.base import BaseClient
+from ndcmh.client.stored_items import Names, StoredItemsClient, ids_and_keys
 from ndcmh.core import limits
-from ndcmh.core.arrays import Bytes, Ids
-from ndcmh.core.codes import as_array, as_codes, as_ids, as_weights, check_width, key_ids
+from ndcmh.core.arrays import Bytes
+from ndcmh.core.codes import as_array, as_codes, as_weights, check_width
 from ndcmh.core.files import ends_in_its_digest, replacing
 from ndcmh.core.items import NO_PAYLOAD, Items, Payload, as_column
-from ndcmh.core.query import Queries, Scope, Where, as_filter, as_tags
+from ndcmh.core.query import Queries, Scope, Where, as_tags
 from ndcmh.core.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.core.results import Results
 from ndcmh.core.tagging import ItemTags
@@ -27,13 +26,7 @@ from ndcmh.v1 import cloud_pb2 as pb
 if TYPE_CHECKING:
     from ndcmh.hashing.model import HashModel
 
-Names = ArrayLike | Sequence[str]  # items' ids, or their keys
 Codes = ArrayLike | Queries
-
-
-def new_request_id() -> str:
-    """Return a random id, by which the cloud knows a repeat of one write."""
-    return secrets.token_urlsafe(12)
 
 
 def version_of(model: Any) -> str:
@@ -45,21 +38,6 @@ def version_of(model: Any) -> str:
             f"model must be a trained NDCMH, a HashModel or a version, not {model!r}"
         )
     return version
-
-
-def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
-    """Return the ids that `names` are or stand for, and the keys if they are strings."""
-    listed: Any = names
-    if isinstance(names, str | int | np.integer):
-        listed = [names]
-    elif isinstance(names, np.ndarray) and names.dtype.kind in "UO":
-        listed = names.tolist()
-    are_keys = isinstance(listed, list | tuple) and len(listed) > 0 and isinstance(listed[0], str)
-    if not are_keys:
-        return as_ids(listed), None
-    if not all(isinstance(name, str) and name for name in listed):
-        raise InvalidInputError("keys must all be strings, and not empty")
-    return key_ids(listed), list(listed)
 
 
 def _rows_of_bytes(codes: ArrayLike) -> tuple[Bytes, int]:
@@ -75,7 +53,7 @@ def _rows_of_bytes(codes: ArrayLike) -> tuple[Bytes, int]:
     return as_codes(array), array.shape[-1]
 
 
-class AsyncClient(BaseClient):
+class AsyncClient(StoredItemsClient):
     """The cloud's client for asyncio. `Client` has the same methods, blocking.
 
     It takes the arguments of `BaseClient`. In all its methods:
@@ -220,41 +198,6 @@ class AsyncClient(BaseClient):
         """Upsert Records, such as `get` and `export` return."""
         request = _upsert_request(collection, modality, records, model)
         return await self._write("Upsert", request, request_id)
-
-    async def delete(
-        self, collection: str, modality: str | None, ids: Names, *, request_id: str | None = None
-    ) -> Receipt:
-        """Remove items by id or key, from one table or, if `modality` is None, from all."""
-        data = ids_and_keys(ids)[0].tobytes()
-        request = pb.DeleteRequest(collection=collection, modality=modality, ids=data)
-        return await self._write("Delete", request, request_id)
-
-    async def get(
-        self, collection: str, modality: str, ids: Names, *, with_payloads: bool = False
-    ) -> Records:
-        """Return those of the items that are present, in id order."""
-        numbers = ids_and_keys(ids)[0]
-        limits.GET_ITEMS.check(len(numbers))
-        request = pb.GetRequest(collection=collection, modality=modality, ids=numbers.tobytes())
-        request.with_payloads = with_payloads
-        return _records(await self._transport.call("Get", request), with_payloads)
-
-    async def count(self, collection: str, modality: str, where: Where = None) -> int:
-        """Return the number of items whose tags match `where`."""
-        tags = wire.filter_message(as_filter(where))
-        request = pb.CountRequest(collection=collection, modality=modality, filter=tags)
-        return int((await self._transport.call("Count", request)).count)
-
-    async def export(
-        self, collection: str, modality: str, *, with_payloads: bool = False
-    ) -> AsyncGenerator[Records, None]:
-        """Yield a table as it was at one moment, in pages, in id order."""
-        request = pb.ExportRequest(
-            collection=collection, modality=modality, with_payloads=with_payloads
-        )
-        async with aclosing(self._transport.download("Export", request)) as replies:
-            async for reply in replies:
-                yield _records(reply, with_payloads)
 
     async def create_collection(
         self,
@@ -405,10 +348,6 @@ class AsyncClient(BaseClient):
             if not ends_in_its_digest(temporary):
                 raise DataLossError(f"the backup did not arrive whole, so {path} is unchanged")
 
-    async def _write(self, method: str, request: Any, request_id: str | None = None) -> Receipt:
-        request.request_id = str(request_id or new_request_id())
-        return wire.read_receipt(await self._transport.call(method, request))
-
 
 def _upsert_request(
     collection: str, modality: str, records: Records, model: Any
@@ -445,9 +384,3 @@ def _search_request(
         model=version_of(model),
         options=wire.options_message(options),
     )
-
-
-def _records(reply: pb.ItemsReply, with_payloads: bool) -> Records:
-    read = wire.read_items(reply.items, 8 * reply.items.code_bytes, wire.read_payload)
-    payloads = (read.payloads or []) if with_payloads else None
-    return Records(read.items, read.keys or [""] * len(read), payloads, read.sources)

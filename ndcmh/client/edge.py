@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh.client.base import BaseClient
-from ndcmh.client.cloud import Names, ids_and_keys, new_request_id, version_of
+from ndcmh.client.cloud import version_of
 from ndcmh.client.raw_items import raw_messages
+from ndcmh.client.stored_items import Names, StoredItemsClient, ids_and_keys, new_request_id
 from ndcmh.core import limits
 from ndcmh.core.items import Payload, as_column, check_rows
 from ndcmh.core.query import Scope, Where, as_tags
@@ -22,12 +22,28 @@ from ndcmh.protocol.status import error_from
 from ndcmh.v1 import fog_pb2 as pb
 
 
+class CloudBytes(NamedTuple):
+    """The sizes of the messages that a search took between the fog and the cloud."""
+
+    request: int
+    reply: int
+
+
 @dataclass(frozen=True)
 class Answers:
-    """Each item's hits. Asking for those of an item in `errors` raises its error."""
+    """Each item's hits. Asking for those of an item in `errors` raises its error.
+
+    Attributes:
+        results: The hits of all the items. One that failed has none.
+        errors: By position, the error of each item that failed.
+        ignored_words: By position, the words of a text that the model does not know.
+        cloud_bytes: What the search took on the fog-cloud hop, if that was asked for.
+    """
 
     results: Results
     errors: Mapping[int, NdcmhError]
+    ignored_words: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    cloud_bytes: CloudBytes | None = None
 
     def __len__(self) -> int:
         return len(self.results)
@@ -60,6 +76,10 @@ class Description:
         modalities: What each modality takes: "image", "text", "audio" or "vector".
         targets: The modalities that can be searched.
         uid: Tells the collection from an earlier or later one of the same name.
+        weak_scores: By the query's modality, the score below which a hit is a weak match. It
+            lacks the modalities for which the model cannot tell.
+        counts: The items in each modality's table.
+        refit_advice: "", or why the model should be fitted again, and how.
     """
 
     collection: str
@@ -68,6 +88,9 @@ class Description:
     modalities: Mapping[str, str]
     targets: Sequence[str]
     uid: str
+    weak_scores: Mapping[str, float]
+    counts: Mapping[str, int]
+    refit_advice: str
 
 
 def _names(ids: Names) -> list[Any]:
@@ -112,7 +135,7 @@ def _item_errors(reply: Any, local: Mapping[int, NdcmhError]) -> dict[int, Ndcmh
     return dict(sorted({**remote, **local}.items()))
 
 
-class AsyncEdgeClient(BaseClient):
+class AsyncEdgeClient(StoredItemsClient):
     """A fog node's client for asyncio. `EdgeClient` has the same methods, blocking.
 
     It takes the arguments of `BaseClient`, and raises the errors of `AsyncClient`. An item is a
@@ -138,6 +161,7 @@ class AsyncEdgeClient(BaseClient):
         with_keys: bool = True,
         with_payloads: bool = False,
         allow_partial: bool = False,
+        with_cloud_bytes: bool = False,
     ) -> Answers:
         """Return the stored items that best match each item.
 
@@ -155,6 +179,7 @@ class AsyncEdgeClient(BaseClient):
             with_keys: Also return the hits' keys.
             with_payloads: Also return the hits' payloads.
             allow_partial: If shards are down, search the rest instead of failing.
+            with_cloud_bytes: Also return the bytes that the search took on the fog-cloud hop.
         """
         options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
         messages, errors = raw_messages(items)
@@ -166,9 +191,16 @@ class AsyncEdgeClient(BaseClient):
             options=wire.options_message(options),
             plain=plain,
             model=version_of(model),
+            with_cloud_bytes=with_cloud_bytes,
         )
         reply = await self._transport.call("SearchStream", request)
-        return Answers(wire.read_hits(reply.hits, options), _item_errors(reply, errors))
+        sizes = reply.cloud_bytes
+        return Answers(
+            wire.read_hits(reply.hits, options),
+            _item_errors(reply, errors),
+            {row: each.words[:] for row, each in sorted(reply.ignored_words.items())},
+            CloudBytes(sizes.request, sizes.reply) if with_cloud_bytes else None,
+        )
 
     async def index(
         self,
@@ -231,7 +263,14 @@ class AsyncEdgeClient(BaseClient):
     async def describe(self, collection: str = "") -> Description:
         """Return the collection and model that the node uses for this name."""
         reply = await self._transport.call("Describe", pb.DescribeRequest(collection=collection))
-        modalities = dict(sorted(reply.modalities.items()))
         return Description(
-            reply.collection, reply.model, reply.code_bits, modalities, reply.targets[:], reply.uid
+            collection=reply.collection,
+            model=reply.model,
+            code_bits=reply.code_bits,
+            modalities=dict(sorted(reply.modalities.items())),
+            targets=reply.targets[:],
+            uid=reply.uid,
+            weak_scores=dict(sorted(reply.weak_scores.items())),
+            counts=dict(sorted(reply.counts.items())),
+            refit_advice=reply.refit_advice,
         )

@@ -61,7 +61,7 @@ class Transport:
     async def call(self, name: str, request: Any, on_bytes: OnBytes = None) -> Any:
         """Return the one reply to `request`, whatever the shape of the method.
 
-        On a two-way stream, `on_bytes` is told the size of each part of the reply, and may raise.
+        If the reply is streamed, `on_bytes` is told the size of each part, and may raise.
         """
         method = self._methods[name]
         if not method.streams_replies:
@@ -69,13 +69,13 @@ class Transport:
         if method.streams_requests:
             attempt = partial(self._call_on_stream, method, _serialised(request), on_bytes)
             return await self._failover.run(attempt)
-        async with aclosing(self.download(name, request)) as replies:
+        async with aclosing(self.download(name, request, on_bytes)) as replies:
             async for reply in replies:
                 return reply
         raise UnavailableError("the server ended the stream without a reply")
 
     async def download(
-        self, name: str, request: Any, *, with_timeout: bool = True
+        self, name: str, request: Any, on_bytes: OnBytes = None, *, with_timeout: bool = True
     ) -> AsyncGenerator[Any, None]:
         """Yield the replies to `request`. The call is retried only until the first has come."""
         method = self._methods[name]
@@ -85,7 +85,7 @@ class Transport:
         async def begin(channel: Channel) -> tuple[Channel, Stream, Any]:
             stream = channel.open_download(method.path, data, self._metadata)
             try:
-                return channel, stream, await _receive(stream, method, timeout_s)
+                return channel, stream, await _receive(stream, method, timeout_s, on_bytes)
             except BaseException:
                 stream.cancel()
                 raise
@@ -94,7 +94,7 @@ class Transport:
         try:
             while reply is not None:
                 yield reply
-                reply = await _receive(stream, method, timeout_s)
+                reply = await _receive(stream, method, timeout_s, on_bytes)
         except grpc.RpcError as error:
             raise error_of_call(error, channel.address) from None
         finally:

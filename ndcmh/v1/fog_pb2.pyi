@@ -1,3 +1,4 @@
+from ndcmh.v1 import cloud_pb2 as _cloud_pb2
 from ndcmh.v1 import types_pb2 as _types_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -20,7 +21,7 @@ class RawItem(_message.Message):
     def __init__(self, text: _Optional[str] = ..., file: _Optional[bytes] = ..., vector: _Optional[bytes] = ..., code: _Optional[bytes] = ...) -> None: ...
 
 class FogSearchRequest(_message.Message):
-    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "fragment")
+    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "with_cloud_bytes", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +29,7 @@ class FogSearchRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     PLAIN_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    WITH_CLOUD_BYTES_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
@@ -36,11 +38,12 @@ class FogSearchRequest(_message.Message):
     options: _types_pb2.SearchOptions
     plain: bool
     model: str
+    with_cloud_bytes: bool
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., with_cloud_bytes: _Optional[bool] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class FogSearchReply(_message.Message):
-    __slots__ = ("hits", "item_errors", "error", "fragment")
+    __slots__ = ("hits", "item_errors", "ignored_words", "cloud_bytes", "error", "fragment")
     class ItemErrorsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -48,15 +51,40 @@ class FogSearchReply(_message.Message):
         key: int
         value: _types_pb2.Error
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[_types_pb2.Error, _Mapping]] = ...) -> None: ...
+    class IgnoredWordsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: Words
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Words, _Mapping]] = ...) -> None: ...
     HITS_FIELD_NUMBER: _ClassVar[int]
     ITEM_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    IGNORED_WORDS_FIELD_NUMBER: _ClassVar[int]
+    CLOUD_BYTES_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     hits: _types_pb2.Hits
     item_errors: _containers.MessageMap[int, _types_pb2.Error]
+    ignored_words: _containers.MessageMap[int, Words]
+    cloud_bytes: CloudBytes
     error: _types_pb2.Error
     fragment: _types_pb2.Fragment
-    def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., item_errors: _Optional[_Mapping[int, _types_pb2.Error]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., item_errors: _Optional[_Mapping[int, _types_pb2.Error]] = ..., ignored_words: _Optional[_Mapping[int, Words]] = ..., cloud_bytes: _Optional[_Union[CloudBytes, _Mapping]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class Words(_message.Message):
+    __slots__ = ("words",)
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, words: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CloudBytes(_message.Message):
+    __slots__ = ("request", "reply")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    request: int
+    reply: int
+    def __init__(self, request: _Optional[int] = ..., reply: _Optional[int] = ...) -> None: ...
 
 class IndexItem(_message.Message):
     __slots__ = ("key", "id", "raw", "tags", "payload", "modality")
@@ -114,7 +142,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, collection: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("collection", "model", "code_bits", "modalities", "targets", "uid")
+    __slots__ = ("collection", "model", "code_bits", "modalities", "targets", "uid", "weak_scores", "counts", "refit_advice")
     class ModalitiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -122,16 +150,36 @@ class Description(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class WeakScoresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class CountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CODE_BITS_FIELD_NUMBER: _ClassVar[int]
     MODALITIES_FIELD_NUMBER: _ClassVar[int]
     TARGETS_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
+    WEAK_SCORES_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    REFIT_ADVICE_FIELD_NUMBER: _ClassVar[int]
     collection: str
     model: str
     code_bits: int
     modalities: _containers.ScalarMap[str, str]
     targets: _containers.RepeatedScalarFieldContainer[str]
     uid: str
-    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ..., uid: _Optional[str] = ...) -> None: ...
+    weak_scores: _containers.ScalarMap[str, float]
+    counts: _containers.ScalarMap[str, int]
+    refit_advice: str
+    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ..., uid: _Optional[str] = ..., weak_scores: _Optional[_Mapping[str, float]] = ..., counts: _Optional[_Mapping[str, int]] = ..., refit_advice: _Optional[str] = ...) -> None: ...

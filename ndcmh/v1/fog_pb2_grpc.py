@@ -3,7 +3,9 @@
 import grpc
 import warnings
 
+from ndcmh.v1 import cloud_pb2 as ndcmh_dot_v1_dot_cloud__pb2
 from ndcmh.v1 import fog_pb2 as ndcmh_dot_v1_dot_fog__pb2
+from ndcmh.v1 import types_pb2 as ndcmh_dot_v1_dot_types__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -62,6 +64,26 @@ class FogStub:
                 request_serializer=ndcmh_dot_v1_dot_fog__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=ndcmh_dot_v1_dot_fog__pb2.Description.FromString,
                 _registered_method=True)
+        self.Get = channel.unary_stream(
+                '/ndcmh.v1.Fog/Get',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.GetRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.FromString,
+                _registered_method=True)
+        self.Count = channel.unary_unary(
+                '/ndcmh.v1.Fog/Count',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.CountRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.CountReply.FromString,
+                _registered_method=True)
+        self.Export = channel.unary_stream(
+                '/ndcmh.v1.Fog/Export',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.ExportRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.FromString,
+                _registered_method=True)
+        self.Delete = channel.stream_unary(
+                '/ndcmh.v1.Fog/Delete',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+                _registered_method=True)
 
 
 class FogServicer:
@@ -107,6 +129,32 @@ class FogServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Get(self, request, context):
+        """Passed on to the Cloud service, like the calls below.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Count(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Export(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Delete(self, request_iterator, context):
+        """[write] It also empties this node's cache.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FogServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -129,6 +177,26 @@ def add_FogServicer_to_server(servicer, server):
                     servicer.Describe,
                     request_deserializer=ndcmh_dot_v1_dot_fog__pb2.DescribeRequest.FromString,
                     response_serializer=ndcmh_dot_v1_dot_fog__pb2.Description.SerializeToString,
+            ),
+            'Get': grpc.unary_stream_rpc_method_handler(
+                    servicer.Get,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.GetRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.SerializeToString,
+            ),
+            'Count': grpc.unary_unary_rpc_method_handler(
+                    servicer.Count,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.CountRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_cloud__pb2.CountReply.SerializeToString,
+            ),
+            'Export': grpc.unary_stream_rpc_method_handler(
+                    servicer.Export,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.ExportRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.SerializeToString,
+            ),
+            'Delete': grpc.stream_unary_rpc_method_handler(
+                    servicer.Delete,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -247,6 +315,114 @@ class Fog:
             '/ndcmh.v1.Fog/Describe',
             ndcmh_dot_v1_dot_fog__pb2.DescribeRequest.SerializeToString,
             ndcmh_dot_v1_dot_fog__pb2.Description.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Get(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ndcmh.v1.Fog/Get',
+            ndcmh_dot_v1_dot_cloud__pb2.GetRequest.SerializeToString,
+            ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Count(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ndcmh.v1.Fog/Count',
+            ndcmh_dot_v1_dot_cloud__pb2.CountRequest.SerializeToString,
+            ndcmh_dot_v1_dot_cloud__pb2.CountReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Export(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ndcmh.v1.Fog/Export',
+            ndcmh_dot_v1_dot_cloud__pb2.ExportRequest.SerializeToString,
+            ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Delete(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/ndcmh.v1.Fog/Delete',
+            ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.SerializeToString,
+            ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
             options,
             channel_credentials,
             insecure,

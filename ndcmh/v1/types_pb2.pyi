@@ -59,20 +59,22 @@ class SearchOptions(_message.Message):
     def __init__(self, k: _Optional[int] = ..., radius: _Optional[int] = ..., filter: _Optional[_Union[TagFilter, _Mapping]] = ..., with_keys: _Optional[bool] = ..., with_payloads: _Optional[bool] = ..., allow_partial: _Optional[bool] = ...) -> None: ...
 
 class Hits(_message.Message):
-    __slots__ = ("counts", "ids", "distances", "keys", "payloads", "missing_shards")
+    __slots__ = ("counts", "ids", "distances", "keys", "payloads", "missing_shards", "scores")
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     DISTANCES_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
     MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
     counts: bytes
     ids: bytes
     distances: bytes
     keys: _containers.RepeatedScalarFieldContainer[str]
     payloads: _containers.RepeatedCompositeFieldContainer[Payload]
     missing_shards: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ...) -> None: ...
+    scores: bytes
+    def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ..., scores: _Optional[bytes] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ("sequence", "epoch", "changed", "skipped")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ndcmh.client.cloud import new_request_id
+from ndcmh.client.stored_items import new_request_id
 from ndcmh.core.arrays import Ints
 from ndcmh.core.codes import code_bytes
 from ndcmh.core.query import Scope
