@@ -10,6 +10,7 @@ from ndcmh.core.codes import code_bytes
 from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
+from ndcmh.features.network_extractor import NetworkExtractor
 from ndcmh.hashing.model import HashModel
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_message
@@ -56,7 +57,9 @@ class ItemReader:
         """Return whether reading `item` would hold up an event loop."""
         if item.kind != "text":
             return item.kind == "file"
-        return len(item.content) > INLINE_CHARACTERS or self._extractor_for("text").runs_network
+        return len(item.content) > INLINE_CHARACTERS or isinstance(
+            self._extractor, NetworkExtractor
+        )
 
     def read(self, item: Input) -> Input | Error:
         """Return `item` ready for `encode`, or what is wrong with it."""

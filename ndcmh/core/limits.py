@@ -26,6 +26,8 @@ IMAGE_SIDE = Limit("pixels along a side of an image", 1_000_000)
 AUDIO_SECONDS = Limit("seconds in a sound", 8000)  # the limit on samples, at 8 kHz
 AUDIO_SAMPLES = Limit("samples in a sound, all channels together", 64_000_000)
 TEXT_CHARACTERS = Limit("characters in a text", 1_000_000)
+TOWER_CHARACTERS = Limit("characters in a text for a two-tower network", 32_768)
+TOWER_TOKENS = Limit("tokens in a text for a two-tower network", 8192)
 
 # The rest apply to the services only.
 K = Limit("k", 100_000)

@@ -2,15 +2,17 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any, ClassVar, Self
 
 from ndcmh.core import progress
-from ndcmh.core.arrays import Matrix
+from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.core.media import Medium
 from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.errors import InvalidInputError
+
+ITEMS_PER_THREAD = 64  # that `read_each` reads ahead of its caller
 
 
 def dense_reading_bytes(n_features: int) -> int:
@@ -28,13 +30,10 @@ class Extractor(ABC):
     Attributes:
         medium: What it reads: "image", "text" or "audio".
         gains_from_threads: Whether `read_all` reads several items at once.
-        runs_network: Whether `read` runs a neural network, and at first loads or even fetches it.
-            No other method that takes an item or a reading does either.
     """
 
     medium: ClassVar[Medium]
     gains_from_threads: ClassVar[bool] = True
-    runs_network: ClassVar[bool] = False
 
     @abstractmethod
     def read(self, item: Any) -> Any:
@@ -75,9 +74,30 @@ class Extractor(ABC):
     def check(self, reading: Any) -> None:  # noqa: B027
         """Raise InvalidInputError if `reading` cannot be searched with, as an empty text cannot."""
 
-    def reader(self) -> AbstractContextManager[Callable[[Any], Any]]:
-        """Return a context that gives a function like `read`, which may use a cache on disk."""
-        return nullcontext(self.read)
+    def load(self) -> None:  # noqa: B027
+        """Do now whatever would make the first `read` slow, such as loading a network."""
+
+    def cached(self, sources: Sequence[int]) -> list[Floats | None]:
+        """Return the readings that this machine's cache holds, and None for each of the others.
+
+        Args:
+            sources: The digests of raw items, from `ndcmh.core.sources.source_of`.
+        """
+        return [None] * len(sources)
+
+    def read_each(self, items: Sequence[Any]) -> Generator[Any, None, None]:
+        """Yield the reading of each item, or in its place the InvalidInputError that it gave."""
+
+        def read(item: Any) -> Any:
+            try:
+                return self.read(item)
+            except InvalidInputError as error:
+                return error
+
+        n_threads = thread_count() if self.gains_from_threads else 1
+        step = ITEMS_PER_THREAD * n_threads
+        for start in range(0, len(items), step):
+            yield from thread_map(read, items[start : start + step], n_threads)
 
     def read_all(self, items: Iterable[Any], *, checked: bool = False) -> list[Any]:
         """Return the reading of each item. With `checked`, each must also pass `check`.
@@ -85,23 +105,22 @@ class Extractor(ABC):
         Raises:
             InvalidInputError: An item cannot be read. The message names its file, or else its row.
         """
-        rows = list(enumerate(items))
-        advance = progress.stage(f"Reading {self.medium} items", len(rows))
-
-        def read(numbered: tuple[int, Any]) -> Any:
-            row, item = numbered
-            try:
-                reading = read_one(item)
-                if checked:
-                    self.check(reading)
-            except InvalidInputError as error:
-                if self.medium != "text" and isinstance(item, str | os.PathLike):
-                    raise type(error)(f"{item}: {error}") from None
-                if len(rows) > 1:
-                    raise type(error)(f"row {row}: {error}") from None
-                raise
-            advance(1)
-            return reading
-
-        with self.reader() as read_one:
-            return thread_map(read, rows, thread_count() if self.gains_from_threads else 1)
+        items = list(items)
+        advance = progress.stage(f"Reading {self.medium} items", len(items))
+        readings = []
+        with closing(self.read_each(items)) as outcomes:
+            for row, outcome in enumerate(outcomes):
+                try:
+                    if isinstance(outcome, InvalidInputError):
+                        raise outcome
+                    if checked:
+                        self.check(outcome)
+                except InvalidInputError as error:
+                    if self.medium != "text" and isinstance(items[row], str | os.PathLike):
+                        raise type(error)(f"{items[row]}: {error}") from None
+                    if len(items) > 1:
+                        raise type(error)(f"row {row}: {error}") from None
+                    raise
+                readings.append(outcome)
+                advance(1)
+        return readings

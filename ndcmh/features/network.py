@@ -1,7 +1,10 @@
 """Finding a pretrained network's files, verifying their digest, and loading them."""
 
 import hashlib
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +14,13 @@ from ndcmh.errors import FailedPreconditionError, InvalidInputError, NotFoundErr
 
 # Settings, weights and tokenisers. Pickles and code are never fetched.
 FILES = ("*config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model")
+LOCAL_ONLY = {"local_files_only": True, "trust_remote_code": False}
 MASKED_AUTOENCODER = "vit_mae"
+HOW_TO_INSTALL = (
+    "in your clone of ndcmh, run: pip install '.[pretrained]'\n"
+    "On Linux without a GPU, save gigabytes of CUDA libraries by running this first: "
+    "pip install torch --index-url https://download.pytorch.org/whl/cpu"
+)
 
 _loading = threading.Lock()
 
@@ -32,43 +41,98 @@ class Network(NamedTuple):
     was_masked: bool
 
     def run(self, **inputs: Any) -> Any:
-        """Return the network's outputs for a batch of one."""
+        """Return the network's outputs for a batch."""
         if self.module.config.model_type == MASKED_AUTOENCODER:
             import torch
 
             # It shuffles the patches by this noise even when it hides none.
             n_patches = self.module.embeddings.patch_embeddings.num_patches
-            inputs["noise"] = torch.arange(n_patches)[None]
+            pixels = inputs["pixel_values"]
+            inputs["noise"] = torch.arange(n_patches, device=pixels.device).repeat(len(pixels), 1)
         return self.module(**inputs)
 
 
-def locate(source: str, revision: str | None) -> tuple[Path, str | None]:
+def pin(source: str | os.PathLike[str]) -> tuple[str, str | None, str]:
+    """Return the name, hub commit and digest that a folder, a hub name or NAME@REVISION has now."""
+    name, revision = os.fspath(source), ""
+    if Path(name).is_dir():
+        name = str(Path(name).resolve())
+    else:
+        name, _, revision = name.partition("@")
+    folder, commit = locate(name, revision or None)
+    return name, commit, fingerprint(folder)
+
+
+def locate(source: str, revision: str | None, *, fetch: bool = True) -> tuple[Path, str | None]:
     """Return the folder of a local or hub `source`, fetching it if need be, and its hub commit."""
     if not (find_spec("torch") and find_spec("transformers")):
         raise FailedPreconditionError(
-            f"the features of {source} need PyTorch; run: pip install 'ndcmh[pretrained]'"
+            f"the network {source} needs PyTorch and transformers; {HOW_TO_INSTALL}"
         )
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read when the client is imported
     if revision is None and Path(source).is_dir():
         return Path(source), None
     from huggingface_hub import snapshot_download  # type: ignore[import-not-found,unused-ignore]
 
     try:
-        folder = Path(snapshot_download(source, revision=revision, allow_patterns=list(FILES)))
+        found = snapshot_download(
+            source, revision=revision, allow_patterns=list(FILES), local_files_only=not fetch
+        )
     except Exception as error:  # the hub's client has many kinds, from several HTTP libraries
         reason = str(error).strip().partition("\n")[0]
         raise NotFoundError(
             f"{source} is no folder, and the hub cannot give it: {reason}"
         ) from None
-    return folder, folder.name
+    return Path(found), Path(found).name
+
+
+def verified_folder(source: str, revision: str | None, digest: str) -> Path:
+    """Return the folder whose files have this `digest`. The hub is asked only if need be."""
+    with suppress(NotFoundError):
+        folder, _ = locate(source, revision, fetch=False)
+        if fingerprint(folder) == digest:
+            return folder
+    folder, _ = locate(source, revision)
+    if fingerprint(folder) != digest:
+        raise FailedPreconditionError(
+            f"the files of {source} are not those that the model was trained with; "
+            "restore them, or train again"
+        )
+    return folder
 
 
 def fingerprint(folder: Path) -> str:
     """Return the SHA-256 of the files in `folder` that decide what the network computes."""
     digest = hashlib.sha256()
     for path in sorted({path for pattern in FILES for path in folder.glob(pattern)}):
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+        status = path.stat()
+        digest.update(path.name.encode() + _file_digest(path, status.st_size, status.st_ctime_ns))
     return digest.hexdigest()
+
+
+@lru_cache(64)
+def _file_digest(path: Path, size_bytes: int, changed_ns: int) -> bytes:
+    """Return a file's SHA-256. Two towers share gigabytes, which are read once while unchanged."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+@contextmanager
+def reading_files(source: str) -> Iterator[Any]:
+    """Yield the transformers package, hushed. A failure in the block is an InvalidInputError."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it would list all of the other tower's weights
+    try:
+        yield transformers
+    except Exception as error:  # each architecture's loader fails in its own way
+        raise InvalidInputError(
+            f"cannot load {source}, which needs safetensors weights and no code of its own: {error}"
+        ) from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 def load(source: str, revision: str | None, digest: str, *, reads_text: bool) -> Network:
@@ -79,32 +143,29 @@ def load(source: str, revision: str | None, digest: str, *, reads_text: bool) ->
 
 @lru_cache(4)
 def _load(source: str, revision: str | None, digest: str, reads_text: bool) -> Network:
-    folder, _ = locate(source, revision)
-    if fingerprint(folder) != digest:
-        raise FailedPreconditionError(
-            f"the files of {source} are not those that the model was trained with; "
-            "restore them, or train again"
-        )
-    import torch
-    import transformers
+    return read_network(source, verified_folder(source, revision, digest), reads_text=reads_text)
 
-    transformers.logging.disable_progress_bar()
-    options = {"local_files_only": True, "trust_remote_code": False}
-    try:
-        module, loading_info = transformers.AutoModel.from_pretrained(
-            folder, use_safetensors=True, output_loading_info=True, **options
+
+def read_network(
+    source: str, folder: Path, *, reads_text: bool, class_name: str = "AutoModel", **settings: Any
+) -> Network:
+    """Return the network in `folder` as the transformers class of this name, in float32."""
+    import torch
+
+    with reading_files(source) as transformers:
+        module, loading_info = getattr(transformers, class_name).from_pretrained(
+            folder, use_safetensors=True, output_loading_info=True, **LOCAL_ONLY, **settings
         )
         tokeniser = None
         if reads_text:
-            tokeniser = transformers.AutoTokenizer.from_pretrained(folder, **options)
-    except Exception as error:  # each architecture's loader fails in its own way
-        raise InvalidInputError(
-            f"cannot load {source}, which needs safetensors weights and no code of its own: {error}"
-        ) from None
+            tokeniser = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL_ONLY)
     # Missing weights would be drawn at random, differently at each fog node. A pooler is optional.
     if missing := [key for key in loading_info["missing_keys"] if "pooler" not in key]:
         raise InvalidInputError(f"{source} lacks weights such as {min(missing)}")
-    if not reads_text and hasattr(module, "vision_model"):  # one of a pair, as in CLIP and SigLIP
+    is_pair = class_name == "AutoModel" and hasattr(
+        module, "vision_model"
+    )  # as CLIP and SigLIP are
+    if is_pair and not reads_text:
         module = module.vision_model
     elif module.main_input_name != ("input_ids" if reads_text else "pixel_values"):
         raise InvalidInputError(

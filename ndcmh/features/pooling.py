@@ -27,11 +27,11 @@ SENTENCE_POOLINGS: dict[str, Pooling] = {
 }
 
 
-def pool(outputs: Any, pooling: Pooling) -> Floats:
-    """Return the vector of the one item in `outputs`. Feature maps have no tokens, only a mean."""
+def pool(outputs: Any, pooling: Pooling, row: int = 0) -> Floats:
+    """Return the vector of one item in `outputs`. Feature maps have no tokens, only a mean."""
     if pooling == "pooler":
-        return np.array(outputs.pooler_output[0].numpy().ravel())
-    hidden = outputs.last_hidden_state[0].numpy()
+        return np.array(outputs.pooler_output[row].cpu().numpy().ravel())
+    hidden = outputs.last_hidden_state[row].cpu().numpy()
     if hidden.ndim == 3:
         return np.array(hidden.mean(axis=(1, 2)))
     match pooling:

@@ -1,12 +1,10 @@
 """Features from a pretrained network, pinned so that every fog node computes the same."""
 
-import hashlib
 import json
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,62 +13,41 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from PIL import Image
 
-from ndcmh.core import limits
 from ndcmh.core.arrays import Floats
 from ndcmh.core.matrices import as_float32
 from ndcmh.core.media import Medium
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError
 from ndcmh.features import network
-from ndcmh.features.cache import FeatureCache, cache_folder
-from ndcmh.features.extractor import Extractor, dense_reading_bytes
 from ndcmh.features.image import decoding_bytes, open_image
+from ndcmh.features.network_extractor import NetworkExtractor, tokenising_bytes
 from ndcmh.features.pooling import Pooling, image_pooling, pool, text_pooling
 from ndcmh.features.text import check_text
 
 MAX_TOKENS = 256
 MAX_CHARACTERS = 64 * MAX_TOKENS  # a tokeniser splits all that it is given, before it truncates
-# What running a network may take, beside its weights.
-RUNNING_BYTES = 64 * limits.MIB
-RUNNING_BYTES_PER_PIXEL = 1024
-TOKENISING_BYTES_PER_CHARACTER = 700  # of ASCII; any other may be several bytes or letters
 
 _tokenising = threading.Lock()  # a tokeniser changes its own settings on each call
 
 
 @dataclass(frozen=True)
-class Pretrained(Extractor):
+class Pretrained(NetworkExtractor):
     """A network's outputs, pooled. Make one with `of`.
 
-    Items go through the network one at a time, so that no item's features depend on its batch.
+    Items go through the network one at a time, in float32 on the processor, so that stored codes
+    can be made again exactly.
 
     Attributes:
-        source: A name on the Hugging Face hub, or a folder.
-        revision: The hub's commit; None for a folder.
-        digest: The SHA-256 of the network's files, which is checked whenever they are loaded.
-        n_features: The width of the features.
         pooling: How the outputs become one vector. It is None in a format 1 model file, whose
             stored codes were made with `_format_1_pooling`.
     """
 
-    gains_from_threads: ClassVar[bool] = False  # PyTorch uses every core already
-    runs_network: ClassVar[bool] = True
     _format_1_pooling: ClassVar[Pooling]
-    source: str
-    revision: str | None
-    digest: str
-    n_features: int = 0
     pooling: Pooling | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, source: str | os.PathLike[str]) -> Self:
         """Pin a folder, a hub name or NAME@REVISION as it is now."""
-        name, revision = os.fspath(source), ""
-        if Path(name).is_dir():
-            name = str(Path(name).resolve())
-        else:
-            name, _, revision = name.partition("@")
-        folder, commit = network.locate(name, revision or None)
-        return cls(name, commit, network.fingerprint(folder)).for_new_model()
+        return cls(*network.pin(source)).for_new_model()
 
     def for_new_model(self) -> Self:
         if self.pooling is not None:
@@ -100,10 +77,6 @@ class Pretrained(Extractor):
     @abstractmethod
     def _example(self) -> np.ndarray:
         """Return a prepared input that is as large and varied as any."""
-
-    @abstractmethod
-    def _prepare(self, item: Any) -> np.ndarray:
-        """Return what the features of `item` depend on, or raise InvalidInputError."""
 
     @abstractmethod
     def _run(self, prepared: np.ndarray) -> Any:
@@ -136,31 +109,11 @@ class Pretrained(Extractor):
             )
         return self._pooled(prepared)
 
-    def read(self, item: Any) -> Floats:
-        return self._embed(self._prepare(item))
+    def load(self) -> None:
+        self.embed([self._example()])
 
-    def reading_bytes(self, item: Any) -> int:
-        return dense_reading_bytes(self.n_features)
-
-    def matrix(self, readings: Sequence[Floats]) -> Floats:
-        return np.array(readings, np.float32).reshape(-1, self.n_features)
-
-    @contextmanager
-    def reader(self) -> Iterator[Callable[[Any], Floats]]:
-        folder = cache_folder()
-        if folder is None:
-            yield self.read
-            return
-        identity = f"{self.medium} {self.digest} {self.pooling}"
-        name = hashlib.sha256(identity.encode()).hexdigest()[:32]
-        with closing(FeatureCache(folder / f"{name}.sqlite")) as cache:
-
-            def read(item: Any) -> Floats:
-                prepared = self._prepare(item)
-                key = hashlib.sha256(prepared.tobytes()).digest()
-                return cache.get(key, lambda: self._embed(prepared))
-
-            yield read
+    def embed(self, prepared: Sequence[np.ndarray]) -> Floats:
+        return self.matrix([self._embed(each) for each in prepared])
 
 
 @dataclass(frozen=True)
@@ -187,9 +140,11 @@ class PretrainedImage(Pretrained):
                 "with a size, image_mean and image_std"
             ) from None
 
-    def memory_needed(self, item: Any) -> int:
-        running = RUNNING_BYTES + RUNNING_BYTES_PER_PIXEL * self.side**2
-        return decoding_bytes(item, 2 * self.side) + running
+    def preparing_bytes(self, item: Any) -> int:
+        return decoding_bytes(item, 2 * self.side)
+
+    def prepared_bytes(self) -> int:
+        return 3 * self.side**2
 
     def _choose_pooling(self, outputs: Any, folder: Path) -> Pooling:
         return image_pooling(self._network, outputs)
@@ -197,7 +152,7 @@ class PretrainedImage(Pretrained):
     def _example(self) -> np.ndarray:
         return np.random.default_rng(0).integers(0, 256, (self.side, self.side, 3), np.uint8)
 
-    def _prepare(self, item: Any) -> np.ndarray:
+    def prepare(self, item: Any) -> np.ndarray:
         image = open_image(item, 2 * self.side, full_range=self.full_range)
         return np.asarray(image.resize((self.side, self.side), Image.Resampling.BICUBIC))
 
@@ -220,20 +175,16 @@ class PretrainedText(Pretrained):
     def _configured(self, folder: Path) -> Self:
         return replace(self, most_characters=MAX_CHARACTERS)
 
-    def memory_needed(self, item: Any) -> int:
-        text = check_text(item)
-        length = min(len(text), self.most_characters or len(text))
-        tokenising = TOKENISING_BYTES_PER_CHARACTER * length * (1 if text.isascii() else 4)
-        copies = 8 * len(text)
-        return RUNNING_BYTES + tokenising + copies
+    def preparing_bytes(self, item: Any) -> int:
+        return tokenising_bytes(check_text(item), self.most_characters)
 
     def _choose_pooling(self, outputs: Any, folder: Path) -> Pooling:
         return text_pooling(self._network, outputs, folder)
 
     def _example(self) -> np.ndarray:
-        return self._prepare(" ".join(map(str, range(MAX_TOKENS))))
+        return self.prepare(" ".join(map(str, range(MAX_TOKENS))))
 
-    def _prepare(self, item: Any) -> np.ndarray:
+    def prepare(self, item: Any) -> np.ndarray:
         text = check_text(item).strip()[: self.most_characters]
         return np.frombuffer(text.encode(errors="replace"), np.uint8)
 
@@ -255,10 +206,6 @@ class PretrainedText(Pretrained):
             return np.zeros(self.n_features, np.float32)
         pooled = super()._embed(prepared)
         return as_float32(pooled / np.linalg.norm(pooled))
-
-    def check(self, reading: Floats) -> None:
-        if not reading.any():
-            raise InvalidInputError("the text is empty")
 
 
 def pretrained(medium: Medium, source: str | os.PathLike[str]) -> Pretrained:

@@ -12,6 +12,7 @@ from ndcmh.features.extractor import Extractor
 from ndcmh.features.image import ImageFeatures
 from ndcmh.features.pretrained import PretrainedImage, PretrainedText
 from ndcmh.features.text import TextFeatures
+from ndcmh.features.two_tower import ImageTower, TextTower
 
 BUILT_IN: dict[str, type[Extractor]] = {
     "image": ImageFeatures,
@@ -19,7 +20,13 @@ BUILT_IN: dict[str, type[Extractor]] = {
     "audio": AudioFeatures,
 }
 # The extractors that a model file can hold.
-EXTRACTORS: tuple[type, ...] = (*BUILT_IN.values(), PretrainedImage, PretrainedText)
+EXTRACTORS: tuple[type, ...] = (
+    *BUILT_IN.values(),
+    PretrainedImage,
+    PretrainedText,
+    ImageTower,
+    TextTower,
+)
 
 
 def count_rows(views: Mapping[str, Any], min_views: int = 2) -> int:

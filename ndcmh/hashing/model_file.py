@@ -21,6 +21,7 @@ from ndcmh.features.audio import AudioFeatures
 from ndcmh.features.image import ImageFeatures
 from ndcmh.features.pretrained import PretrainedImage, PretrainedText
 from ndcmh.features.text import TextFeatures
+from ndcmh.features.two_tower import ImageTower, TextTower
 from ndcmh.hashing.hash_function import FeatureMap, HashFunction, KernelMachine, Projection
 from ndcmh.hashing.training_record import TrainingRecord
 
@@ -49,6 +50,8 @@ STORED_TYPES: dict[str, type] = {
     "AudioFeatures": AudioFeatures,
     "PretrainedImage": PretrainedImage,
     "PretrainedText": PretrainedText,
+    "ImageTower": ImageTower,
+    "TextTower": TextTower,
     "TrainingRecord": TrainingRecord,
 }
 _STORED_NAMES = {stored_type: name for name, stored_type in STORED_TYPES.items()}

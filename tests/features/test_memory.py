@@ -114,9 +114,7 @@ def test_a_networks_needs_are_known_without_loading_it():
     picture = saved(Image.new("RGB", (9, 9)))
     for extractor, item in ((PretrainedImage, picture), (PretrainedText, "a dog")):
         absent = extractor("absent", None, "", n_features=384)
-        assert absent.runs_network
         assert absent.memory_needed(item) > absent.reading_bytes(item) > 4 * 384
-    assert not any(kind.runs_network for kind in (ImageFeatures, TextFeatures, AudioFeatures))
 
 
 @pytest.mark.parametrize(

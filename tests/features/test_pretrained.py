@@ -12,7 +12,7 @@ from PIL import Image
 from ndcmh import NDCMH, HashModel
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.features import network
-from ndcmh.features.cache import FeatureCache, cache_folder
+from ndcmh.features.cache import cache_folder
 from ndcmh.features.pretrained import PretrainedImage, PretrainedText, pretrained
 from ndcmh.features.views import fit_extractor
 
@@ -246,7 +246,7 @@ def test_a_network_that_would_be_wrong_or_unsafe_is_refused(folders, tmp_path):
         pretrained("text", folder)
 
 
-def test_runs_share_a_cache_that_a_fog_nodes_reads_never_touch(monkeypatch, cache):
+def test_runs_share_a_cache_that_single_reads_never_touch(monkeypatch, cache):
     embedded = []
 
     def embed(self, prepared):
@@ -261,12 +261,6 @@ def test_runs_share_a_cache_that_a_fog_nodes_reads_never_touch(monkeypatch, cach
     assert embedded == [b"fog", b"a", b"bb", b"a", b"bb"]
 
 
-def test_a_damaged_cache_costs_only_a_warning(tmp_path):
-    (tmp_path / "damaged").write_bytes(b"x" * 4096)
-    with pytest.warns(UserWarning, match="features are not cached"):
-        assert FeatureCache(tmp_path / "damaged").get(b"key", lambda: np.ones(1)) == 1
-
-
 def test_a_user_without_a_home_has_no_cache(monkeypatch):
     def no_home():
         raise RuntimeError("Could not determine home directory.")
@@ -279,5 +273,5 @@ def test_a_user_without_a_home_has_no_cache(monkeypatch):
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(network, "find_spec", lambda name: None)
-    with pytest.raises(FailedPreconditionError, match=r"pip install 'ndcmh\[pretrained\]'"):
+    with pytest.raises(FailedPreconditionError, match=r"pip install '\.\[pretrained\]'\n.*whl/cpu"):
         pretrained("image", "facebook/dinov2-small")

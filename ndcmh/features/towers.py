@@ -1,0 +1,114 @@
+"""One tower of a network, loaded and ready to turn batches into vectors."""
+
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ndcmh.core.arrays import Floats
+from ndcmh.core.media import Medium
+from ndcmh.errors import InvalidInputError
+from ndcmh.features import network
+from ndcmh.features.pooling import Pooling, pool
+
+# The transformers classes that load one tower alone, by the network's model_type.
+TOWER_CLASSES = {
+    "siglip": {"image": "SiglipVisionModel", "text": "SiglipTextModel"},
+    "clip": {"image": "CLIPVisionModelWithProjection", "text": "CLIPTextModelWithProjection"},
+}
+
+_loading = threading.Lock()
+
+
+def read_config(source: str, folder: Path) -> Any:
+    """Return the transformers configuration of a two-tower network, or of an image encoder."""
+    with network.reading_files(source) as transformers:
+        config = transformers.AutoConfig.from_pretrained(folder, **network.LOCAL_ONLY)
+    if config.model_type.startswith("siglip2"):
+        raise InvalidInputError(
+            f"{source} is a NaFlex variant, whose pictures vary in size; choose a SigLIP 2 of "
+            "fixed size, such as google/siglip2-base-patch16-224"
+        )
+    if hasattr(config, "text_config") and config.model_type not in TOWER_CLASSES:
+        raise InvalidInputError(
+            f"{source} is a {config.model_type} network; choose a SigLIP, SigLIP 2 or CLIP"
+        )
+    return config
+
+
+class Tower:
+    """A tower on the GPU if PyTorch sees one, and otherwise on the processor. Threads may share it.
+
+    Attributes:
+        network: The module and, for texts, the tokeniser.
+    """
+
+    def __init__(self, source: str, folder: Path, medium: Medium) -> None:
+        import torch
+
+        config = read_config(source, folder)
+        self._kind = config.model_type
+        options: dict[str, Any] = {}
+        if self._kind in TOWER_CLASSES:
+            own = config.text_config if medium == "text" else config.vision_config
+            if self._kind == "clip":
+                own.projection_dim = config.projection_dim  # a tower's own may be a stale default
+            options = {"class_name": TOWER_CLASSES[self._kind][medium], "config": own}
+        self.network = network.read_network(source, folder, reads_text=medium == "text", **options)
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.network.module.to(self._device)
+        self._tokenising = threading.Lock()  # a tokeniser changes its own settings on each call
+
+    def run(self, **inputs: np.ndarray) -> Any:
+        """Return the module's outputs."""
+        import torch
+
+        tensors = {name: torch.from_numpy(each).to(self._device) for name, each in inputs.items()}
+        with torch.inference_mode():
+            return self.network.run(**tensors)
+
+    def embed_pixels(self, pixels: Floats, pooling: Pooling) -> Floats:
+        """Return the vectors of (n, 3, height, width) normalised pixels."""
+        outputs = self.run(pixel_values=pixels)
+        if self._kind == "clip":
+            return np.asarray(outputs.image_embeds.cpu())
+        return np.array([pool(outputs, pooling, row) for row in range(len(pixels))])
+
+    def tokenise(self, text: str) -> list[int]:
+        """Return the text's tokens, without the marks around them; none if all are unknown."""
+        tokeniser = self.network.tokeniser
+        with self._tokenising:
+            tokens: list[int] = tokeniser.encode(
+                text, add_special_tokens=False, split_special_tokens=True, verbose=False
+            )
+            is_readable = tokeniser.decode(tokens, skip_special_tokens=True).strip()
+        return tokens if is_readable else []
+
+    def embed_tokens(self, windows: Sequence[np.ndarray]) -> Floats:
+        """Return the vectors of runs of tokens, each of which fits the context with its marks."""
+        tokeniser = self.network.tokeniser
+        if self._kind == "clip":  # its tokens see only earlier ones, so padding changes nothing
+            start, length = [tokeniser.bos_token_id], max(map(len, windows)) + 2
+        else:
+            start, length = [], self.network.module.config.max_position_embeddings
+        tokens = np.full((len(windows), length), tokeniser.pad_token_id, np.int64)
+        for row, window in zip(tokens, windows, strict=True):
+            marked = [*start, *window, tokeniser.eos_token_id]
+            row[: len(marked)] = marked
+        outputs = self.run(input_ids=tokens)
+        vectors = outputs.text_embeds if self._kind == "clip" else outputs.pooler_output
+        return np.asarray(vectors.cpu())
+
+
+def load_tower(source: str, revision: str | None, digest: str, medium: Medium) -> Tower:
+    """Return a tower of the network whose files have this `digest`. It is loaded only once."""
+    with _loading:
+        return _load_tower(source, revision, digest, medium)
+
+
+@lru_cache(4)
+def _load_tower(source: str, revision: str | None, digest: str, medium: Medium) -> Tower:
+    return Tower(source, network.verified_folder(source, revision, digest), medium)
