@@ -21,10 +21,14 @@ class Limit(NamedTuple):
 
 # The heaviest weighted distance of the widest code, 15 * 4096, fits in 16 bits.
 CODE_BITS = Limit("bits in a code", 4096)
-IMAGE_PIXELS = Limit("pixels in an image", 64_000_000)
+IMAGE_PIXELS = Limit("pixels in an image", 80_000_000)
+JPEG_PIXELS = Limit("pixels in a JPEG image", 256_000_000)  # it is decoded at a reduced size
 IMAGE_SIDE = Limit("pixels along a side of an image", 1_000_000)
 AUDIO_SECONDS = Limit("seconds in a sound", 8000)  # the limit on samples, at 8 kHz
 AUDIO_SAMPLES = Limit("samples in a sound, all channels together", 64_000_000)
+VIDEO_SECONDS = Limit("seconds in a video", 4 * 3600)
+VIDEO_BYTES = Limit("bytes in a video's file", 64 * 1024 * MIB)
+VIDEO_PIXELS = Limit("pixels in a frame of a video", 40_000_000)  # 8K has 35 million
 TEXT_CHARACTERS = Limit("characters in a text", 1_000_000)
 TOWER_CHARACTERS = Limit("characters in a text for a two-tower network", 32_768)
 TOWER_TOKENS = Limit("tokens in a text for a two-tower network", 8192)

@@ -1,13 +1,8 @@
 """Log-mel statistics of a sound."""
 
-import io
-import math
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +15,7 @@ from ndcmh.core.matrices import BLOCK_CELLS, as_float32, row_blocks
 from ndcmh.core.media import Medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
+from ndcmh.features.sound_files import opened_sound
 
 BANDS = 40
 CEPSTRA = 13  # coefficients kept for each segment
@@ -27,32 +23,7 @@ SEGMENTS = 6  # equal parts of the sound's length
 FRAME_S, HOP_S = 0.025, 0.010
 LOWEST_HZ, HIGHEST_HZ = 60, 4000  # what every recording has, so that the sample rate cannot matter
 N_FEATURES = 3 * BANDS + SEGMENTS * CEPSTRA
-LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
-DECODER_BYTES_PER_CHANNEL = 256 * 1024
 SPECTRUM_BYTES_PER_SAMPLE = 32  # of a frame: windowed, padded, transformed and squared
-
-
-@contextmanager
-def _sound_file(item: Any) -> Iterator[tuple[Any, int]]:
-    """Yield a `SoundFile` whose header is within the limits, and the file's size in bytes."""
-    import soundfile  # loads libsndfile, which models without sound do not need
-
-    if not isinstance(item, bytes | str | os.PathLike):
-        raise InvalidInputError(f"a sound is a path or a file's bytes, not {type(item)}")
-    try:
-        data = item if isinstance(item, bytes) else Path(item).read_bytes()
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
-            limits.AUDIO_SAMPLES.check(file.frames * file.channels)
-            if not LOWEST_RATE <= file.samplerate <= HIGHEST_RATE:
-                raise InvalidInputError(
-                    f"the sound has {file.samplerate:,} samples a second; "
-                    f"resample it to between {LOWEST_RATE:,} and {HIGHEST_RATE:,}"
-                )
-            limits.AUDIO_SECONDS.check(math.ceil(file.frames / file.samplerate))
-            yield file, len(data)
-    except (soundfile.LibsndfileError, OSError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error.error_string
-        raise InvalidInputError(f"cannot read the sound: {reason}") from None
 
 
 def open_sound(item: Any) -> tuple[Floats, int]:
@@ -61,13 +32,11 @@ def open_sound(item: Any) -> tuple[Floats, int]:
     Raises:
         InvalidInputError: The sound is unreadable, silent or past a limit.
     """
-    with _sound_file(item) as (file, _):
-        samples, rate = file.read(dtype="float32"), file.samplerate
-    if samples.ndim == 2:
-        samples = samples.mean(axis=1)
+    with opened_sound(item) as sound:
+        samples = sound.decode()
     if not 0 < _peak(samples) < np.inf:
         raise InvalidInputError("the sound is silent, empty or damaged")
-    return samples, rate
+    return samples, sound.rate
 
 
 def _peak(samples: Floats) -> np.float32:
@@ -136,16 +105,14 @@ class AudioFeatures(Extractor):
         return np.concatenate(parts)
 
     def memory_needed(self, item: Any) -> int:
-        with _sound_file(item) as (file, file_bytes):
-            n_samples, channels, rate = int(file.frames), int(file.channels), file.samplerate
-        frame, _, n_frames = _framing(n_samples, rate)
-        mono_bytes, band_bytes = 4 * n_samples, 4 * BANDS * n_frames
-        decoding = mono_bytes * (channels + 1) + DECODER_BYTES_PER_CHANNEL * channels
+        with opened_sound(item) as sound:
+            frame, _, n_frames = _framing(sound.n_samples, sound.rate)
+        mono_bytes, band_bytes = 4 * sound.n_samples, 4 * BANDS * n_frames
         spectra = SPECTRUM_BYTES_PER_SAMPLE * min(n_frames * frame, BLOCK_CELLS)
         filters = 4 * 8 * BANDS * frame  # made in four steps, in float64
         summary = 3 * band_bytes
         analysis = max(mono_bytes + band_bytes, summary) + spectra + filters
-        return limits.MIB + file_bytes + max(decoding, analysis)
+        return limits.MIB + sound.file_bytes + max(sound.decoding_bytes, analysis)
 
     def reading_bytes(self, item: Any) -> int:
         return dense_reading_bytes(N_FEATURES)

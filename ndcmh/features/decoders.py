@@ -1,13 +1,16 @@
 """What an image's header says about decoding it: the memory needed, and the bits Pillow drops."""
 
+import io
 import math
+import struct
 import sys
 from typing import Any
 
-from PIL import Image, PngImagePlugin, TiffImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 # What these decoders hold beside Pillow's picture: whole frames, at up to 16 bits a sample.
-DECODER_BYTES_PER_PIXEL = {"WEBP": 10, "AVIF": 16, "GIF": 1}
+DECODER_BYTES_PER_PIXEL = {"WEBP": 10, "AVIF": 16, "GIF": 1, "JPEG2000": 32, "PSD": 4, "HEIF": 2}
+JPEG_BYTES_PER_COLUMN = 512  # a few rows of blocks
 # TIFF compressions that decode straight into one strip's buffer.
 STREAMED = ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate")
 # Pillow keeps the high byte of 16-bit colour. In the other byte order, it keeps the low one.
@@ -38,9 +41,12 @@ def low_byte_tiles(image: Image.Image) -> list[Any]:
 def decoder_bytes(image: Image.Image, file_bytes: int) -> int:
     """Return the most that decoding an opened file holds, apart from the resulting picture."""
     pixels = image.width * image.height
-    contents = 2 * file_bytes
-    if image.format in ("JPEG", "MPO"):
-        # A progressive JPEG keeps every 16-bit coefficient, even when it is decoded smaller.
+    can_be_mended = image.format in ("JPEG", "PNG")  # which takes two more copies
+    contents = (4 if can_be_mended else 2) * file_bytes
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        if _has_one_scan(image):
+            return contents + JPEG_BYTES_PER_COLUMN * image.width
+        # It keeps every 16-bit coefficient, even when it is decoded smaller.
         return contents + 2 * len(image.getbands()) * (image.width + 32) * (image.height + 32)
     if isinstance(image, PngImagePlugin.PngImageFile):
         text = min(1000 * file_bytes, PngImagePlugin.MAX_TEXT_MEMORY)  # it may be deflated
@@ -49,6 +55,18 @@ def decoder_bytes(image: Image.Image, file_bytes: int) -> int:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return contents + _tiff_buffer_bytes(image)
     return contents + DECODER_BYTES_PER_PIXEL.get(image.format or "", 0) * pixels
+
+
+def _has_one_scan(image: JpegImagePlugin.JpegImageFile) -> bool:
+    """Return whether the first scan, after whose header Pillow stopped, is the whole picture."""
+    n_bands = len(image.getbands())
+    length = 6 + 2 * n_bands
+    assert image.fp is not None
+    image.fp.seek(-2 - length, io.SEEK_CUR)
+    has_every_band = image.fp.read(2 + length).startswith(
+        struct.pack(">HHB", 0xFFDA, length, n_bands)
+    )
+    return has_every_band and not image.info.get("progressive")
 
 
 def _tiff_buffer_bytes(image: TiffImagePlugin.TiffImageFile) -> int:

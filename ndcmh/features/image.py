@@ -3,25 +3,23 @@
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from ndcmh.core import limits
 from ndcmh.core.arrays import Floats
-from ndcmh.core.media import Medium
+from ndcmh.core.formats import image_formats
+from ndcmh.core.media import Medium, bytes_medium, file_medium
 from ndcmh.errors import InvalidInputError, LimitExceededError
-from ndcmh.features import descriptors, rgb
+from ndcmh.features import dates, descriptors, repair, rgb
 from ndcmh.features.decoders import GREY_IN_RED, decoder_bytes, low_byte_tiles
 from ndcmh.features.descriptors import SIDE
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
-
-# Pillow knows more formats, but hands some of them to other programs.
-FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
 
 # Pillow's pointer to each row, a decoder's row buffers, and the weights of a resizing filter.
 BYTES_PER_ROW_OR_COLUMN = 64
@@ -40,23 +38,47 @@ def open_image(item: Any, side: int, *, full_range: bool = True) -> Image.Image:
     Raises:
         InvalidInputError: The picture is unreadable, or past a limit.
     """
-    with _opened(item) as image:
-        if image is item:
-            return rgb.as_rgb(ImageOps.exif_transpose(image), full_range=full_range)
-        image.draft(None, (side, side))
+    with _reading(item):
+        if isinstance(item, Image.Image):
+            return rgb.as_rgb(_upright_copy(item), full_range=full_range)
+        return repair.despite_flaws(item, lambda file: _decode(file, side, full_range))
+
+
+def _decode(file: repair.File, side: int, full_range: bool) -> Image.Image:
+    with _opened(file) as image:
+        _reduce(image, side)
         low_tiles = low_byte_tiles(image) if full_range else []
-        ImageOps.exif_transpose(image, in_place=True)  # decodes, and spares a copy
+        _load_upright(image)
         if low_tiles and rgb.is_dim(image):
-            rgb.brighten(image, _low_bytes(item, low_tiles))
+            rgb.brighten(image, _low_bytes(file, low_tiles))
         return rgb.as_rgb(image, full_range=full_range)
 
 
-def _low_bytes(item: Any, tiles: list[Any]) -> Image.Image:
-    """Decode a file of 16-bit colour a second time, for the bytes that the first dropped."""
-    with _opened(item) as image:
-        assert isinstance(image, ImageFile.ImageFile)
-        image.tile = tiles
+def _reduce(image: Image.Image, side: int) -> None:
+    image.draft(None, (side, side))
+    limits.IMAGE_PIXELS.check(image.width * image.height)
+
+
+def _load_upright(image: Image.Image) -> None:
+    image.load()
+    with suppress(Exception):  # broken EXIF. In place, the picture is turned before it is rewritten
         ImageOps.exif_transpose(image, in_place=True)
+
+
+def _upright_copy(image: Image.Image) -> Image.Image:
+    image.load()
+    with suppress(Exception):  # broken EXIF
+        return ImageOps.exif_transpose(image)
+    copy = image.copy()
+    _load_upright(copy)
+    return copy
+
+
+def _low_bytes(file: repair.File, tiles: list[Any]) -> Image.Image:
+    """Decode a file of 16-bit colour a second time, for the bytes that the first dropped."""
+    with _opened(file) as image:
+        image.tile = tiles
+        _load_upright(image)
         return image.getchannel("R").convert("RGB") if tiles[0].args[0] == GREY_IN_RED else image
 
 
@@ -66,47 +88,95 @@ def decoding_bytes(item: Any, side: int) -> int:
     Raises:
         InvalidInputError: The header is bad, or the picture or this figure is past its limit.
     """
-    with _opened(item) as image:
-        if image is item:
-            needed = 4 * image.width * image.height  # it may be yet to load
+    with _reading(item):
+        if isinstance(item, Image.Image):
+            needed = 4 * item.width * item.height + _converting_bytes(item)  # it may be yet to load
         else:
-            file_bytes = len(item) if isinstance(item, bytes) else Path(item).stat().st_size
-            needed = decoder_bytes(image, file_bytes)
-            image.draft(None, (side, side))
-        pixels = image.width * image.height
-        needed += 2 * 4 * pixels  # as it was decoded, and turned or converted
-        if low_byte_tiles(image):
-            needed += 5 * pixels  # those bytes, and one band of them
-        needed += rgb.STRIP_BYTES_PER_PIXEL * min(pixels, rgb.STRIP_PIXELS)
-        needed += BYTES_PER_ROW_OR_COLUMN * (image.width + image.height)
+            needed = repair.despite_flaws(item, lambda file: _file_decoding_bytes(file, side))
     limits.DECODING_BYTES.check(needed)
-    return int(needed)
+    return needed
+
+
+def _file_decoding_bytes(file: repair.File, side: int) -> int:
+    with _opened(file) as image:
+        file_bytes = len(file) if isinstance(file, bytes) else Path(file).stat().st_size
+        needed = decoder_bytes(image, file_bytes)
+        _reduce(image, side)
+        return needed + _converting_bytes(image)
+
+
+def _converting_bytes(image: Image.Image) -> int:
+    pixels = image.width * image.height
+    needed = 2 * 4 * pixels  # as it was decoded, and turned or converted
+    if low_byte_tiles(image):
+        needed += 5 * pixels  # those bytes, and one band of them
+    needed += rgb.STRIP_BYTES_PER_PIXEL * min(pixels, rgb.STRIP_PIXELS)
+    return needed + BYTES_PER_ROW_OR_COLUMN * (image.width + image.height)
+
+
+def taken_at(path: str | os.PathLike[str]) -> float | None:
+    """Return when a photo or a video was taken, in seconds since the epoch, if its header says.
+
+    A photo's time that has no offset from UTC is taken as this machine's local time.
+    """
+    with suppress(Exception):  # an unreadable file has no date, and fails where it is decoded
+        if file_medium(path) == "image":
+            return repair.despite_flaws(path, _photo_time)
+        return dates.recording_time(path)
+    return None
+
+
+def _photo_time(file: repair.File) -> float | None:
+    with _opened(file) as image:
+        return dates.photo_time(image)
 
 
 @contextmanager
-def _opened(item: Any) -> Iterator[Image.Image]:
-    """Yield a picture within the limits, not yet decoded. Its failures are InvalidInputError."""
+def _opened(file: repair.File) -> Iterator[ImageFile.ImageFile]:
+    """Yield a picture within the limits, not yet decoded."""
+    with io.BytesIO(file) if isinstance(file, bytes) else Path(file).open("rb") as source:
+        image: ImageFile.ImageFile
+        if source.read(len(repair.JPEG_START)) == repair.JPEG_START:
+            source.seek(0)
+            # Image.open would refuse it by its full size, and parse the other pictures of an MPO.
+            image = JpegImagePlugin.JpegImageFile(source)
+            limits.JPEG_PIXELS.check(image.width * image.height)
+        else:
+            image = Image.open(source, formats=image_formats())
+            limits.IMAGE_PIXELS.check(image.width * image.height)
+        limits.IMAGE_SIDE.check(max(image.size))
+        yield image
+
+
+@contextmanager
+def _reading(item: Any) -> Iterator[None]:
+    """Raise InvalidInputError for whatever goes wrong with a picture."""
     if not isinstance(item, Image.Image | bytes | str | os.PathLike):
         raise InvalidInputError(f"an image is a path, bytes or a PIL image, not {type(item)}")
     try:
-        if isinstance(item, Image.Image):
-            yield item
-            return
-        source = io.BytesIO(item) if isinstance(item, bytes) else item
-        with Image.open(source, formats=FORMATS) as file:
-            limits.IMAGE_PIXELS.check(file.width * file.height)
-            limits.IMAGE_SIDE.check(max(file.size))
-            yield file
+        yield
     except (LimitExceededError, MemoryError):
         raise
     except Image.DecompressionBombError:
         limit = limits.IMAGE_PIXELS
         raise LimitExceededError(f"{limit.what}: past the limit of {limit.most:,}") from None
     except UnidentifiedImageError:
-        raise InvalidInputError(f"not an image in one of {', '.join(FORMATS)}") from None
+        raise InvalidInputError(_why_unidentified(item)) from None
     except Exception as error:  # each of Pillow's decoders fails in its own way
         reason = getattr(error, "strerror", None) or error
-        raise InvalidInputError(f"cannot read the image: {reason}") from None
+        raise InvalidInputError(f"cannot read the image: {reason}".strip()) from None
+
+
+def _why_unidentified(file: Any) -> str:
+    medium = bytes_medium(file) if isinstance(file, bytes) else file_medium(file)
+    if medium == "video":
+        return (
+            "a video, not an image; `ndcmh index` and `EdgeClient.index` store its frames given "
+            "its path, and `ndcmh.features.video.sample_frames` gives them"
+        )
+    if medium == "audio":
+        return "a sound, not an image"
+    return f"not an image in one of {', '.join(image_formats())}, or a damaged one"
 
 
 @dataclass(frozen=True, eq=False)

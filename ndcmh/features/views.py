@@ -5,7 +5,7 @@ from typing import Any
 
 from ndcmh.core.arrays import Matrix
 from ndcmh.core.matrices import as_matrix
-from ndcmh.core.media import view_medium
+from ndcmh.core.media import is_raw, view_medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.audio import AudioFeatures
 from ndcmh.features.extractor import Extractor
@@ -74,7 +74,9 @@ def fit_extractor(
             f"a model file cannot hold the {name} features {chosen!r}; "
             "use `pretrained`, or pass your own features as a matrix"
         )
-    extractor = chosen.for_new_model() if chosen else BUILT_IN[medium]()
+    extractor = (
+        chosen.for_new_model() if chosen else BUILT_IN["image" if medium == "video" else medium]()
+    )
     readings = extractor.read_all(view)
     extractor = extractor.fitted(readings)
     return extractor, extractor.matrix(readings)
@@ -89,12 +91,12 @@ def extract(name: str, items: Any, extractor: Extractor | None, *, checked: bool
     """
     if not hasattr(items, "__len__") or isinstance(items, str | bytes):
         items = list(items) if hasattr(items, "__next__") else [items]
-    medium = view_medium(items)
     is_empty_list = not hasattr(items, "shape") and not items
-    if extractor is not None and (medium != "vector" or is_empty_list):
+    if extractor is not None and (is_raw(items) or is_empty_list):
         return extractor.matrix(extractor.read_all(items, checked=checked))
-    if medium != "vector":
+    if is_raw(items):
         raise InvalidInputError(
-            f"the {name} modality was trained on feature vectors, so it cannot take {medium} items"
+            f"the {name} modality was trained on feature vectors, "
+            f"so it cannot take {view_medium(items)} items"
         )
     return as_matrix(items, f"the {name} input")

@@ -5,8 +5,10 @@ import pytest
 import soundfile
 
 import services
+from media_files import write_tone
 from ndcmh import NDCMH, Client, EdgeClient
-from ndcmh.errors import InvalidInputError
+from ndcmh.core import limits
+from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features.audio import BANDS, AudioFeatures, log_mel, open_sound
 
 
@@ -69,3 +71,44 @@ def test_sounds_and_texts_find_each_other_through_the_fog(tmp_path):
             assert edge.search(["whistle"], 1)[0].ids.tolist() == [2500]
             assert edge.search([sound(880, rate=16_000)], 1)[0].ids.tolist() == [900]
             assert edge.search([sound(310)], 1, target="audio")[0].ids.tolist() == [300]
+
+
+def tone(hz, codec, container, **options):
+    return write_tone(io.BytesIO(), hz, codec, container=container, **options).getvalue()
+
+
+def streamed(flac):
+    """Return a FLAC file as it is when written to a pipe, with no length in its header."""
+    return flac[:21] + bytes([flac[21] & 0xF0]) + bytes(20) + flac[42:]
+
+
+@pytest.mark.parametrize(
+    ("codec", "container", "options"),
+    [
+        ("aac", "ipod", {}),
+        ("aac", "adts", {"seconds": 40}),
+        ("aac", "matroska", {"rate": 44_100, "seconds": 40}),
+        ("alac", "ipod", {}),
+        ("libmp3lame", "mp3", {"rate": 8000}),
+        ("libmp3lame", "mp3", {"cover": np.zeros((64, 64, 3), np.uint8)}),
+        ("libopus", "webm", {}),
+        ("wmav2", "asf", {}),
+    ],
+)
+def test_a_compressed_sound_keeps_its_pitch_and_length(codec, container, options):
+    file = tone(700, codec, container, **options)
+    samples, rate = open_sound(file)
+    assert len(samples) / rate == pytest.approx(options.get("seconds", 1), abs=0.2)
+    assert np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples) == pytest.approx(700, abs=2)
+    assert AudioFeatures().memory_needed(file) > samples.nbytes
+
+
+def test_a_streamed_flac_has_the_samples_of_an_ordinary_one():
+    flac = sound(500, channels=2, kind="FLAC", seconds=2)
+    assert np.array_equal(open_sound(streamed(flac))[0], open_sound(flac)[0])
+
+
+def test_a_sound_of_unstated_length_is_held_to_the_limits_before_it_is_decoded(monkeypatch):
+    monkeypatch.setattr(limits, "AUDIO_SECONDS", limits.AUDIO_SECONDS._replace(most=2))
+    with pytest.raises(LimitExceededError, match="seconds in a sound"):
+        AudioFeatures().memory_needed(streamed(sound(500, kind="FLAC", seconds=4)))

@@ -92,7 +92,7 @@ def test_a_picture_whose_decoder_would_pass_the_budget_is_refused():
         (ImageFeatures(), b"no picture"),
         (ImageFeatures(), 7),
         (ImageFeatures(), "absent.png"),
-        (ImageFeatures(), png_claiming(8001, 8000)),
+        (ImageFeatures(), png_claiming(10_001, 8000)),
         (AudioFeatures(), b"no sound"),
         (AudioFeatures(), recorded(np.ones(9), 999)),
         (TextFeatures(), b"bytes"),
