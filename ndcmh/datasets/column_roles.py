@@ -1,13 +1,25 @@
 """Deciding which of a table's columns are the views, labels, ids and split."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from typing import Any
 
-from ndcmh.core.media import file_medium
 from ndcmh.datasets import cells
 from ndcmh.datasets.options import DataOptions
-from ndcmh.datasets.roles import AUDIO, FILE, IDS, IMAGE, LABELS, SPLIT, TAGS, TEXT, column_role
+from ndcmh.datasets.paths import PathFinder
+from ndcmh.datasets.roles import (
+    AUDIO,
+    FILE,
+    IDS,
+    IMAGE,
+    LABELS,
+    SPLIT,
+    TAGS,
+    TEXT,
+    TITLE,
+    VIDEO,
+    column_role,
+)
 from ndcmh.datasets.tables import Table, plain_name
 from ndcmh.errors import InvalidInputError
 
@@ -15,6 +27,7 @@ SAMPLE_CELLS = 25  # of a column, to tell features from captions
 
 _REMEDIES = {
     FILE: "choose with --view image=COLUMN",
+    VIDEO: "choose with --view image=COLUMN",
     LABELS: "choose with --labels COLUMN",
     IDS: "choose with --ids COLUMN",
     SPLIT: "rename all but one",
@@ -28,9 +41,11 @@ class ColumnRoles:
         InvalidInputError: A named column is missing, a role is ambiguous, or there is no view.
     """
 
-    def __init__(self, table: Table, options: DataOptions) -> None:
-        self._table = table
+    def __init__(self, table: Table, options: DataOptions, finder: PathFinder) -> None:
+        self._table, self._finder = table, finder
         self._free = {name: column_role(name) for name in table.columns}
+        tags = [name for name, role in self._free.items() if role == TAGS]
+        self.tags = tags if len(tags) == 1 and not are_features(table, tags) else []
         self.views = {
             modality: self._take_named(names) for modality, names in (options.view or {}).items()
         }
@@ -53,13 +68,17 @@ class ColumnRoles:
 
     def by_role(self) -> dict[str, list[str]]:
         """Return the columns of each role that has any."""
-        roles = self.views | {LABELS: self.labels, IDS: self.ids, SPLIT: self.split}
+        others = {LABELS: self.labels, IDS: self.ids, SPLIT: self.split}
+        roles = self.views | others | {"filter tags": self.tags}
         return {role: names for role, names in roles.items() if names}
 
     def _take_named(self, option: str | None) -> list[str]:
         names = _names_in(option, self._table.columns)
         for name in names:
-            self._table.column(name)  # raises if there is none
+            if name not in self._table.columns:
+                raise InvalidInputError(
+                    f"{self._table.path} has no column {name!r}; it has {[*self._table.columns]}"
+                )
         return self._take(names)
 
     def _take(self, names: list[str]) -> list[str]:
@@ -86,18 +105,26 @@ class ColumnRoles:
 
     def _find_views(self) -> dict[str, list[str]]:
         views = {IMAGE: self._find(IMAGE), AUDIO: self._find(AUDIO)}
+        views[IMAGE] = views[IMAGE] or self._find(VIDEO)
         if not any(views.values()) and (files := self._find(FILE)):
-            first_file = str(self._table.columns[files[0]][0])
-            views[file_medium(first_file) or IMAGE] = files
+            medium = self._finder.medium(self._table.columns[files[0]])
+            views[AUDIO if medium == "audio" else IMAGE] = files
         views[TEXT] = self._find(TEXT)
         views[TAGS] = self._find(TAGS)
+        if not views[TEXT] and not views[TAGS]:
+            views[TEXT] = self._find(TITLE)
         return {modality: names for modality, names in views.items() if names}
 
 
 def is_known(name: str, options: DataOptions) -> bool:
     """Return whether a column of this plain name has a role, or is named in the options."""
+    return bool(column_role(name)) or is_named(name, options)
+
+
+def is_named(name: str, options: DataOptions) -> bool:
+    """Return whether the options name a column of this plain name."""
     given = [*(options.view or {}).values(), options.labels, options.ids]
-    return bool(column_role(name)) or any(name in _names_in(option, [name]) for option in given)
+    return any(name in _names_in(option, [name]) for option in given)
 
 
 def are_label_headers(names: Collection[str]) -> bool:
@@ -132,7 +159,7 @@ def are_features(table: Table, names: list[str]) -> bool:
     return all(_holds(column, _is_number) or _holds(column, _is_vector) for column in with_values)
 
 
-def _holds(column: list[Any], is_of_kind: Callable[[Any], bool]) -> bool:
+def _holds(column: Sequence[Any], is_of_kind: Callable[[Any], bool]) -> bool:
     """Return whether a column's first cell, or most of its early values, are of some kind."""
     if is_of_kind(next((cell for cell in column if cell is not None), "")):
         return True

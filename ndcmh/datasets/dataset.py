@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -13,14 +13,19 @@ import numpy as np
 from ndcmh.core.arrays import Flags, Ints
 from ndcmh.core.files import replacing
 from ndcmh.core.matrices import stack
+from ndcmh.datasets.skipped import Skipped
+from ndcmh.errors import InvalidInputError
 
 TRAIN, QUERY, DATABASE = range(3)
 SIDES = ("train", "query", "database")
+NO_SIDE = -1  # in a part of a data set since a split is settled from all of its items
+
+Tags = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Files(Sequence[Path]):
-    """A view of image or sound files. Paths stay strings until used: there may be millions."""
+    """A view of pictures, videos or sounds. Paths stay strings until used: there may be many."""
 
     paths: list[str]
 
@@ -40,7 +45,7 @@ def take_rows(view: Any, rows: Ints) -> Any:
     if isinstance(view, Files):
         return Files(take_rows(view.paths, rows))
     if isinstance(view, list):
-        return [view[row] for row in rows.tolist()]
+        return list(map(view.__getitem__, rows.tolist()))
     return view[rows]
 
 
@@ -63,19 +68,41 @@ class Subset:
         labels: (n, classes) flags, in the order of `Dataset.classes`. If the data names its
             classes, this is a LabelMatrix, which takes the names along.
         keys: What names each item in the cloud: its id if the data has ids, or else its full path.
+        classes: The class of each column of the labels.
+        listed_tags: What a `tags` column lists for each item, if the data has one.
     """
 
     views: dict[str, Any]
     labels: Flags
     keys: list[str]
+    classes: tuple[str, ...] = ()
+    listed_tags: list[Tags] | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
+    @cached_property
+    def tags(self) -> list[Tags]:
+        """Each item's tags for filtering: its classes, and what a `tags` column lists."""
+        names: list[list[str]] = [[] for _ in self.keys]
+        if self.classes:
+            rows, columns = np.nonzero(self.labels)
+            for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+                names[row].append(self.classes[column])
+        for own, listed in zip(names, self.listed_tags or (), strict=False):
+            own.extend(listed)
+        return [tuple(dict.fromkeys(own)) for own in names]
+
     def take(self, rows: Ints) -> "Subset":
         """Return the items at `rows`."""
         views = {name: take_rows(view, rows) for name, view in self.views.items()}
-        return Subset(views, self.labels[rows], take_rows(self.keys, rows))
+        return replace(
+            self,
+            views=views,
+            labels=self.labels[rows],
+            keys=take_rows(self.keys, rows),
+            listed_tags=self.listed_tags and take_rows(self.listed_tags, rows),
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +117,8 @@ class Dataset:
         split_source: Where the split comes from, in words.
         notes: Which columns or variables were used, and which were not.
         key_prefix: The start of the keys that depends on where the data lies.
+        skipped: The name of everything that was left out, and the reason.
+        n_whole: In a part from `stream_dataset`, the items of all parts together, if known.
     """
 
     items: Subset
@@ -99,6 +128,8 @@ class Dataset:
     split_source: str
     notes: list[str]
     key_prefix: str
+    skipped: list[Skipped] = field(default_factory=list)
+    n_whole: int | None = None
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self.items):,} items: {', '.join(self.items.views)}>"
@@ -106,24 +137,27 @@ class Dataset:
     @cached_property
     def train(self) -> Subset:
         """The items to train on."""
-        return self.items.take(np.flatnonzero(self.sides == TRAIN))
+        return self.items.take(self._rows(TRAIN))
 
     @cached_property
     def query(self) -> Subset:
         """The items to search with."""
-        return self.items.take(np.flatnonzero(self.sides == QUERY))
+        return self.items.take(self._rows(QUERY))
 
     @cached_property
     def database(self) -> Subset:
         """The items to search among: `train`, unless the data sets others apart."""
-        rows = np.flatnonzero(self.sides == DATABASE)
+        rows = self._rows(DATABASE)
         return self.items.take(rows) if len(rows) else self.train
+
+    def _rows(self, side: int) -> Ints:
+        if NO_SIDE in self.sides:
+            raise InvalidInputError("a part of a data set has no split; use load_dataset")
+        return np.flatnonzero(self.sides == side)
 
     def save_split(self, path: str | os.PathLike[str]) -> None:
         """Write the split as JSON, for `load_dataset(..., split=path)` on any machine."""
         names = [key.removeprefix(self.key_prefix) for key in self.items.keys]
-        sides = {
-            name: take_rows(names, np.flatnonzero(self.sides == s)) for s, name in enumerate(SIDES)
-        }
+        sides = {name: take_rows(names, self._rows(side)) for side, name in enumerate(SIDES)}
         with replacing(path) as temporary:
             temporary.write_text(json.dumps(sides, indent=0))

@@ -29,6 +29,7 @@ def inspect(data: Dataset, *, decode: bool = True) -> dict[str, Any]:
         "split": dict(zip(SIDES, np.bincount(data.sides, minlength=3).tolist(), strict=True)),
         "split_source": data.split_source,
         "notes": data.notes,
+        "skipped": [each._asdict() for each in data.skipped],
     }
 
 

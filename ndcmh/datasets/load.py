@@ -1,4 +1,4 @@
-"""load_dataset: from a path to a data set with a split."""
+"""From a path to a data set: whole and with a split, or in parts."""
 
 import gc
 import os
@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ndcmh.core.arrays import Ints
 from ndcmh.core.labels import as_classes
 from ndcmh.datasets import layouts, splits
 from ndcmh.datasets.copies import picture_groups
-from ndcmh.datasets.dataset import DATABASE, TRAIN, Dataset, Subset
+from ndcmh.datasets.dataset import DATABASE, NO_SIDE, TRAIN, Dataset, Subset
 from ndcmh.datasets.label_matrix import label_matrix
 from ndcmh.datasets.options import DataOptions
 from ndcmh.datasets.roles import IMAGE
@@ -34,7 +35,7 @@ def load_dataset(
     known_classes: Sequence[str] = (),
     **options: Any,
 ) -> Dataset:
-    """Read a feature set, a manifest, COCO annotations, a label list or a folder.
+    """Read a folder of pictures, a manifest, shards, a feature set or any other known layout.
 
     Args:
         path: A file or a folder.
@@ -50,29 +51,77 @@ def load_dataset(
         InvalidInputError: The data is unreadable or ambiguous. The message names the file, the
             row or variable, and the option that settles it.
     """
+    return read_dataset(Path(path), _options(views, split, seed, options), known_classes)
+
+
+def stream_dataset(
+    path: PathLike,
+    *,
+    views: Mapping[str, str] | None = None,
+    split: PathLike | None = None,
+    seed: int = 0,
+    known_classes: Sequence[str] = (),
+    **options: Any,
+) -> Iterator[Dataset]:
+    """Yield the items of `load_dataset` in parts, so that memory does not grow with their number.
+
+    Folders and shards come in several parts, and other layouts in one. Together the parts have the
+    same items, keys, tags and skipped files as the whole. None is empty, and all have the same
+    views, but each has only its own classes. A split is settled from all of the items, so the
+    parts of a folder or of shards have no `train`, `query` or `database`.
+
+    The arguments and errors are those of `load_dataset`.
+    """
+    yield from read_parts(Path(path), _options(views, split, seed, options), known_classes)
+
+
+def _options(
+    views: Mapping[str, str] | None, split: PathLike | None, seed: int, others: dict[str, Any]
+) -> DataOptions:
     split_file = Path(split) if split else None
-    given = DataOptions(view=dict(views or {}), split_file=split_file, split_seed=seed, **options)
-    return read_dataset(Path(path), given, known_classes)
+    return DataOptions(view=dict(views or {}), split_file=split_file, split_seed=seed, **others)
 
 
 def read_dataset(path: Path, options: DataOptions, known_classes: Sequence[str]) -> Dataset:
     """Do the work of `load_dataset` and of `DataOptions.load`."""
+    with _garbage_collector_paused():
+        contents = layouts.read(_source(path, options, known_classes))
+        if not contents.keys:
+            raise InvalidInputError(f"{path} has no items")
+        _warn_of_classes_alike(path, contents.labels.classes)
+        return _dataset(contents, *_split(contents, options))
+
+
+def read_parts(path: Path, options: DataOptions, known_classes: Sequence[str]) -> Iterator[Dataset]:
+    """Do the work of `stream_dataset` and of `DataOptions.stream`."""
+    source = _source(path, options, known_classes)
+    parts = None if options.split_file else layouts.read_parts(source)
+    if parts is None:
+        whole = read_dataset(path, options, known_classes)
+        yield replace(whole, n_whole=len(whole.items))
+        return
+    for part in parts:
+        yield _dataset(part, np.full(len(part.keys), NO_SIDE, np.int8), "not made for a part")
+
+
+def _source(path: Path, options: DataOptions, known_classes: Sequence[str]) -> Source:
     if options.items_in not in (None, "rows", "columns"):
         raise InvalidInputError(f'items_in must be "rows" or "columns", not {options.items_in!r}')
-    with _garbage_collector_paused():
-        contents = layouts.read(Source(path, options, as_classes(known_classes)))
-    if not contents.keys:
-        raise InvalidInputError(f"{path} has no items")
-    sides, split_source = _split(contents, options)
-    _warn_of_classes_alike(path, contents.labels.classes)
+    return Source(path, options, as_classes(known_classes))
+
+
+def _dataset(contents: Contents, sides: Ints, split_source: str) -> Dataset:
+    labels, classes = label_matrix(contents.labels), contents.labels.classes
     return Dataset(
-        items=Subset(contents.views, label_matrix(contents.labels), contents.keys),
-        classes=contents.labels.classes,
+        items=Subset(contents.views, labels, contents.keys, classes, contents.tags),
+        classes=classes,
         sides=sides,
         layout=contents.layout,
         split_source=split_source,
         notes=contents.notes,
         key_prefix=contents.key_prefix,
+        skipped=contents.skipped,
+        n_whole=contents.n_whole,
     )
 
 

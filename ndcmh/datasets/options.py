@@ -3,7 +3,7 @@
 Every command imports this module for its `--help`, so it imports only the standard library.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -53,3 +53,9 @@ class DataOptions:
         from ndcmh.datasets.load import read_dataset
 
         return read_dataset(path, self, known_classes)
+
+    def stream(self, path: Path) -> Iterator["Dataset"]:
+        """Read the data set at `path` in parts, as `stream_dataset` does."""
+        from ndcmh.datasets.load import read_parts
+
+        return read_parts(path, self, ())

@@ -9,7 +9,9 @@ IMAGE = "image"
 AUDIO = "audio"
 TEXT = "text"
 TAGS = "tags"
-FILE = "file"  # an image or a sound, as the file's suffix says
+VIDEO = "video"  # the image view, where there are no pictures
+TITLE = "title"  # the text, where there are neither captions nor tags
+FILE = "file"  # a picture, video or sound, as the file itself says
 LABELS = "labels"
 IDS = "ids"
 SPLIT = "split"
@@ -54,6 +56,8 @@ VOCABULARY = {
         in_variables="tag tags t y",
         column_ending=f"({_FEATURE_NUMBER})?",
     ),
+    VIDEO: Words(in_columns="video", column_ending="(_?(path|file|file_?name|file_?path))?"),
+    TITLE: Words(in_columns="title"),
     TAGS: Words(in_columns="tags keywords"),
     FILE: Words(
         in_columns="file path filename file_name filepath file_path", column_ending=_REPEAT

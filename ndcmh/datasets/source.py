@@ -9,22 +9,41 @@ from typing import Any
 
 from ndcmh.core.arrays import Ints
 from ndcmh.core.labels import Labels
+from ndcmh.datasets.dataset import Tags
 from ndcmh.datasets.options import DataOptions
-from ndcmh.datasets.tables import parse_json, read_text
+from ndcmh.datasets.paths import folder_prefix
+from ndcmh.datasets.roles import AUDIO, IMAGE
+from ndcmh.datasets.skipped import Skipped
+from ndcmh.datasets.tables import format_suffix, parse_json, read_text
+from ndcmh.datasets.walk import role_or_reason, walk
+
+PART_ITEMS = 2000  # in a part of a streamed folder
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file or folder to read, with the options and `known_classes` of `load_dataset`."""
+    """A file or folder to read, with the options and `known_classes` of `load_dataset`.
+
+    Layouts add the full paths of the files that they read to `files_read`, so that the others in a
+    folder can be named.
+    """
 
     path: Path
     options: DataOptions
     known_classes: tuple[str, ...] = ()
+    files_read: set[str] = field(default_factory=set)
 
     @property
     def suffix(self) -> str:
-        """The file's suffix in lower case, or "" for a folder."""
-        return "" if self.path.is_dir() else self.path.suffix.lower()
+        """The file's suffix in lower case, or the one before .gz, or "" for a folder."""
+        return "" if self.path.is_dir() else format_suffix(self.path)
+
+    @cached_property
+    def holds_media(self) -> bool:
+        """Whether there is a picture, video or sound anywhere below the folder."""
+        prefix = folder_prefix(self.path)
+        files = (prefix + found.path for found in walk(self.path) if not found.reason)
+        return any(role_or_reason(file) in (IMAGE, AUDIO) for file in files)
 
     @cached_property
     def json_document(self) -> Any:
@@ -49,6 +68,9 @@ class Contents:
         sides: (n,) TRAIN, QUERY or DATABASE for each item, if the data has a split.
         groups: A name per item. A made split keeps equal ones on one side.
         notes: Lines for `ndcmh inspect`, such as `usage_notes`.
+        tags: What a `tags` column lists for each item, if the data has one.
+        skipped: What was left out.
+        n_whole: If these are one part of the items, the number in all parts together, if known.
     """
 
     layout: str
@@ -59,6 +81,9 @@ class Contents:
     sides: Ints | None = None
     groups: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    tags: list[Tags] | None = None
+    skipped: list[Skipped] = field(default_factory=list)
+    n_whole: int | None = None
 
 
 def usage_notes(used: Mapping[str, list[str]], names: Iterable[str], kind: str) -> list[str]:

@@ -1,19 +1,28 @@
 """Tables in CSV, TSV, JSON Lines and Parquet files, as columns of Python values."""
 
+import gzip
+import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+
+from ndcmh.core.arrays import Ints
 from ndcmh.datasets import delimited
 from ndcmh.errors import InvalidInputError
 
 JSON_LINES = (".jsonl", ".ndjson")
 PARQUET = ".parquet"
+START_BYTES = 1 << 18
+
+T = TypeVar("T")
 
 
 def plain_name(name: str) -> str:
@@ -24,7 +33,8 @@ def plain_name(name: str) -> str:
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Return a text file's contents. It is UTF-8 unless `encoding` says otherwise."""
     try:
-        text = path.read_text(encoding or "utf-8").removeprefix("\ufeff")
+        with open_bytes(path) as file, io.TextIOWrapper(file, encoding or "utf-8") as decoded:
+            text = decoded.read().removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         text = None
     if text is None or "\0" in text:
@@ -33,6 +43,31 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             "with --encoding (such as cp1252 or utf-16)"
         )
     return text
+
+
+def read_start(path: Path, encoding: str | None = None) -> str:
+    """Return the start of a text file, to tell its layout by. This never fails, as reading may."""
+    try:
+        with open_bytes(path) as file:
+            start = file.read(START_BYTES).decode(encoding or "utf-8", "ignore")
+    except (OSError, LookupError, InvalidInputError):
+        return ""
+    return start.removeprefix("\ufeff").replace("\0", "").replace("\r", "\n")
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    """Open a file to read, unpacking it if its name ends in .gz."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidInputError(f"{path} is damaged, or not a gzip file: {error}") from None
+
+
+def format_suffix(path: Path) -> str:
+    """Return a file's suffix in lower case, or the one before .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def parse_json(text: str, path: Path, line: int | None = None) -> Any:
@@ -60,7 +95,7 @@ class Table:
     """
 
     path: Path
-    columns: dict[str, list[Any]]
+    columns: Mapping[str, Sequence[Any]]
     places: Sequence[int | str]
     unit: str = "line"
     delimiter: str = ""
@@ -72,16 +107,39 @@ class Table:
         """Return an error that names the file and where `row` stands in it."""
         return InvalidInputError(f"{self.path}, {self.unit} {self.places[row]}: {message}")
 
-    def take(self, rows: Sequence[int]) -> "Table":
-        """Return the table of `rows`, whose errors still name their places in the file."""
-        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+    def take(self, rows: Sequence[int], names: Iterable[str]) -> "Table":
+        """Return some rows of some columns. Errors still name their places in the file."""
+        columns = {name: list(map(self.cells(name).__getitem__, rows)) for name in names}
         return replace(self, columns=columns, places=[self.places[row] for row in rows])
 
-    def column(self, name: str) -> list[Any]:
-        """Return the column that a user named."""
-        if plain_name(name) not in self.columns:
-            raise InvalidInputError(f"{self.path} has no column {name!r}; it has {[*self.columns]}")
-        return self.columns[plain_name(name)]
+    def cells(self, name: str) -> list[Any]:
+        """Return the cells of a column, as a list."""
+        column = self.columns[name]
+        return column if isinstance(column, list) else list(column)
+
+    def filled(self, name: str) -> list[Any]:
+        """Return the cells of a column, none of which may be empty."""
+        cells = self.cells(name)
+        if None in cells:
+            raise self.error(cells.index(None), f"the column {name!r} is empty")
+        return cells
+
+    def read(self, cells: list[Any], read_cell: Callable[[Any], T]) -> list[T]:
+        """Read each of a column's cells, and turn a ValueError into an error that names the row."""
+        found: list[T] = []
+        try:
+            found.extend(map(read_cell, cells))
+        except ValueError as error:
+            raise self.error(len(found), str(error)) from None
+        return found
+
+
+def group_rows(keys: Sequence[Hashable]) -> tuple[Ints, Ints]:
+    """Number distinct keys as they appear. Return each one's first row, and each row's number."""
+    first_row_of: dict[Hashable, int] = {}
+    first_rows = np.fromiter(map(first_row_of.setdefault, keys, count()), np.int64, len(keys))
+    is_first = first_rows == np.arange(len(keys))
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first_rows]
 
 
 def read_table(path: Path, is_known: Callable[[str], object], encoding: str | None = None) -> Table:
@@ -98,7 +156,7 @@ def read_table(path: Path, is_known: Callable[[str], object], encoding: str | No
     if path.suffix.lower() == PARQUET:
         return _from_parquet(path)
     text = read_text(path, encoding)
-    if path.suffix.lower() in JSON_LINES or text.lstrip().startswith("{"):
+    if format_suffix(path) in JSON_LINES or text.lstrip().startswith("{"):
         return _from_json_lines(path, text)
     return _from_delimited(path, text, is_known)
 
@@ -107,17 +165,18 @@ def from_records(
     path: Path, records: Sequence[Any], places: Sequence[int | str] = (), unit: str = "record"
 ) -> Table:
     """Make a table of dictionaries. Without `places`, they are numbered from 1."""
-    table = Table(path, {}, places or range(1, len(records) + 1), unit)
+    columns: dict[str, list[Any]] = {}
+    table = Table(path, columns, places or range(1, len(records) + 1), unit)
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise table.error(row, f"expected a JSON object, not {str(record)[:40]!r}")
     for key in dict.fromkeys(chain.from_iterable(records)):
         name = plain_name(key)
         cells = _as_cells(record.get(key) for record in records)
-        if name in table.columns:  # the same key, spelled another way
-            pairs = zip(table.columns[name], cells, strict=True)
+        if name in columns:  # the same key, spelled another way
+            pairs = zip(columns[name], cells, strict=True)
             cells = [old if new is None else new for old, new in pairs]
-        table.columns[name] = cells
+        columns[name] = cells
     return table
 
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_files import JPEG
 from ndcmh import load_dataset
 from ndcmh.errors import InvalidInputError
 
@@ -126,7 +127,7 @@ def test_a_folder_per_class_comes_back(tmp_path_factory, contents, top):
     items = [(f"{top}{min(k)}/{n}.JPG", c, {min(k)}) for n, (c, k) in enumerate(contents)]
     for path, texts, _ in items:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).touch()
+        (folder / path).write_bytes(JPEG)
         (folder / path).with_suffix(".txt").write_text("\r\n".join(texts), "utf-8-sig")
     assert sorted(understood(load_dataset(folder), folder)) == sorted(items)
 
@@ -266,7 +267,7 @@ def test_two_manifests_that_each_have_a_1_jpg_give_different_keys(tmp_path):
 
 def test_a_link_back_up_a_folder_repeats_no_item(tmp_path):
     (tmp_path / "cat").mkdir()
-    (tmp_path / "cat/1.jpg").touch()
+    (tmp_path / "cat/1.jpg").write_bytes(JPEG)
     (tmp_path / "cat/up").symlink_to(tmp_path)
     assert load_dataset(tmp_path).items.keys == [str(tmp_path / "cat/1.jpg")]
 
@@ -333,7 +334,7 @@ def test_a_bad_parquet_file_names_the_row_or_the_damage(load, tmp_path):
 
 def test_parquet_in_a_folder_displaces_neither_class_folders_nor_another_manifest(tmp_path):
     (tmp_path / "cat").mkdir()
-    (tmp_path / "cat/1.jpg").touch()
+    (tmp_path / "cat/1.jpg").write_bytes(JPEG)
     pq.write_table(pa.table({"path": ["cat/1.jpg"], "size": [0]}), tmp_path / "sizes.parquet")
     assert load_dataset(tmp_path).classes == ("cat",)
     pq.write_table(pa.table({"path": ["cat/1.jpg"], "label": ["old"]}), tmp_path / "old.parquet")
@@ -358,3 +359,49 @@ def test_the_manifests_of_one_split_must_hold_the_same_kind_of_view(tmp_path, ce
     (tmp_path / "test.csv").write_text('text\n"[1, 2, 3]"')
     with pytest.raises(InvalidInputError, match=r"another .'text': '3 features'"):
         load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"image": "1.jpg", "tags": ["tiger", "grass"]}\n{"image": "2.jpg", "tags": ["sky"]}',
+        'image,tags\n1.jpg,"tiger, grass"\n2.jpg,sky',
+        "image,keywords\n1.jpg,tiger;grass\n2.jpg,sky",
+        "image,tags\n1.jpg,tiger\n2.jpg,sky\n1.jpg,grass",
+    ],
+)
+def test_one_column_of_tags_gives_the_text_the_labels_and_the_filter_tags(load, text):
+    data = load(text)
+    assert "tiger" in data.items.views["tags"][0]
+    assert data.classes == ("grass", "sky", "tiger")
+    assert data.items.labels.tolist() == [[1, 0, 1], [0, 1, 0]]
+    assert data.items.tags == [("grass", "tiger"), ("sky",)]
+
+
+def test_tags_are_filter_tags_beside_labels_and_without_them(load):
+    text = "image,tags,label\n1.jpg,big cat|grass,animal"
+    assert (load(text).classes, load(text).items.tags) == (
+        ("animal",),
+        [("animal", "big cat", "grass")],
+    )
+    assert (load(text, labels="").classes, load(text, labels="").items.tags) == (
+        (),
+        [("big cat", "grass")],
+    )
+
+
+def test_spaces_part_tags_only_where_nothing_else_does(load):
+    assert load("image,tags\n1.jpg,sky sun\n2.jpg,sea sky").classes == ("sea", "sky", "sun")
+    assert load("image,tags\n1.jpg,hot dog\n2.jpg,sea;sky").classes == ("hot dog", "sea", "sky")
+
+
+def test_rare_tags_past_a_thousand_are_filter_tags_but_not_classes(load):
+    data = load("image,tags\n" + "".join(f"{n}.jpg,sky|tag{n:04}\n" for n in range(1200)))
+    assert len(data.classes) == 1000 and "sky" in data.classes
+    assert data.items.tags[-1] == ("sky", "tag1199")
+
+
+def test_a_key_without_an_id_does_not_depend_on_the_row(load):
+    keys = load("text,label\na cat,x\na dog,y\na dog,z\na bird,x").items.keys
+    assert len(set(keys)) == 4
+    assert load("text,label\na bird,y\na dog,y\na dog,z").items.keys == [keys[3], *keys[1:3]]

@@ -1,7 +1,9 @@
 """ndcmh inspect: what is understood of a data set."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -9,6 +11,10 @@ from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
 from ndcmh_cli.options import AsJson, DataOptions, DataPath
 
+if TYPE_CHECKING:
+    from ndcmh.datasets.skipped import Skipped
+
+MOST_SKIPPED_SHOWN = 3  # for each reason
 MOST_PROBLEMS_SHOWN = 10
 MOST_CLASSES_SHOWN = 30
 
@@ -33,6 +39,26 @@ def inspect(
         output.print_json(summary)
     else:
         _print_summary(summary)
+        report_skipped(dataset.skipped, output.say)
+
+
+def report_skipped(
+    skipped: Iterable["Skipped"], say: Callable[[str], None] = output.note
+) -> list[dict[str, str]]:
+    """Print how much a data set skipped for each reason, with some names. Return it all, for JSON.
+
+    The lines go to standard error, unless `say` prints them elsewhere.
+    """
+    listed = [each._asdict() for each in skipped]
+    names_by_reason = defaultdict(list)
+    for each in listed:
+        names_by_reason[each["reason"]].append(each["name"])
+    for reason, names in sorted(names_by_reason.items()):
+        shown = ", ".join(name.replace("\n", "\\n") for name in names[:MOST_SKIPPED_SHOWN])
+        n_more = len(names) - MOST_SKIPPED_SHOWN
+        more = f" and {n_more:,} more, which --json lists" if n_more > 0 else ""
+        say(f"Skipped {len(names):,} ({reason}): {shown}{more}")
+    return listed
 
 
 def check_output(path: Path | None, data: Path) -> None:

@@ -6,17 +6,17 @@ reads the paths, captions, labels and split; `karpathy` is the shortest example.
 table needs only a branch in `tables.read_table`.
 """
 
-from typing import Protocol
+from collections.abc import Iterator
+from typing import Protocol, runtime_checkable
 
-from ndcmh.core.media import file_medium
 from ndcmh.datasets.layouts import (
-    class_folders,
     coco,
     feature_set,
     karpathy,
     label_list,
     manifest,
     manifest_folder,
+    media_folder,
 )
 from ndcmh.datasets.source import Contents, Source
 from ndcmh.datasets.variables import check_format
@@ -33,26 +33,41 @@ class Layout(Protocol):
         """Return its items, or raise an InvalidInputError that names the place and the remedy."""
 
 
-# The first that matches is used. The last two take any other folder, and any other file.
+@runtime_checkable
+class StreamedLayout(Protocol):
+    """What a layout also has if it can be read a little at a time."""
+
+    def parts(self, source: Source) -> Iterator[Contents]:
+        """Yield the items of `read` in parts, none of them empty and all with the same views."""
+
+
+# The first that matches is used. media_folder takes any other folder, and manifest any other file.
 LAYOUTS: tuple[Layout, ...] = (
     feature_set,
     manifest_folder,
+    media_folder,
     coco,
     karpathy,
     label_list,
-    class_folders,
     manifest,
 )
 
 
 def read(source: Source) -> Contents:
     """Read a file or a folder in the first layout that matches it."""
+    return _layout_of(source).read(source)
+
+
+def read_parts(source: Source) -> Iterator[Contents] | None:
+    """Return a file's or a folder's items in parts, or None if its layout is read only whole."""
+    layout = _layout_of(source)
+    return layout.parts(source) if isinstance(layout, StreamedLayout) else None
+
+
+def _layout_of(source: Source) -> Layout:
     path = source.path
     if not path.exists():
         raise InvalidInputError(f"{path} does not exist")
     if not path.is_dir():
         check_format(path)
-        if file_medium(path):
-            raise InvalidInputError(f"{path} is a single item; give its folder, or a manifest")
-    layout = next(layout for layout in LAYOUTS if layout.matches(source))
-    return layout.read(source)
+    return next(layout for layout in LAYOUTS if layout.matches(source))

@@ -14,6 +14,7 @@ from ndcmh.datasets.source import Contents, Source, usage_notes
 from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, starts_with_numbers
 from ndcmh.datasets.variable_roles import Variable, choose_variables
 from ndcmh.datasets.variables import SUFFIXES, read_variables
+from ndcmh.datasets.walk import files_in
 from ndcmh.errors import InvalidInputError
 
 ROWS, COLUMNS = 0, 1
@@ -60,13 +61,16 @@ def _feature_files(folder: Path) -> list[Path]:
 
     Text files count by their names, such as labels.csv, if one of them is a view of numbers.
     """
-    files = sorted(path for path in folder.iterdir() if path.name[0] != ".")
-    texts = [path for path in files if path.suffix.lower() in TEXT_SUFFIXES]
-    names = {path: parse_name(path.stem) for path in texts}
-    texts = [path for path, name in names.items() if name.role and not name.unknown]
-    if not any(names[path].role != LABELS and starts_with_numbers(path) for path in texts):
+    texts = [path for path in files_in(folder, TEXT_SUFFIXES) if _is_named_for_a_role(path)]
+    views = [path for path in texts if parse_name(path.stem).role != LABELS]
+    if not any(map(starts_with_numbers, views)):
         texts = []
-    return [path for path in files if path.suffix.lower() in SUFFIXES or path in texts]
+    return sorted([*files_in(folder, SUFFIXES), *texts])
+
+
+def _is_named_for_a_role(path: Path) -> bool:
+    name = parse_name(path.stem)
+    return bool(name.role) and not name.unknown
 
 
 def _gather(path: Path, encoding: str | None) -> tuple[dict[str, Any], Path]:

@@ -1,12 +1,13 @@
 """Label lists: on each line a path, and then a 0 or 1 per class or one class number."""
 
 import re
+from pathlib import Path
 
-from ndcmh.core.media import file_medium
-from ndcmh.datasets.roles import IMAGE, LABELS
+from ndcmh.datasets.paths import PathFinder
+from ndcmh.datasets.roles import AUDIO, IMAGE, LABELS
 from ndcmh.datasets.source import Contents, Source
 from ndcmh.datasets.table_items import table_items
-from ndcmh.datasets.tables import JSON_LINES, PARQUET, Table, read_text
+from ndcmh.datasets.tables import JSON_LINES, PARQUET, Table, read_start, read_text
 from ndcmh.errors import InvalidInputError
 
 _LINE = re.compile(r"\s*\"?(?P<path>.*?\.\w+)\"?(?P<labels>(?:[ \t,;]+-?\d+(?:\.0+)?)+)[\s,;]*")
@@ -17,9 +18,13 @@ def matches(source: Source) -> bool:
     """Return whether this is a text file that starts with an image or a sound, and numbers."""
     if source.path.is_dir() or source.suffix in (".json", *JSON_LINES, PARQUET):
         return False
-    start = read_text(source.path, source.options.encoding)[:100_000]
+    start = read_start(source.path, source.options.encoding)[:100_000]
     match = _LINE.fullmatch(start.lstrip().partition("\n")[0])
-    return bool(match and file_medium(match["path"]))
+    return bool(match and _finder(source).medium([match["path"]]))
+
+
+def _finder(source: Source) -> PathFinder:
+    return PathFinder(Path(source.options.root or source.path.parent))
 
 
 def read(source: Source) -> Contents:
@@ -34,7 +39,8 @@ def read(source: Source) -> Contents:
             raise InvalidInputError(
                 f"{source.path}, line {number}: expected a path, then its labels, not {line[:60]!r}"
             )
-    table = Table(source.path, {file_medium(paths[0]) or IMAGE: paths}, line_numbers)
+    columns = {AUDIO if _finder(source).medium(paths) == "audio" else IMAGE: paths}
+    table = Table(source.path, columns, line_numbers)
     width = len(_NUMBER.findall(labels[0]))
     cells = {}
     for written in dict.fromkeys(labels):  # lines repeat a few sets of labels
@@ -44,5 +50,5 @@ def read(source: Source) -> Contents:
                 labels.index(written), f"expected {width} labels of 0 or 1, as at first"
             )
         cells[written] = " ".join(values)
-    table.columns[LABELS] = [cells[written] for written in labels]
+    columns[LABELS] = [cells[written] for written in labels]
     return table_items(table, source, "label list")

@@ -17,26 +17,23 @@ from ndcmh.core.labels import (
     may_read_otherwise,
     sorted_classes,
 )
-from ndcmh.core.media import file_medium
 from ndcmh.datasets import layouts  # each file in the folder has a layout of its own
 from ndcmh.datasets.column_roles import are_label_headers
 from ndcmh.datasets.dataset import DATABASE, TRAIN, Files, join_rows
-from ndcmh.datasets.roles import LABELS, TAGS, TEXT, column_role, parse_name
+from ndcmh.datasets.manifest_files import find_manifests
+from ndcmh.datasets.roles import parse_name
 from ndcmh.datasets.source import Contents, Source
-from ndcmh.datasets.tables import JSON_LINES, PARQUET, parquet_column_names
 from ndcmh.errors import InvalidInputError
-
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", *JSON_LINES)
 
 
 def matches(source: Source) -> bool:
     """Return whether this is a folder with a manifest or a label list directly in it."""
-    return source.path.is_dir() and bool(_manifests(source))
+    return source.path.is_dir() and bool(find_manifests(source))
 
 
 def read(source: Source) -> Contents:
     """Read the one manifest, or join several whose names differ only in their side."""
-    paths = _manifests(source)
+    paths = find_manifests(source)
     if len(paths) == 1:
         return layouts.read(replace(source, path=paths[0]))
     names = {path: parse_name(path.stem) for path in paths}
@@ -48,23 +45,6 @@ def read(source: Source) -> Contents:
     paths.sort(key=lambda path: (side_of[path], path))
     parts = _read_together(source, paths)
     return _join(source.path, parts, [side_of[path] for path in paths])
-
-
-def _manifests(source: Source) -> list[Path]:
-    files = sorted(path for path in source.path.iterdir() if path.is_file() and path.name[0] != ".")
-    manifests = [path for path in files if path.suffix.lower() in MANIFEST_SUFFIXES]
-    if not any(map(file_medium, files)):  # beside test.jpg, test.txt is a caption
-        texts = [path for path in files if path.suffix == ".txt"]
-        manifests += [path for path in texts if parse_name(path.stem).side is not None]
-    if manifests:
-        return manifests
-    # Parquet is often a copy of another manifest, or a tool's by-product beside class folders.
-    parquets = [path for path in files if path.suffix.lower() == PARQUET]
-    return [path for path in parquets if source.options.view or _has_text_or_labels(path)]
-
-
-def _has_text_or_labels(parquet: Path) -> bool:
-    return any(column_role(name) in (TEXT, TAGS, LABELS) for name in parquet_column_names(parquet))
 
 
 def _read_together(source: Source, paths: Sequence[Path]) -> list[Contents]:
@@ -105,6 +85,7 @@ def _join(folder: Path, parts: Sequence[Contents], sides: Sequence[int]) -> Cont
         sides=np.repeat(sides, [len(part.keys) for part in parts]),
         groups=join_rows([part.groups or part.keys for part in parts]),
         notes=first.notes,
+        tags=first.tags and join_rows([part.tags or [()] * len(part.keys) for part in parts]),
     )
 
 

@@ -1,0 +1,36 @@
+"""Keys for items that have neither an id nor a file, made from what they hold."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+DIGEST_BYTES = 10
+
+
+def content_keys(prefix: str, views: Iterable[Any]) -> list[str]:
+    """Return a key for each row, which stays the same when other rows are added, moved or removed.
+
+    Equal rows stay apart: the second has -2 after its digest, and so on.
+    """
+    rows = map(b"\0".join, zip(*map(_row_bytes, views), strict=True))
+    keys = [prefix + blake2b(row, digest_size=DIGEST_BYTES).hexdigest() for row in rows]
+    if len(set(keys)) < len(keys):
+        seen: Counter[str] = Counter()
+        for row, key in enumerate(keys):
+            seen[key] += 1
+            if seen[key] > 1:
+                keys[row] = f"{key}-{seen[key]}"
+    return keys
+
+
+def _row_bytes(view: Any) -> Iterator[bytes]:
+    if isinstance(view, np.ndarray):
+        # In one precision, so that the keys hold when a table is saved in another format.
+        with np.errstate(over="ignore"):
+            return map(np.ndarray.tobytes, view.astype("<f4", copy=False))
+    if isinstance(view, list):
+        return (text.encode(errors="surrogatepass") for text in view)
+    return iter(view)

@@ -1,0 +1,94 @@
+"""Telling a folder's manifests from the other tables and records that lie among pictures."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+from ndcmh.datasets.column_roles import is_named
+from ndcmh.datasets.delimited import DELIMITERS, HEADER_WITHIN_LINES
+from ndcmh.datasets.file_list import group_name
+from ndcmh.datasets.folder_names import is_download_shard
+from ndcmh.datasets.roles import (
+    AUDIO,
+    FILE,
+    IMAGE,
+    LABELS,
+    TAGS,
+    TEXT,
+    VIDEO,
+    column_role,
+    parse_name,
+)
+from ndcmh.datasets.source import Source
+from ndcmh.datasets.tables import JSON_LINES, PARQUET, parquet_column_names, plain_name, read_start
+from ndcmh.datasets.walk import files_in, role_or_reason
+
+MOST_JSON_MANIFESTS = 100  # more JSON files in one folder are a record for each item
+
+_TABLE_SUFFIXES = tuple(
+    suffix + ending for suffix in (".csv", ".tsv", *JSON_LINES) for ending in ("", ".gz")
+)
+_JSON_KEY = re.compile(r'"([^"]{1,100})"\s*:')
+_LISTED_FILE = re.compile(r'\s*"?[^\n]*?\.[A-Za-z]\w{1,4}"?([ \t,;]+-?[\d.]+)+[\s,;]*')
+
+
+def find_manifests(source: Source) -> list[Path]:
+    """Return the manifests and label lists that lie directly in a folder.
+
+    Where the folder holds pictures or sounds, a table counts only if it has a column of files.
+    """
+    folder = source.path
+    records = list(islice(files_in(folder, (".json",)), MOST_JSON_MANIFESTS + 1))
+    lists = [path for path in files_in(folder, (".txt",)) if parse_name(path.stem).side is not None]
+    if len(records) > MOST_JSON_MANIFESTS:
+        records = []
+    tables = [*files_in(folder, _TABLE_SUFFIXES), *_without_sidecars(folder, records + lists)]
+    # Parquet is often a copy of another manifest, or a tool's by-product beside class folders.
+    parquets = [path for path in files_in(folder, (PARQUET,)) if _describes_items(path, source)]
+    for candidates in (tables, parquets):
+        if naming_files := [path for path in candidates if _names_files(path, source)]:
+            return sorted(naming_files)
+    if (tables or parquets) and not source.holds_media:
+        return sorted(tables or parquets)
+    return []
+
+
+def _without_sidecars(folder: Path, paths: list[Path]) -> list[Path]:
+    """Leave out the files that belong to one item, as test.txt does beside test.jpg."""
+    if not paths:
+        return []
+    names = {group_name(path.name) for path in paths}
+    siblings = (path for path in files_in(folder, ("",)) if group_name(path.name) in names)
+    media = [path for path in siblings if role_or_reason(str(path)) in (IMAGE, AUDIO)]
+    taken = {group_name(path.name) for path in media}
+    return [path for path in paths if group_name(path.name) not in taken]
+
+
+def _describes_items(parquet: Path, source: Source) -> bool:
+    if is_download_shard(parquet.with_suffix("")) and parquet.with_suffix("").is_dir():
+        return False
+    roles = set(map(column_role, parquet_column_names(parquet)))
+    return bool(source.options.view or roles & {TEXT, TAGS, LABELS})
+
+
+def _names_files(path: Path, source: Source) -> bool:
+    """Return whether a file's start has a column of pictures or sounds, or one of the options."""
+    if path.suffix.lower() == PARQUET:
+        names = parquet_column_names(path)
+    else:
+        start = read_start(path, source.options.encoding).lstrip()
+        if _LISTED_FILE.fullmatch(start.partition("\n")[0]):
+            return True
+        names = list(map(plain_name, _written_names(start)))
+    if {"images", "annotations"} & set(names):  # COCO, and the Karpathy splits
+        return True
+    is_of_files = any(column_role(name) in (IMAGE, AUDIO, VIDEO, FILE) for name in names)
+    return is_of_files or any(is_named(name, source.options) for name in names)
+
+
+def _written_names(start: str) -> set[str]:
+    """Return what may be the names of columns: JSON's keys, or the fields of the early lines."""
+    if start.startswith(("{", "[")):
+        return set(_JSON_KEY.findall(start))
+    early = start.splitlines()[:HEADER_WITHIN_LINES]
+    return {field for line in early for field in re.split(f"[{DELIMITERS}]", line)}

@@ -1,0 +1,83 @@
+"""The paths that a data set names, and the keys that they give."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ndcmh.core.media import file_medium
+
+
+def as_key(name: str) -> str:
+    """Spell a path or an id one way: accents composed, and bytes that are not UTF-8 escaped."""
+    if name.isascii():
+        return name
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
+
+
+def as_keys(names: list[str]) -> list[str]:
+    """Return `as_key` of each name."""
+    return names if all(map(str.isascii, names)) else list(map(as_key, names))
+
+
+def folder_prefix(folder: Path) -> str:
+    """Return a folder's full path, with one slash after it."""
+    return f"{folder.resolve()}/".replace("//", "/")
+
+
+class PathFinder:
+    """Turns the paths that a table gives into full ones, spelled as the file system has them."""
+
+    def __init__(self, root: Path) -> None:
+        self.prefix = folder_prefix(root)
+        self._spellings = cache(_spellings_in)
+
+    def find(self, cell: Any) -> str:
+        """Return the full path that a cell names, or raise ValueError."""
+        if not isinstance(cell, str) or "://" in cell or "\0" in cell:
+            raise ValueError(f"{str(cell)[:100]!r} is not the path of a local file")
+        path = cell.replace("\\", "/")
+        is_absolute = path[0] == "/" or path[1:3] == ":/"
+        if not is_absolute:
+            path = self.prefix + path
+        if "./" in path or "//" in path:
+            path = os.path.normpath(path)
+        return path if cell.isascii() else self._as_stored(path)
+
+    def find_plain(self, cells: list[Any]) -> list[str] | None:
+        """Return the full paths at once, or None if any cell needs a closer look by `find`."""
+        try:
+            text = "\n" + "\n".join(cells)
+        except TypeError:
+            return None
+        if not text.isascii() or any(mark in text for mark in ("\\", "\0", ":", "./", "//")):
+            return None
+        n_absolute = text.count("\n/")
+        if n_absolute:
+            return cells if n_absolute == text.count("\n") else None
+        return list(map(self.prefix.__add__, cells))
+
+    def medium(self, cells: Iterable[Any]) -> str | None:
+        """Return the medium of the first file that a column names, or None if it names none."""
+        try:
+            return file_medium(self.find(next(filter(None, cells), None)))
+        except ValueError:
+            return None
+
+    def _as_stored(self, path: str) -> str:
+        """Return the path in the Unicode form that its file was stored in, which macOS changes."""
+        if path.isascii() or os.path.lexists(path):
+            return path
+        folder, slash, name = path.rpartition("/")
+        folder = self._as_stored(folder) + slash
+        return folder + self._spellings(folder).get(as_key(name), name)
+
+
+def _spellings_in(folder: str) -> dict[str, str]:
+    try:
+        return {as_key(name): name for name in os.listdir(folder) if not name.isascii()}  # noqa: PTH208
+    except OSError:
+        return {}

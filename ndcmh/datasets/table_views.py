@@ -1,0 +1,76 @@
+"""A table's columns as views: files, texts or feature vectors."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.datasets import cells
+from ndcmh.datasets.column_roles import are_features
+from ndcmh.datasets.dataset import Files
+from ndcmh.datasets.paths import PathFinder
+from ndcmh.datasets.roles import AUDIO, IMAGE, TAGS, TEXT
+from ndcmh.datasets.source import Source
+from ndcmh.datasets.tables import Table, read_text
+from ndcmh.errors import InvalidInputError
+
+
+def read_view(
+    table: Table, modality: str, names: list[str], finder: PathFinder, source: Source
+) -> Any:
+    """Return the view that the columns `names` hold."""
+    column = table.columns[names[0]]
+    if isinstance(column, Files):
+        return column
+    if are_features(table, names):
+        return _vectors(table, names)
+    if modality in (IMAGE, AUDIO) or (modality not in (TEXT, TAGS) and finder.medium(column)):
+        if len(names) > 1:
+            raise InvalidInputError(f"the {modality} files are one column, not {names}")
+        written = table.cells(names[0])
+        return Files(finder.find_plain(written) or table.read(table.filled(names[0]), finder.find))
+    columns = [_texts(table, table.cells(name), finder, source) for name in names]
+    if len(columns) == 1:
+        return columns[0]
+    return ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
+
+
+def _numbers(table: Table, name: str) -> Floats:
+    """Return a column's number, or its list of numbers, in a row for each item."""
+    column = table.filled(name)
+    with suppress(ValueError, TypeError, OverflowError):  # plain numbers need no look at each cell
+        return np.fromiter(map(float, column), float)[:, None]
+    rows = table.read(column, partial(cells.numbers, decimal_comma=table.delimiter == ";"))
+    for row, vector in enumerate(rows):
+        if len(vector) != len(rows[0]):
+            raise table.error(row, f"{name!r} has {len(vector)} numbers, not {len(rows[0])}")
+    return np.array(rows)
+
+
+def _vectors(table: Table, names: list[str]) -> Matrix:
+    matrix = np.hstack([_numbers(table, name) for name in names])
+    is_finite = np.isfinite(matrix).all(axis=1)
+    if not is_finite.all():
+        raise table.error(int(is_finite.argmin()), "the features have NaN or infinity")
+    return matrix
+
+
+def _texts(table: Table, column: list[Any], finder: PathFinder, source: Source) -> list[str]:
+    """Return each cell's captions, or those of the file it names if every cell names a .txt."""
+    if not all(cell is None or str(cell).lower().endswith(".txt") for cell in column):
+        return column if cells.are_plain_captions(column) else table.read(column, cells.captions)
+
+    def read(cell: str | None) -> str:
+        if not cell:
+            return ""
+        path = Path(finder.find(cell))
+        source.files_read.add(str(path))
+        try:
+            return cells.captions(read_text(path, source.options.encoding).splitlines())
+        except OSError as error:
+            raise ValueError(f"{error.filename}: {error.strerror}") from None
+
+    return table.read(column, read)
