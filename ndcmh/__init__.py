@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ndcmh.core.query import TagFilter as TagFilter
     from ndcmh.datasets.load import load_dataset as load_dataset
     from ndcmh.errors import NdcmhError as NdcmhError
+    from ndcmh.hashing.embedding import EmbeddingHasher as EmbeddingHasher
     from ndcmh.hashing.estimator import NDCMH as NDCMH
     from ndcmh.hashing.model import HashModel as HashModel
     from ndcmh.protocol.security import Credentials as Credentials
@@ -28,6 +29,7 @@ _MODULES = {
     "Client": "client.blocking",
     "Credentials": "protocol.security",
     "EdgeClient": "client.blocking",
+    "EmbeddingHasher": "hashing.embedding",
     "HammingIndex": "search.index",
     "HashModel": "hashing.model",
     "NDCMH": "hashing.estimator",

@@ -47,7 +47,13 @@ class Encoder:
         Image.core.set_block_size(PILLOW_BLOCK_BYTES)  # type: ignore[attr-defined]
 
     async def read(
-        self, model: HashModel, modality: str, messages: Mapping[int, RawItem], call: Call
+        self,
+        model: HashModel,
+        modality: str,
+        messages: Mapping[int, RawItem],
+        call: Call,
+        *,
+        storing: bool = False,
     ) -> tuple[dict[int, Input], ItemErrors]:
         """Return the readings of the good items, in order, and the errors of the rest.
 
@@ -63,7 +69,9 @@ class Encoder:
             call.hold(n_bytes)
             part = await self._read_slice(reader, items, errors, call)
             if not is_last:
-                rows, queries = await encode_rows(model, modality, part, errors, call)
+                rows, queries = await encode_rows(
+                    model, modality, part, errors, call, storing=storing
+                )
                 part = {row: Input("code", queries[n : n + 1]) for n, row in enumerate(rows)}
                 call.release(down_to=held_before)
             readings |= part
@@ -141,21 +149,30 @@ async def _read_slow_item(
 
 
 async def encode(
-    model: HashModel, modality: str, readings: Sequence[Input], call: Call
+    model: HashModel, modality: str, readings: Sequence[Input], call: Call, *, storing: bool = False
 ) -> tuple[Queries, ItemErrors]:
     """Return what `encoding.encode` does: at once if that is quick, and otherwise from a thread."""
     is_few = len(readings) <= INLINE_ITEMS
+    is_few = is_few and not (storing and model.has_basis)  # the descent may first be compiled
     if is_few and all(len(reading.content) <= INLINE_LENGTH for reading in readings):
-        return encoding.encode(model, modality, readings)
+        return encoding.encode(model, modality, readings, storing=storing)
     n_bytes = encoding.encoding_bytes(model, len(readings))
-    return await call.in_thread(n_bytes, lambda: encoding.encode(model, modality, readings))
+    return await call.in_thread(
+        n_bytes, lambda: encoding.encode(model, modality, readings, storing=storing)
+    )
 
 
 async def encode_rows(
-    model: HashModel, modality: str, readings: Mapping[int, Input], errors: ItemErrors, call: Call
+    model: HashModel,
+    modality: str,
+    readings: Mapping[int, Input],
+    errors: ItemErrors,
+    call: Call,
+    *,
+    storing: bool,
 ) -> tuple[list[int], Queries]:
     """Return the rows that the model encodes, and their queries. The rest go to `errors`."""
     rows = list(readings)
-    queries, refused = await encode(model, modality, list(readings.values()), call)
+    queries, refused = await encode(model, modality, list(readings.values()), call, storing=storing)
     errors.update((rows[position], error) for position, error in refused.items())
     return [row for row in rows if row not in errors], queries

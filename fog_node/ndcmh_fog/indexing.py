@@ -84,9 +84,9 @@ async def _encode_table(
 ) -> _Encoded:
     """Encode items, and keep only the memory of their codes. Those that fail go to `errors`."""
     held_before = call.held_bytes
-    readings, unread = await encoder.read(route.model, modality, messages, call)
+    readings, unread = await encoder.read(route.model, modality, messages, call, storing=True)
     errors |= unread
-    rows, queries = await encode_rows(route.model, modality, readings, errors, call)
+    rows, queries = await encode_rows(route.model, modality, readings, errors, call, storing=True)
     call.release(down_to=held_before)
     call.hold(len(messages) * ITEM_BYTES)
     return _Encoded(rows, queries.codes)

@@ -1,13 +1,13 @@
 """The arguments of a search: query codes, their weights, and which hits count."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndcmh.core.arrays import Bytes
+from ndcmh.core.arrays import Bytes, Floats
 from ndcmh.core.codes import as_codes, as_weights, check_count
 from ndcmh.errors import InvalidInputError
 
@@ -81,35 +81,49 @@ class Scope(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Queries:
-    """Packed query codes (n, n_bytes) and, unless plain, their weights (n, 8 * n_bytes)."""
+    """A batch of queries.
+
+    Attributes:
+        codes: Packed, (n, n_bytes).
+        weights: (n, 8 * n_bytes), or None for plain queries.
+        score_line: (n, 2) float32, if a model made the queries. A hit's score is the first number
+            less the second times its distance.
+    """
 
     codes: Bytes
     weights: Bytes | None = None
+    score_line: Floats | None = None
 
     @classmethod
     def of(
         cls, codes: "ArrayLike | Queries", weights: ArrayLike | None, n_bits: int | None
     ) -> Self:
         """Check a caller's codes and weights against a table of `n_bits`, if that is known."""
+        score_line = None
         if isinstance(codes, Queries):
             if weights is None:
-                weights = codes.weights
+                weights, score_line = codes.weights, codes.score_line
             codes = codes.codes
         packed = as_codes(codes, n_bits)
-        return cls(packed, None if weights is None else as_weights(weights, packed))
+        return cls(packed, None if weights is None else as_weights(weights, packed), score_line)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Join batches that are all plain or all weighted."""
+        """Join batches that are all plain or all weighted. Scores stay if they all have them."""
         if len(parts) == 1:
             return parts[0]
         weights = [part.weights for part in parts if part.weights is not None]
-        codes = np.concatenate([part.codes for part in parts])
-        return cls(codes, np.concatenate(weights) if weights else None)
+        lines = [part.score_line for part in parts if part.score_line is not None]
+        return cls(
+            np.concatenate([part.codes for part in parts]),
+            np.concatenate(weights) if weights else None,
+            np.concatenate(lines) if len(lines) == len(parts) else None,
+        )
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, codes=self.codes[rows], weights=weights)
+        score_line = None if self.score_line is None else self.score_line[rows]
+        return type(self)(self.codes[rows], weights, score_line)

@@ -30,11 +30,13 @@ class HeldOutScore(NamedTuple):
 
 def score_held_out(model: HashModel, views: Mapping[str, Any], labels: Flags) -> list[HeldOutScore]:
     """Search each view of n items with each other view. `labels` are (n, n_classes)."""
-    queries = {name: model.weigh(model.margins(name, view)) for name, view in views.items()}
+    features = {name: model.features(name, view) for name, view in views.items()}
+    queries = {name: model.queries_of(name, each) for name, each in features.items()}
+    codes = {name: model.encode(name, each) for name, each in features.items()}
     rows = np.arange(len(labels))
     scores = []
     for query, target in permutations(views, 2):
-        ranking = rank_codes(queries[query], queries[target].codes)
+        ranking = rank_codes(queries[query], codes[target])
         pair_mrr = score_pairs(ranking, rows, rows).mrr
         if labels.any():
             by_label = score(ranking, labels, labels)

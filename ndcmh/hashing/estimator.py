@@ -3,21 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from ndcmh.core.arrays import Bytes
 from ndcmh.core.codes import check_count, check_width
 from ndcmh.core.labels import Labels, as_labels, distinct_rows
 from ndcmh.core.matrices import rows_differ
-from ndcmh.core.query import Queries
-from ndcmh.errors import FailedPreconditionError, InvalidInputError
+from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.pretrained import Pretrained
 from ndcmh.features.views import count_rows, fit_extractor
 from ndcmh.hashing import shrinking, updating
+from ndcmh.hashing.base_estimator import Hasher
 from ndcmh.hashing.blas import MAX_UNTHREADED_ROWS, one_blas_thread
 from ndcmh.hashing.class_matching import match_classes, name_classes
 from ndcmh.hashing.hash_function import HashFunction
@@ -29,7 +27,7 @@ from ndcmh.hashing.training_record import TrainingRecord
 from ndcmh.hashing.tuning import KernelSettings, TunedKernel
 
 
-class NDCMH(BaseEstimator):  # type: ignore[misc]
+class NDCMH(Hasher):
     """Nonlinear discrete cross-modal hashing (Zhong et al., IEEE Access, 2020).
 
     Args:
@@ -155,7 +153,9 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         excess_bytes = model.fog_bytes() - check_count("the size budget", budget_bytes)
         if excess_bytes <= 0:
             return self
-        functions, record = shrinking.shrink(model.functions, self._record, excess_bytes)
+        functions, record = shrinking.shrink(
+            cast("Any", model.functions), self._record, excess_bytes
+        )
         return self._new_version(functions, record, model)
 
     def _checked_settings(self, views: Mapping[str, Any]) -> TrainingSettings:
@@ -215,36 +215,19 @@ class NDCMH(BaseEstimator):  # type: ignore[misc]
         return self
 
     @property
-    def _model(self) -> HashModel:
-        if not hasattr(self, "model_"):
-            raise FailedPreconditionError("this NDCMH is not trained yet; call fit() or load()")
-        return self.model_
-
-    @property
     def code_bits(self) -> int:
         """The whole length of a code: n_bits + detail_bits."""
         return self.n_bits + self.detail_bits
-
-    def encode(self, modality: str, items: Any) -> Bytes:
-        """Return packed codes, (n, ceil(code_bits / 8)) uint8. See `HashModel.encode`."""
-        return self._model.encode(modality, items)
-
-    def encode_queries(self, modality: str, items: Any) -> Queries:
-        """Return weighted queries, which any search takes. See `HashModel.encode_queries`."""
-        return self._model.encode_queries(modality, items)
-
-    def to_bytes(self) -> bytes:
-        """Return the contents of the model's file."""
-        return self._model.to_bytes()
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, with its feature settings, as one safetensors file."""
-        self._model.save(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote. A damaged or foreign file raises InvalidInputError."""
         model = HashModel.load(path)
+        if model.is_embedding:
+            raise InvalidInputError(
+                f"{path} is an embedding model, which is refitted and not updated; "
+                "open it with EmbeddingHasher.load, or run `ndcmh refit`"
+            )
         if TRAINING_PART not in model.file.parts:
             raise InvalidInputError(f"{path} is a fog node's copy; open it with HashModel.load")
         extractors = {name: function.extractor for name, function in model.functions.items()}

@@ -170,6 +170,11 @@ class HashFunction:
     def n_features(self) -> int:
         return len(self.feature_map.scale)
 
+    @property
+    def working_columns(self) -> int:
+        """About how many numbers encoding holds for each item."""
+        return self.n_features + len(self.machine.coefficients)
+
     def check_columns(self, features: Matrix) -> None:
         """Raise InvalidInputError unless `features` have the width of the training rows."""
         if features.shape[1] != self.n_features:

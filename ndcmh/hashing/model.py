@@ -1,6 +1,5 @@
 """HashModel: what a fog node needs to turn items into codes."""
 
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,12 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from ndcmh.core.arrays import Bytes, Floats, Matrix
-from ndcmh.core.codes import MAX_WEIGHT, check_width
+from ndcmh.core.codes import MAX_WEIGHT, as_codes, check_width, code_bytes
 from ndcmh.core.files import replacing
+from ndcmh.core.matrices import unit_rows
 from ndcmh.core.media import Medium
 from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.views import count_rows, extract
+from ndcmh.hashing.basis import BasisFunction
+from ndcmh.hashing.embedding_function import EmbeddingFunction
 from ndcmh.hashing.hash_function import HashFunction
 from ndcmh.hashing.model_file import HEADER_ERRORS, TRAINING_PART, ModelFile
 
@@ -23,7 +25,7 @@ DETAIL_WEIGHT = 4.0
 
 
 class HashModel:
-    """The trained hash functions of each modality. It needs neither scikit-learn nor numba.
+    """The trained hash functions of each modality. It does not need scikit-learn.
 
     Attributes:
         n_bits: The bits trained on labels. `detail_bits` follow them, making `code_bits`.
@@ -41,12 +43,13 @@ class HashModel:
             self.n_bits, self.detail_bits = int(header["n_bits"]), int(header["detail_bits"])
             self.code_bits = check_width(self.n_bits + self.detail_bits)
             self.code_space, self.parent = str(header["code_space"]), str(header["parent"])
-            self.functions: dict[str, HashFunction] = {
+            self.functions: dict[str, HashFunction | BasisFunction] = {
                 part: file.part(part) for part in file.parts if part != TRAINING_PART
             }
             # Encoding one row proves that the arrays' shapes fit, and fills the caches.
-            for function in self.functions.values():
-                function.margins(np.zeros((1, function.n_features))).reshape(self.code_bits)
+            for modality, function in self.functions.items():
+                query = self.queries_of(modality, np.ones((1, function.n_features)))
+                query.codes.reshape(code_bytes(self.code_bits))
                 if function.extractor is not None:
                     function.check_columns(function.extractor.matrix([]))
         except HEADER_ERRORS as error:
@@ -86,7 +89,22 @@ class HashModel:
             for name, function in self.functions.items()
         }
 
-    def function(self, modality: str) -> HashFunction:
+    @property
+    def is_embedding(self) -> bool:
+        """Whether an EmbeddingHasher made it, so that all its modalities share one space."""
+        return any(isinstance(each, EmbeddingFunction) for each in self.functions.values())
+
+    @property
+    def has_basis(self) -> bool:
+        """Whether its codes stand for vectors, so that an item's query differs from its code."""
+        return any(isinstance(each, BasisFunction) for each in self.functions.values())
+
+    def weak_score(self, modality: str) -> float | None:
+        """Return the score below which a hit in another modality is no real match, if known."""
+        extractor = self.function(modality).extractor
+        return getattr(extractor, "weak_cosine", None) if self.is_embedding else None
+
+    def function(self, modality: str) -> HashFunction | BasisFunction:
         """Return the hash functions of `modality`."""
         if modality not in self.functions:
             raise InvalidInputError(
@@ -121,21 +139,50 @@ class HashModel:
         return np.packbits(self.margins(modality, items, checked=True) > 0, axis=1)
 
     def encode_queries(self, modality: str, items: Any) -> Queries:
-        """Return the codes of `encode` with a weight from 0 to 15 for each bit.
+        """Return queries with a weight from 0 to 15 for each bit, whose hits have scores.
 
-        Weighted queries rank better than plain codes. Arguments and errors are those of `encode`.
+        They rank better than the codes of `encode`, and are not for storing. Arguments and errors
+        are those of `encode`.
         """
-        return self.weigh(self.margins(modality, items, checked=True))
+        return self.queries_of(modality, self.features(modality, items, checked=True))
+
+    def queries_of(self, modality: str, features: Matrix) -> Queries:
+        """Return the queries of `encode_queries` for (n, d) finite features."""
+        function = self.function(modality)
+        if isinstance(function, BasisFunction):
+            return function.queries(features)
+        return self._weigh(function.margins(features))
+
+    def queries_from_codes(self, codes: Any) -> Queries:
+        """Return weighted queries that find more items like those of these packed codes."""
+        bits = np.unpackbits(as_codes(codes, self.code_bits), axis=1, count=self.code_bits)
+        signs = np.where(bits, np.float32(1), np.float32(-1))
+        function = next(iter(self.functions.values()))
+        if isinstance(function, BasisFunction):
+            return function.basis.queries(unit_rows(function.basis.decode(signs)))
+        return self._weigh(signs)
 
     def encode_jointly(self, views: Mapping[str, Any]) -> Bytes:
-        """Return one code per item from several of its views, by adding their margins."""
+        """Return one code per item from several of its views, which count equally."""
         count_rows(views, min_views=1)
-        margins = np.sum([self.margins(name, view) for name, view in views.items()], axis=0)
-        return np.packbits(margins > 0, axis=1)
+        vectors, margins = [], []
+        for name, view in views.items():
+            function, features = self.function(name), self.features(name, view)
+            if isinstance(function, BasisFunction):
+                function.check_columns(features)
+                vectors.append(function.vectors(features))
+            else:
+                margins.append(function.margins(features))
+        if isinstance(function, BasisFunction):
+            margins.append(function.basis.encode(np.mean(vectors, axis=0)))
+        return np.packbits(np.sum(margins, axis=0) > 0, axis=1)
 
-    def weigh(self, margins: Floats) -> Queries:
-        """Turn (n, code_bits) margins into queries whose weights grow with each margin's size."""
-        weights = np.zeros((len(margins), 8 * math.ceil(self.code_bits / 8)), np.uint8)
+    def _weigh(self, margins: Floats) -> Queries:
+        """Turn (n, code_bits) margins into queries whose weights grow with each margin's size.
+
+        A hit's score is the weighted share of its bits that agree, less that of those that differ.
+        """
+        weights = np.zeros((len(margins), 8 * code_bytes(self.code_bits)), np.uint8)
         confidence = np.abs(margins)
         label_bits = confidence[:, : self.n_bits]
         label_bits *= MAX_WEIGHT / np.maximum(label_bits.max(axis=1, keepdims=True), 1e-20)
@@ -144,4 +191,6 @@ class HashModel:
             lengths = np.linalg.norm(details, axis=1, keepdims=True)
             details *= DETAIL_WEIGHT * self.detail_bits**0.5 / np.maximum(lengths, 1e-20)
         weights[:, : self.code_bits] = np.minimum(confidence + 0.5, MAX_WEIGHT)
-        return Queries(np.packbits(margins > 0, axis=1), weights)
+        score_line = np.ones((len(margins), 2), np.float32)
+        score_line[:, 1] = 2 / np.maximum(weights.sum(axis=1), 1)
+        return Queries(np.packbits(margins > 0, axis=1), weights, score_line)

@@ -22,6 +22,8 @@ from ndcmh.features.image import ImageFeatures
 from ndcmh.features.pretrained import PretrainedImage, PretrainedText
 from ndcmh.features.text import TextFeatures
 from ndcmh.features.two_tower import ImageTower, TextTower
+from ndcmh.hashing.basis import Basis
+from ndcmh.hashing.embedding_function import EmbeddingFunction
 from ndcmh.hashing.hash_function import FeatureMap, HashFunction, KernelMachine, Projection
 from ndcmh.hashing.training_record import TrainingRecord
 
@@ -45,6 +47,8 @@ STORED_TYPES: dict[str, type] = {
     "FeatureMap": FeatureMap,
     "KernelMachine": KernelMachine,
     "Projection": Projection,
+    "Basis": Basis,
+    "EmbeddingFunction": EmbeddingFunction,
     "ImageFeatures": ImageFeatures,
     "TextFeatures": TextFeatures,
     "AudioFeatures": AudioFeatures,

@@ -177,6 +177,8 @@ def test_every_stored_type_keeps_the_fields_of_format_2():
         "Projection": "matrix offsets",
         "ImageFeatures": "scales full_range",
         "TextFeatures": "vocabulary idf",
+        "Basis": "mean rows weighted_rows",
+        "EmbeddingFunction": "extractor basis n_fitted usual_error",
         "AudioFeatures": "",
         "PretrainedImage": f"{network} side mean spread full_range",
         "PretrainedText": f"{network} most_characters",
