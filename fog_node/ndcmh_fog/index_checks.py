@@ -8,6 +8,7 @@ import numpy as np
 from ndcmh.core import limits, sources
 from ndcmh.core.arrays import Ids
 from ndcmh.core.codes import key_ids
+from ndcmh.core.unicode import composed
 from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_message
@@ -104,7 +105,7 @@ def _tag_errors(tags: list[list[str]]) -> ItemErrors:
     bad_tags = {}
     for tag in set(chain.from_iterable(tags)):
         try:
-            wire.check_name(tag, "tag")
+            wire.check_name(composed(tag), "tag")  # as it is stored, which may be longer
         except InvalidInputError as error:
             bad_tags[tag] = error_message(error)
     return {row: bad_tags[tag] for row, own in enumerate(tags) for tag in own if tag in bad_tags}

@@ -1,7 +1,6 @@
 """Converting names, class numbers and 0/1 matrices to one form: a matrix of flags."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ndcmh.core.arrays import Flags, Ints
+from ndcmh.core.unicode import composed
 from ndcmh.errors import InvalidInputError
 
 MOST_FLAGS = 4_000_000_000
@@ -251,9 +251,7 @@ def class_name(text: str) -> str:
     """Spell a class one way, whether its accents are composed or its digits are full-width."""
     if text.isascii():
         return text.strip()
-    return re.sub(
-        r"\d", lambda digit: str(int(digit[0])), unicodedata.normalize("NFC", text.strip())
-    )
+    return re.sub(r"\d", lambda digit: str(int(digit[0])), composed(text.strip()))
 
 
 def _name(value: Any) -> str:

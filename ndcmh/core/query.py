@@ -9,17 +9,18 @@ from numpy.typing import ArrayLike
 
 from ndcmh.core.arrays import Bytes, Floats
 from ndcmh.core.codes import as_codes, as_weights, check_count
+from ndcmh.core.unicode import composed
 from ndcmh.errors import InvalidInputError
 
 DEFAULT_K = 10
 
 
 def as_tags(tags: str | Iterable[str]) -> tuple[str, ...]:
-    """Return one tag, or several, as a tuple."""
+    """Return one tag, or several, as a tuple, with their accents composed."""
     listed = (tags,) if isinstance(tags, str) or not isinstance(tags, Iterable) else tuple(tags)
     if not all(isinstance(tag, str) for tag in listed):
         raise InvalidInputError(f"tags must be strings, not {tags!r}")
-    return listed
+    return tuple(map(composed, listed))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ndcmh.core.arrays import Ints, Words, distinct
+from ndcmh.core.unicode import composed
 from ndcmh.errors import InvalidInputError
 
 ItemTags = Sequence[str | Iterable[str]]  # for each item, a tag or several
@@ -27,6 +28,7 @@ class Tagging:
     """Tags by item: row r has names[numbers[offsets[r]:offsets[r + 1]]].
 
     The names are sorted and all in use, and a row's numbers ascend, so equal tags are equal arrays.
+    Their accents are composed, whatever form they were given or stored in.
     A batch without tags has NO_TAGS, whatever its length.
     """
 
@@ -45,6 +47,9 @@ class Tagging:
         for name in names:
             if not isinstance(name, str):
                 raise InvalidInputError(f"tags must be strings, not {name!r}")
+        if not all(map(str.isascii, names)):
+            names, (renumbered,) = _numbered([list(map(composed, names))])
+            numbers = renumbered.take(numbers)
         rows = np.repeat(np.arange(len(listed)), np.fromiter(map(len, listed), np.int64))
         return _tagging(names, *_grouped(rows, numbers, len(listed)))
 
@@ -53,7 +58,7 @@ class Tagging:
         """Return the tagging in which names[i] is on the next sizes[i] of `rows`, one or more."""
         if not names:
             return NO_TAGS
-        ordered, (numbers,) = _numbered([names])
+        ordered, (numbers,) = _numbered([list(map(composed, names))])
         return _tagging(ordered, *_grouped(rows, np.repeat(numbers, sizes), n_rows))
 
     @staticmethod

@@ -1,13 +1,13 @@
 """The paths that a data set names, and the keys that they give."""
 
 import os
-import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ndcmh.core.media import file_medium
+from ndcmh.core.unicode import composed
 
 
 def as_key(name: str) -> str:
@@ -15,7 +15,7 @@ def as_key(name: str) -> str:
     if name.isascii():
         return name
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", text)
+    return composed(text)
 
 
 def as_keys(names: list[str]) -> list[str]:

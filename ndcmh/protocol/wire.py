@@ -20,6 +20,7 @@ from ndcmh.core.query import Scope, TagFilter
 from ndcmh.core.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.core.results import Results
 from ndcmh.core.tagging import NO_TAGS, Tagging
+from ndcmh.core.unicode import composed
 from ndcmh.errors import InvalidInputError
 from ndcmh.v1 import cloud_pb2, types_pb2
 
@@ -274,7 +275,7 @@ def _read_tagging(messages: Sequence[cloud_pb2.TaggedRows], n_items: int) -> Tag
     names, fields = [], []
     for message in messages:
         if field := message.rows:
-            names.append(check_name(message.tag, "tag"))
+            names.append(check_name(composed(message.tag), "tag"))
             fields.append(field)
     sizes, spare_bytes = np.divmod(np.array(list(map(len, fields)), np.int64), 4)
     if spare_bytes.any():
