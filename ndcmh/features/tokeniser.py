@@ -65,6 +65,12 @@ def _letters(run: str) -> Iterable[str]:
     return (match[0] for match in _LETTER.finditer(run))
 
 
+def is_letter_pair(word: str) -> bool:
+    """Return whether `words` made this of two neighbours in a script without spaces."""
+    run = None if word.isascii() else _RUN.match(word)
+    return bool(run and run[1]) and len(_LETTER.findall(word)) == 2
+
+
 def max_distinct_words(text: str) -> int:
     """Return a bound on the number of distinct words, without finding them."""
     # A few hundred characters, such as ㌖, normalise to several letters, and so to several words.

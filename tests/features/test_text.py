@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,16 +8,22 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import text
+from ndcmh.features.plain_words import plain_word
 from ndcmh.features.text import TextFeatures
 from ndcmh.features.tokeniser import words
 from ndcmh.features.views import fit_extractor
+from ndcmh.hashing.model_file import ModelFile
 
 
 @given(st.lists(st.text(), min_size=1, max_size=6))
 def test_features_equal_scikit_learns_tf_idf(texts):
-    texts = [*texts, "one one two"]
+    texts = [*texts, "one one ones two"]
     extractor, features = fit_extractor("text", texts, TextFeatures())
-    reference = TfidfVectorizer(analyzer=words, sublinear_tf=True, vocabulary=extractor.columns)
+    reference = TfidfVectorizer(
+        analyzer=lambda text: map(plain_word, words(text)),
+        sublinear_tf=True,
+        vocabulary=extractor.columns,
+    )
     assert features.copy().has_canonical_format
     assert np.allclose(features.toarray(), reference.fit_transform(texts).toarray(), atol=1e-6)
 
@@ -49,3 +57,42 @@ def test_a_query_that_ends_like_a_file_name_is_still_text(drawn_model):
 def test_an_endless_text_is_refused():
     with pytest.raises(LimitExceededError, match="characters in a text"):
         TextFeatures().read("a" * 1_000_001)
+
+
+SAME = """cafe:café cafés:cafe\u0301 tigers:tiger babies:baby movies:movie ties:tie skies:sky
+    skis:ski boxes:box axes:axe beaches:beach niches:niche glasses:glass horses:horse houses:house
+    buses:bus cactuses:cactus menus:menu tomatoes:tomato shoes:shoe toes:toe trees:tree boys:boy
+    lenses:lens zürich:zurich łódź:lodz İzmir:izmir καφές:ΚΑΦΕΣ ёж:еж كِتَاب:كتاب""".split()  # noqa: SIM905
+DIFFERENT = """new:news pane:pan plane:plans grass:gras its:it is:i dense:den мой:мои か:が
+    ม้า:มา कुल:कल 가:각""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("pair", SAME)
+def test_accents_and_plain_plurals_do_not_matter(pair):
+    for known, asked in permutations(pair.split(":")):
+        extractor, features = fit_extractor("text", [known, "other"])
+        assert (extractor.matrix([extractor.read(asked)]) != features[:1]).nnz == 0
+
+
+@pytest.mark.parametrize("pair", DIFFERENT)
+def test_different_words_stay_apart(pair):
+    _, features = fit_extractor("text", pair.split(":"))
+    assert (features[:1] != features[1:]).nnz
+
+
+def test_a_model_file_without_plain_words_keeps_them_apart_through_updates():
+    extractor, _ = fit_extractor("text", ["tigers", "café"], TextFeatures(plain_words=False))
+    file = ModelFile.of({}, {"text": extractor})
+    del file.header["parts"]["text"]["value"]["fields"]["plain_words"]
+    older = file.part("text")
+    assert older.ignored_words("tiger tigers cafe café") == ["tiger", "cafe"]
+    assert [*older.extended([older.read("tiger")]).columns] == ["café", "tigers", "tiger"]
+
+
+def test_ignored_words_are_named_once_each_as_they_were_written():
+    extractor, _ = fit_extractor("text", ["a red tiger", "红 色"])
+    assert extractor.ignored_words("Movies, red tigers and movies 红色猫") == [
+        "movies",
+        "and",
+        "猫",
+    ]
