@@ -9,9 +9,9 @@ import math
 import queue
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import grpc
 
@@ -22,6 +22,7 @@ from ndcmh.protocol.pacing import KEEPALIVE_S
 from ndcmh.protocol.security import Credentials, is_loopback
 
 Metadata = tuple[tuple[str, str], ...]
+R = TypeVar("R")
 
 OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -82,6 +83,10 @@ class Channel(ABC):
         """Wait, in the way that suits this kind of channel."""
 
     @abstractmethod
+    async def compute(self, work: Callable[[], R]) -> R:
+        """Return the result of slow work, without holding up an event loop."""
+
+    @abstractmethod
     async def close(self) -> None:
         """Close the connection, and end the calls on it."""
 
@@ -139,6 +144,9 @@ class AsyncChannel(Channel):
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def compute(self, work: Callable[[], R]) -> R:
+        return await asyncio.to_thread(work)
 
     async def close(self) -> None:
         if self._is_connected:
@@ -200,6 +208,9 @@ class BlockingChannel(Channel):
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    async def compute(self, work: Callable[[], R]) -> R:
+        return work()
 
     async def close(self) -> None:
         if self._is_connected:

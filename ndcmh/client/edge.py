@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndcmh.client.cloud import version_of
-from ndcmh.client.raw_items import raw_messages
+from ndcmh.client.raw_items import listed_items, raw_messages
 from ndcmh.client.stored_items import Names, StoredItemsClient, ids_and_keys, new_request_id
+from ndcmh.client.videos import add_frames, find_videos
 from ndcmh.core import limits
 from ndcmh.core.items import Payload, as_column, check_rows
 from ndcmh.core.query import Scope, Where, as_tags
@@ -166,7 +167,7 @@ class AsyncEdgeClient(StoredItemsClient):
         """Return the stored items that best match each item.
 
         Args:
-            items: One item, or several of one modality.
+            items: One item, or several of one modality. A video's Path stands for its middle frame.
             k: The most hits per item: 10 by default, or all of them if `radius` is given.
             collection: A collection or alias; by default the cloud's default one.
             modality: The items' modality; by default the only one that takes such items.
@@ -182,7 +183,7 @@ class AsyncEdgeClient(StoredItemsClient):
             with_cloud_bytes: Also return the bytes that the search took on the fog-cloud hop.
         """
         options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
-        messages, errors = raw_messages(items)
+        messages, errors = raw_messages(listed_items(items), has_modality=bool(modality))
         request = pb.FogSearchRequest(
             collection=collection,
             modality=modality,
@@ -219,7 +220,8 @@ class AsyncEdgeClient(StoredItemsClient):
 
         Args:
             ids: An integer id or a string key for each item.
-            items: One item, or several.
+            items: One item, or several. The Path of a video is stored as sampled frames, each a
+                picture with the key `KEY#t=SECONDS` and that time in its payload.
             collection: A collection or alias; by default the cloud's default one.
             modality: The items' modality; by default the only one that takes such items. Given
                 one for each item, those that share an id change together: if one fails and the
@@ -232,7 +234,11 @@ class AsyncEdgeClient(StoredItemsClient):
             request_id: An id that is unique to this write, which makes it safe to repeat.
         """
         names = _names(ids)
-        messages, errors = raw_messages(items)
+        items = listed_items(items)
+        videos = find_videos(items)
+        messages, errors = raw_messages(
+            items, has_modality=not isinstance(modality, str) or bool(modality), left_out=videos
+        )
         check_rows("items", len(messages), len(names))
         if tags is None:
             tags = [()] * len(names)
@@ -257,8 +263,14 @@ class AsyncEdgeClient(StoredItemsClient):
                 item.raw.CopyFrom(messages[row])
             except InvalidInputError as error:
                 errors[row] = error  # it goes empty, so that the others keep their positions
+        video_of = {}
+        if videos:
+            video_of = await self._transport.compute(
+                lambda: add_frames(request, videos, payloads, errors)
+            )
         reply = await self._transport.call("Index", request)
-        return Indexed(wire.read_receipt(reply.receipt), _item_errors(reply, errors))
+        errors = {video_of.get(row, row): each for row, each in _item_errors(reply, errors).items()}
+        return Indexed(wire.read_receipt(reply.receipt), dict(sorted(errors.items())))
 
     async def describe(self, collection: str = "") -> Description:
         """Return the collection and model that the node uses for this name."""

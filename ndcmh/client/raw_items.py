@@ -1,7 +1,8 @@
 """Turning texts, files, images, vectors and codes into the RawItems that a fog node takes."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ndcmh.core import limits
 from ndcmh.core.codes import as_array
+from ndcmh.core.media import bytes_medium, file_medium, names_a_file
 from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.protocol import wire
@@ -19,7 +21,10 @@ TIFF_MODES = ("CMYK", "F", "I")
 
 
 def raw_message(item: Any) -> pb.RawItem:
-    """Return the message for a text, a Path, a file's bytes, a PIL image, features or a code."""
+    """Return the message for a text, a Path, a file's bytes, a PIL image, features or a code.
+
+    The Path of a video gives its middle frame.
+    """
     if isinstance(item, str):
         limits.TEXT_CHARACTERS.check(len(item))
         try:
@@ -27,7 +32,11 @@ def raw_message(item: Any) -> pb.RawItem:
         except ValueError:
             raise InvalidInputError("the text is not valid Unicode") from None
     if isinstance(item, PurePath):
-        item = _read_file(item)
+        item = _middle_frame(item) if file_medium(item) == "video" else _read_file(item)
+    elif isinstance(item, bytes | bytearray | memoryview) and bytes_medium(bytes(item)) == "video":
+        raise InvalidInputError(
+            "give a video as the Path of its file, so that only frames are sent"
+        )
     elif hasattr(item, "getbands"):
         item = _image_file(item)
     if isinstance(item, bytes | bytearray | memoryview):
@@ -38,6 +47,12 @@ def raw_message(item: Any) -> pb.RawItem:
             raise InvalidInputError(f"an item is one code, not {len(item)}; pass Queries unlisted")
         return pb.RawItem(code=item.codes.tobytes() + wire.pack_weights(item.weights))
     return pb.RawItem(vector=_vector_bytes(item))
+
+
+def _middle_frame(path: PurePath) -> bytes:
+    from ndcmh.features.video import middle_frame  # loads FFmpeg
+
+    return middle_frame(path).jpeg
 
 
 def _read_file(path: PurePath) -> bytes:
@@ -92,21 +107,35 @@ def _is_one_item(items: Any) -> bool:
     return not isinstance(items, Iterable)
 
 
-def raw_messages(items: Any) -> tuple[list[pb.RawItem], dict[int, NdcmhError]]:
-    """Return the messages for one item or several, and the errors of those that cannot be read.
-
-    Such an item gets an empty message, so that the others keep their positions.
-    """
+def listed_items(items: Any) -> list[Any]:
+    """Return one item or several as a list, if they are few enough for a request."""
     if isinstance(items, Queries):
         items = [items[row : row + 1] for row in range(len(items))]
     elif _is_one_item(items):
         items = [items]
+    listed = list(islice(items, limits.RAW_ITEMS.most + 1))
+    limits.RAW_ITEMS.check(len(listed))
+    return listed
+
+
+def raw_messages(
+    items: Sequence[Any], *, has_modality: bool, left_out: Container[int] = ()
+) -> tuple[list[pb.RawItem], dict[int, NdcmhError]]:
+    """Return the messages for items, and the errors of those that cannot be read.
+
+    Such an item gets an empty message, so that the others keep their positions. So do the
+    positions that are `left_out`. Unless the caller named the modality, a file's name is no text.
+    """
     messages = []
     errors: dict[int, NdcmhError] = {}
     for position, item in enumerate(items):
-        limits.RAW_ITEMS.check(position + 1)
         try:
-            messages.append(raw_message(item))
+            if not has_modality and isinstance(item, str) and names_a_file(item):
+                raise InvalidInputError(
+                    f"{item!r} looks like a file's name; pass Path({item!r}) for the file, "
+                    "or name the modality to take it as a text"
+                )
+            messages.append(pb.RawItem() if position in left_out else raw_message(item))
         except InvalidInputError as error:
             messages.append(pb.RawItem())
             errors[position] = error

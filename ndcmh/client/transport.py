@@ -58,6 +58,10 @@ class Transport:
         for channel in self._failover.channels:
             await channel.close()
 
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Return the result of slow work, without holding up an event loop."""
+        return await self._failover.channels[0].compute(work)
+
     async def call(self, name: str, request: Any, on_bytes: OnBytes = None) -> Any:
         """Return the one reply to `request`, whatever the shape of the method.
 

@@ -4,7 +4,10 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from ndcmh.core import progress
 from ndcmh.core.arrays import Floats, Matrix
@@ -105,6 +108,8 @@ class Extractor(ABC):
         Raises:
             InvalidInputError: An item cannot be read. The message names its file, or else its row.
         """
+        if isinstance(items, ReadItems) and items.suit(self) and not checked:
+            return items.readings
         items = list(items)
         advance = progress.stage(f"Reading {self.medium} items", len(items))
         readings = []
@@ -124,3 +129,33 @@ class Extractor(ABC):
                 readings.append(outcome)
                 advance(1)
         return readings
+
+
+@dataclass(frozen=True, eq=False)
+class ReadItems(Sequence[Any]):
+    """Raw items with the readings that `reader` made, so that `read_all` need not repeat them."""
+
+    items: list[Any]
+    readings: list[Any]
+    reader: Extractor
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: Any) -> Any:
+        """Return one item, or the ReadItems of a slice or an array of rows."""
+        if isinstance(rows, int | np.integer):
+            return self.items[rows]
+        taken = np.arange(len(self))[rows].tolist()
+        items, readings = ([each[row] for row in taken] for each in (self.items, self.readings))
+        return ReadItems(items, readings, self.reader)
+
+    def suit(self, extractor: Extractor) -> bool:
+        """Return whether `extractor` would make the same readings."""
+        return _settings(extractor) == _settings(self.reader)
+
+
+def _settings(extractor: Any) -> list[Any]:
+    """Return all that `read` depends on. Arrays are what was fitted, which only `matrix` uses."""
+    values = (getattr(extractor, field.name) for field in fields(extractor))
+    return [type(extractor), *(value for value in values if not isinstance(value, np.ndarray))]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ndcmh.core.arrays import Matrix
 from ndcmh.core.matrices import as_matrix
-from ndcmh.core.media import is_raw, view_medium
+from ndcmh.core.media import Medium, is_raw, view_medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.audio import AudioFeatures
 from ndcmh.features.extractor import Extractor
@@ -29,13 +29,23 @@ EXTRACTORS: tuple[type, ...] = (
 )
 
 
+def built_in(medium: Medium) -> Extractor:
+    """Return a new extractor for a medium. That for videos reads their frames."""
+    return BUILT_IN["image" if medium == "video" else medium]()
+
+
 def count_rows(views: Mapping[str, Any], min_views: int = 2) -> int:
     """Return the number of items, or raise unless every view has one row for each."""
     named = isinstance(views, Mapping) and all(isinstance(name, str) and name for name in views)
-    if not named or len(views) < min_views:
+    if not named:  # which only a program can cause
         raise InvalidInputError(
-            f"views must be a dict of {min_views} or more named modalities, "
-            'such as {"image": X, "text": Y}'
+            'views must be a dict of named modalities, such as {"image": X, "text": Y}'
+        )
+    if len(views) < min_views:
+        found = f"only {', '.join(views)}" if views else "none"
+        raise InvalidInputError(
+            f"the items need {min_views} or more modalities, such as pictures and their captions, "
+            f"but they have {found}"
         )
     for name, view in views.items():
         if isinstance(view, str | bytes) or not hasattr(view, "__len__"):
@@ -74,9 +84,7 @@ def fit_extractor(
             f"a model file cannot hold the {name} features {chosen!r}; "
             "use `pretrained`, or pass your own features as a matrix"
         )
-    extractor = (
-        chosen.for_new_model() if chosen else BUILT_IN["image" if medium == "video" else medium]()
-    )
+    extractor = chosen.for_new_model() if chosen else built_in(medium)
     readings = extractor.read_all(view)
     extractor = extractor.fitted(readings)
     return extractor, extractor.matrix(readings)

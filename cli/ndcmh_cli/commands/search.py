@@ -1,15 +1,18 @@
-"""ndcmh search: queries by sentence, picture or sound, through the fog."""
+"""ndcmh search: queries by sentence, picture, sound or video, through the fog."""
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from ndcmh.core.media import file_medium
+from ndcmh.core.media import file_medium, names_a_file
 from ndcmh.errors import InvalidInputError, LimitExceededError
+from ndcmh_cli import output
 from ndcmh_cli.hits import Finding, show_hits
 from ndcmh_cli.options import (
     FOG_ADDRESS,
@@ -21,51 +24,64 @@ from ndcmh_cli.options import (
 
 if TYPE_CHECKING:
     from ndcmh.client.blocking import EdgeClient
+    from ndcmh.client.edge import Description
     from ndcmh.core.results import Results
 
 FILES_AT_ONCE, QUERIES_AT_ONCE = 8, 256
 
 
-def _query_items(argument: str, is_text: bool) -> list[tuple[str, Any]]:
-    """Return what one argument asks for: itself, a picture or sound, or rows of features."""
+class Query(NamedTuple):
+    """What to call a query, its item, and its kind: a medium, or the shape of its features."""
+
+    name: str
+    item: Any
+    kind: object
+
+
+@dataclass
+class Outcome:
+    """The queries that were answered with the hits of each, and why each of the others was not."""
+
+    names: list[str] = field(default_factory=list)
+    hits: list["Results"] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+def _queries(argument: str, is_text: bool) -> list[Query]:
+    """Return what one argument asks for: itself, a file, or rows of features."""
     path = Path(argument)
     if is_text:
-        return [(argument, argument)]
+        return [Query(argument, argument, "text")]
     if path.suffix.lower() == ".npy":
         import numpy as np
 
         from ndcmh.datasets.variables import read_variables
 
         rows = np.atleast_2d(*read_variables(path).values())
-        return [(f"{argument}, row {number}", row) for number, row in enumerate(rows)]
+        return [Query(f"{argument}, row {n}", row, row.shape) for n, row in enumerate(rows)]
     if path.suffix.lower() == ".txt":
         from ndcmh.datasets.tables import read_text
 
-        return [(argument, read_text(path))]
-    is_file = file_medium(argument) or ("/" in argument and os.path.isfile(argument))  # noqa: PTH113
-    return [(argument, path if is_file else argument)]
+        return [Query(argument, read_text(path), "text")]
+    is_path = "/" in argument and os.path.isfile(argument)  # noqa: PTH113 (a sentence may be long)
+    if not (is_path or (path.suffix and file_medium(argument))):
+        return [Query(argument, argument, "text")]
+    medium = file_medium(path)
+    return [Query(argument, path, "audio" if medium == "audio" else "image")]
 
 
-def _requests(queries: list[tuple[str, Any]]) -> Iterator[list[tuple[str, Any]]]:
+def _requests(queries: list[Query]) -> Iterator[list[Query]]:
     """Yield runs of queries that can share a request, which has items of one modality."""
-
-    for kind, alike in groupby(queries, lambda query: _kind(query[1])):
+    for kind, alike in groupby(queries, lambda query: query.kind):
         size = FILES_AT_ONCE if kind in ("image", "audio") else QUERIES_AT_ONCE
         while request := list(islice(alike, size)):
             yield request
 
 
-def _kind(item: Any) -> object:
-    """A file with an unknown suffix could be of either medium, so it goes alone."""
-    if isinstance(item, Path):
-        return file_medium(item) or item
-    return "text" if isinstance(item, str) else item.shape
-
-
 def search(
     queries: Annotated[
         list[str],
-        Argument(metavar="TEXT_OR_FILE...", help="Sentences, pictures, sounds, or .npy features."),
+        Argument(metavar="TEXT_OR_FILE...", help="Sentences, media files, or .npy features."),
     ],
     finding: Finding,
     access: Access,
@@ -77,34 +93,76 @@ def search(
     plain: Annotated[bool, Option("--plain", help="Rank by unweighted Hamming distance.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find what matches a sentence, a picture or a sound."""
+    """Find what matches a sentence, a picture, a sound, or the middle frame of a video."""
     from ndcmh.core.results import Results
 
-    asked = [each for query in queries for each in _query_items(query, text)]
-    options = {"collection": collection, "modality": modality, "target": target, "plain": plain}
+    outcome = Outcome()
+    asked = []
+    for argument in queries:
+        try:
+            asked += _queries(argument, text)
+        except (InvalidInputError, OSError) as error:
+            outcome.failures.append(f"{argument!r}: {getattr(error, 'strerror', None) or error}")
+    options = {"collection": collection, "plain": plain, **finding.options()}
     with access.fog(fog) as node:
-        found = [
-            _answered(node, request, options | finding.options()) for request in _requests(asked)
-        ]
-    results = Results.concatenate(found or [Results.empty(0)])
-    show_hits([name for name, _ in asked], results, finding.save, as_json)
+        described = cache(lambda: node.describe(collection))
+        picture_target = cache(lambda: _picture_target(described(), modality))
+        for request in _requests(asked):
+            own = {"modality": modality, "target": target}
+            if request[0].kind == "image" and not target:
+                own["target"] = picture_target()
+            if request[0].kind == "text" and any(names_a_file(each.item) for each in request):
+                own["modality"] = modality or _modality_for(described(), "text")
+            _ask(node, request, options | own, outcome)
+    if outcome.names or not outcome.failures:
+        results = Results.concatenate(outcome.hits or [Results.empty(0)])
+        show_hits(outcome.names, results, finding.save, as_json)
+    if outcome.failures:
+        raise InvalidInputError("\nerror: ".join(outcome.failures))
 
 
-def _answered(
-    node: "EdgeClient", queries: list[tuple[str, Any]], options: dict[str, Any]
-) -> "Results":
-    from ndcmh.core.results import Results
+def _modality_for(described: "Description", medium: str) -> str:
+    """Return the modality that the node chooses for items of a medium, or "" if it cannot."""
+    fits = [name for name, takes in described.modalities.items() if takes == medium]
+    if medium in fits:
+        return medium
+    return fits[0] if len(fits) == 1 else ""
 
+
+def _picture_target(described: "Description", modality: str) -> str:
+    """Return the pictures' modality if the collection holds nothing else, or say how to get it."""
+    pictures = modality or _modality_for(described, "image")
+    filled = [name for name, count in described.counts.items() if count]
+    if filled == [pictures]:
+        return pictures
+    if pictures in filled:
+        output.note(f"To find similar pictures, add --target {pictures}")
+    return ""
+
+
+def _ask(
+    node: "EdgeClient", queries: list[Query], options: dict[str, Any], outcome: Outcome
+) -> None:
     try:
-        answers = node.search([item for _, item in queries], **options)
-    except LimitExceededError:  # large files, or many or large hits
-        if not (half := len(queries) // 2):
-            raise
-        parts = [_answered(node, part, options) for part in (queries[:half], queries[half:])]
-        return Results.concatenate(parts)
-    for position, error in answers.errors.items():
-        raise InvalidInputError(f"{queries[position][0]!r}: {error}")
-    return answers.results
+        answers = node.search([query.item for query in queries], **options)
+    except InvalidInputError as error:
+        half = len(queries) // 2
+        if half and isinstance(error, LimitExceededError):  # large files, or many or large hits
+            _ask(node, queries[:half], options, outcome)
+            _ask(node, queries[half:], options, outcome)
+        else:
+            others = f" and {len(queries) - 1:,} more" if half else ""
+            outcome.failures.append(f"{queries[0].name!r}{others}: {error}")
+        return
+    for row, hits in enumerate(answers.results.split([1] * len(queries))):
+        name = queries[row].name
+        if row in answers.errors:
+            outcome.failures.append(f"{name!r}: {answers.errors[row]}")
+            continue
+        if ignored := answers.ignored_words.get(row):
+            output.note(f"Ignored in {name!r}, as unknown to the model: {', '.join(ignored)}")
+        outcome.names.append(name)
+        outcome.hits.append(hits)
 
 
 COMMANDS = {"search": search}
