@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ndcmh.core.media import medium_of
 from ndcmh.core.records import code_space_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
+from ndcmh.hashing.embedding_function import EmbeddingFunction
 from ndcmh.hashing.model import HashModel
 from ndcmh.v1.fog_pb2 import RawItem
 from ndcmh.v1.types_pb2 import Error
@@ -64,8 +65,12 @@ def choose_modality(model: HashModel, given: str, messages: Iterable[RawItem]) -
 
 def _modalities_for(model: HashModel, item: Input) -> list[str]:
     if item.kind == "vector":
-        functions = model.functions.items()
-        return [name for name, each in functions if 4 * each.n_features == len(item.content)]
+        return [
+            name
+            for name, each in model.functions.items()
+            if 4 * each.n_features == len(item.content)
+            and not (isinstance(each, EmbeddingFunction) and each.n_fitted == 0)
+        ]
     medium = medium_of(item.content) if item.kind == "file" else "text"
     fits = [name for name, takes in model.modalities.items() if takes == medium]
     return [medium] if medium in fits else fits

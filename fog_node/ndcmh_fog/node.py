@@ -88,6 +88,7 @@ class FogNode:
             targets=binding.targets,
             uid=binding.uid,
             counts=info.counts,
+            refit_advice=model.refit_advice(info.counts),
         )
 
     async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:

@@ -187,6 +187,10 @@ class BasisFunction(ABC):
         """Return the (n, d) vectors whose products with the items' vectors are the scores."""
         return self.vectors(features)
 
+    def codes(self, vectors: Floats) -> Floats:
+        """Return the codes of -1/+1 that stand for the items' vectors."""
+        return self.basis.encode(vectors)
+
     def check_columns(self, features: Matrix) -> None:
         """Raise InvalidInputError unless `features` have the width of the training rows."""
         if features.shape[1] != self.n_features:
@@ -202,7 +206,7 @@ class BasisFunction(ABC):
         codes = np.empty((n_rows, self.basis.n_bits), np.float32)
         with one_blas_thread(n_rows < MIN_THREADED_BATCH):
             for part in row_blocks(n_rows, self.working_columns):
-                codes[part] = self.basis.encode(self.vectors(features[part]))
+                codes[part] = self.codes(self.vectors(features[part]))
         return codes
 
     def queries(self, features: Matrix) -> Queries:

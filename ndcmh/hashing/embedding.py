@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Mapping
+from importlib.resources import files
 from typing import Any, Self
 
 import numpy as np
 from sklearn.covariance import oas
+from sklearn.utils import _safe_indexing  # public, in spite of its name
 
-from ndcmh.core.arrays import Floats
+from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.core.codes import check_width
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
-from ndcmh.features.pretrained import Pretrained
+from ndcmh.features.network_extractor import NetworkExtractor
 from ndcmh.features.views import count_rows, extract
 from ndcmh.hashing.base_estimator import Hasher
 from ndcmh.hashing.basis import Basis
@@ -22,12 +24,11 @@ from ndcmh.hashing.model_file import ModelFile, digest
 DEFAULT_BITS = 512
 MOST_FITTED = 10_000  # of each modality; more items hardly change the basis
 MOST_DIMENSIONS = 8192
-USUAL_MODALITIES = ("image", "text")
 HELD_OUT_SHARE = 0.1
 MOST_ROUNDS = 10
 LEAST_GAIN = 0.02  # the share of the held-out error that a round of least squares must remove
 # How many queries are like the items, or like the sample of queries, for each in any direction.
-LIKE_ITEMS, LIKE_SAMPLE = 0.03, 0.3
+LIKE_ITEMS, LIKE_SAMPLE = 0.03, 0.6
 
 
 class EmbeddingHasher(Hasher):
@@ -39,7 +40,8 @@ class EmbeddingHasher(Hasher):
     Args:
         n_bits: The length of a code.
         features: The network that embeds each modality's raw items, as `two_tower` gives them.
-            Without it the model takes vectors, as "image", as "text", and under the views' names.
+            Without it the model takes vectors. Fitted to one view, it also takes them as "text",
+            or as "image" if that view is "text".
         random_state: The seed. The same seed and data give the same model.
 
     Attributes:
@@ -65,7 +67,8 @@ class EmbeddingHasher(Hasher):
                 list of raw items. They may differ in n. Up to 10,000 of each are used. Leave out
                 a modality that only asks, since the views share the bits.
             queries: An (m, d) sample of query vectors. Queries like them then find more of their
-                true neighbours, and others slightly fewer.
+                true neighbours, and others slightly fewer. With a network for texts, it is by
+                default the embeddings of some 200 everyday searches.
 
         Raises:
             InvalidInputError: The data or a setting is malformed.
@@ -77,6 +80,8 @@ class EmbeddingHasher(Hasher):
         extractors = self._extractors(views)
         samples = {name: _sample(name, view, extractors[name], rng) for name, view in views.items()}
         widths = {name: sample.shape[1] for name, sample in samples.items()}
+        if queries is None:
+            queries = _everyday_queries(extractors)
         if queries is not None:
             queries = _sample("queries", queries, None, rng)
             widths["queries"] = queries.shape[1]
@@ -88,7 +93,7 @@ class EmbeddingHasher(Hasher):
         vectors = rng.permutation(np.concatenate(list(samples.values())))
         basis, usual_error = _fit_basis(vectors, n_bits, _error_metric(vectors, queries), rng)
         functions = {
-            name: EmbeddingFunction(extractor, basis, len(vectors), usual_error)
+            name: EmbeddingFunction(extractor, basis, len(samples.get(name, ())), usual_error)
             for name, extractor in extractors.items()
         }
         metadata = {
@@ -100,12 +105,17 @@ class EmbeddingHasher(Hasher):
         self.model_ = HashModel(ModelFile.of(metadata, functions))
         return self
 
+    def refit_advice(self) -> str:
+        """Say why the items encoded so far call for a new fit, or return "" if they do not."""
+        return self._model.refit_advice()
+
     def _extractors(self, views: Mapping[str, Any]) -> dict[str, Extractor | None]:
         """Return every modality of the model, with the network that embeds it, if any."""
         if not self.features:
-            return dict.fromkeys([*views, *USUAL_MODALITIES])
+            asking = "image" if "text" in views else "text"
+            return dict.fromkeys([*views, asking] if len(views) == 1 else views)
         for name, extractor in self.features.items():
-            if not isinstance(extractor, Pretrained):
+            if not isinstance(extractor, NetworkExtractor):
                 raise InvalidInputError(
                     f"the {name} features must be a network's, as from two_tower, not {extractor!r}"
                 )
@@ -139,8 +149,7 @@ def _sample(name: str, view: Any, extractor: Extractor | None, rng: np.random.Ge
         raise InvalidInputError(f"the {name} view has no items")
     if n_items > MOST_FITTED:
         rows = np.sort(rng.choice(n_items, MOST_FITTED, replace=False))
-        is_array = getattr(view, "ndim", 1) == 2 and not hasattr(view, "iloc")
-        view = view[rows] if is_array else np.take(np.asarray(view), rows, axis=0)
+        view = _safe_indexing(view, rows)
     features = extract(name, view, extractor, checked=True)
     if features.shape[1] > MOST_DIMENSIONS:
         raise InvalidInputError(
@@ -148,6 +157,15 @@ def _sample(name: str, view: Any, extractor: Extractor | None, rng: np.random.Ge
             f"{MOST_DIMENSIONS:,} for embeddings; check that rows are items"
         )
     return unit_vectors(features)
+
+
+def _everyday_queries(extractors: Mapping[str, Extractor | None]) -> Matrix | None:
+    """Return the embeddings of a fixed list of searches, if there is a network for texts."""
+    for name, extractor in extractors.items():
+        if extractor is not None and extractor.medium == "text":
+            searches = (files(__package__) / "sample_queries.txt").read_text("utf-8").splitlines()
+            return extract(name, searches, extractor)
+    return None
 
 
 def _error_metric(items: Floats, queries: Floats | None) -> Floats:

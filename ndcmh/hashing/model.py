@@ -104,6 +104,21 @@ class HashModel:
         extractor = self.function(modality).extractor
         return getattr(extractor, "weak_cosine", None) if self.is_embedding else None
 
+    def refit_advice(self, counts: Mapping[str, int] | None = None) -> str:
+        """Say why an embedding model should be fitted again, or return "" if it still suits.
+
+        It goes by the items that this object has encoded, and by how many each modality has
+        stored, if `counts` are given.
+        """
+        for modality, function in self.functions.items():
+            n_stored = None if counts is None else counts.get(modality, 0)
+            if isinstance(function, EmbeddingFunction) and (reason := function.misfit(n_stored)):
+                return (
+                    f"Searches for {modality} items would find more after a refit, such as "
+                    f"`ndcmh refit`: the model {reason}."
+                )
+        return ""
+
     def function(self, modality: str) -> HashFunction | BasisFunction:
         """Return the hash functions of `modality`."""
         if modality not in self.functions:

@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ndcmh_cli import output
+from ndcmh_cli.commands.data import report_skipped
+from ndcmh_cli.commands.embedding_model import EmbeddingModel
 from ndcmh_cli.options import AsJson, DataOptions
 
 GENERATED = "a generated set of captioned pictures"
@@ -14,6 +16,7 @@ GENERATED = "a generated set of captioned pictures"
 
 def demo(
     reading: DataOptions,
+    embedding: EmbeddingModel,
     data: Annotated[
         Path | None, Argument(metavar="[DATA]", help="A data set; by default a generated one.")
     ] = None,
@@ -26,7 +29,7 @@ def demo(
     from ndcmh_cli.workflows.demo import page, summary
     from ndcmh_cli.workflows.demo.measure import MOST_ITEMS, NETWORK, demonstrate
     from ndcmh_cli.workflows.stack import run_on_stack
-    from ndcmh_sim.workload.corpus import corpus_of
+    from ndcmh_sim.workload.corpus import Corpus, corpus_of, held_out
 
     name = "/".join(data.resolve().parts[-2:]) if data else GENERATED
     page_path = out / "demo.html"
@@ -35,7 +38,14 @@ def demo(
         with output.compiling():
             compile_kernels()
         dataset = reading.load(data or draw_dataset(Path(scratch)))
-        corpus = corpus_of(dataset, NETWORK.model, MOST_ITEMS)
+        report_skipped(dataset.skipped)
+        if embedding.applies_to(dataset.items):
+            items = held_out(dataset, MOST_ITEMS)
+            model, unread = embedding.fit(dataset.train, None, 0)
+            report_skipped(unread)
+            corpus = Corpus(model, items)
+        else:
+            corpus = corpus_of(dataset, NETWORK.model, MOST_ITEMS)
         demonstration = run_on_stack(lambda stack: demonstrate(corpus, stack))
     page.write_page(page_path, name, dataset, corpus, demonstration)
 

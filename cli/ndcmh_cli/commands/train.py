@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,8 @@ from typer import Option
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
-from ndcmh_cli.commands.data import check_output
+from ndcmh_cli.commands.data import check_output, report_skipped
+from ndcmh_cli.commands.embedding_model import EmbeddingModel
 from ndcmh_cli.commands.new_model import NewModel
 from ndcmh_cli.options import Access, AsJson, DataOptions, DataPath, Seed
 
@@ -26,6 +28,7 @@ def train(
     data: DataPath,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     new: NewModel,
+    embedding: EmbeddingModel,
     reading: DataOptions,
     access: Access,
     update: Annotated[
@@ -53,11 +56,11 @@ def train(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Train a model or update one, score it on the query split, and save it."""
+    """Train or update a model from pairs and labels, or fit one to embeddings, and save it."""
     from ndcmh.hashing.class_matching import name_classes
     from ndcmh.hashing.estimator import NDCMH
 
-    if update and new != NewModel():
+    if update and (new != NewModel() or embedding.is_asked):
         raise InvalidInputError(
             "--update keeps the model's settings; leave out --bits, --detail-bits, --pretrained, "
             "--loss and --grid, or train a new model"
@@ -70,23 +73,37 @@ def train(
     parent = NDCMH.load(update) if update else None
     known_classes = name_classes(parent.classes_, _split_names(model_classes)) if parent else ()
     dataset = reading.load(data, known_classes)
-    rows = dataset.items if all_rows else dataset.train
-    with output.progress_bars():
-        start = time.perf_counter()
-        estimator = parent or new.estimator(rows, seed)
-        estimator.set_params(random_state=seed).partial_fit(
-            rows.views,
-            rows.labels,
-            _split_names(classes),
-            model_classes=_split_names(model_classes),
-        )
-        estimator.save(out)  # now, so that a budget that cannot be met loses no training
-        if max_mb:
-            estimator.shrink(int(max_mb * 1e6)).save(out)
-        report = {"model": str(out), "items": len(rows), "train_s": time.perf_counter() - start}
-        model = estimator.model_
-        report |= _describe_model(model) | _score(model, None if all_rows else dataset.query)
-    report["update"] = _describe_update(estimator.update_) if update else None
+    skipped = list(dataset.skipped)
+    start = time.perf_counter()
+    if parent is None and embedding.applies_to(dataset.items):
+        if replace(new, bits=None) != NewModel() or classes or max_mb:
+            raise InvalidInputError(
+                "the model is to be an embedding model, since --encoder or --aligned is given or "
+                "the data has one view; of the options for a model, that takes only --bits"
+            )
+        with output.progress_bars():
+            model, unread = embedding.fit(dataset.items, new.bits, seed)
+        skipped += unread
+        model.save(out)
+        report = _describe_model(model, out, start) | _describe_embedding(model)
+    else:
+        rows = dataset.items if all_rows else dataset.train
+        with output.progress_bars():
+            estimator = parent or new.estimator(rows, seed)
+            estimator.set_params(random_state=seed).partial_fit(
+                rows.views,
+                rows.labels,
+                _split_names(classes),
+                model_classes=_split_names(model_classes),
+            )
+            estimator.save(out)  # now, so that a budget that cannot be met loses no training
+            if max_mb:
+                estimator.shrink(int(max_mb * 1e6)).save(out)
+            model = estimator.model_
+            report = _describe_model(model, out, start) | {"items": len(rows)}
+            report |= _score(model, None if all_rows else dataset.query)
+        report["update"] = _describe_update(estimator.update_) if update else None
+    report["skipped"] = report_skipped(skipped)
     if not as_json:
         _print_report(report)
     if publish:
@@ -109,10 +126,23 @@ def _check_model_path(out: Path, data: Path) -> None:
         raise InvalidInputError(f"--out {out} cannot be written: {folder} is not a writable folder")
 
 
-def _describe_model(model: "HashModel") -> dict[str, Any]:
+def _describe_model(model: "HashModel", out: Path, start: float) -> dict[str, Any]:
+    report = {"model": str(out), "train_s": time.perf_counter() - start}
     attributes = ("version", "parent", "n_bits", "detail_bits", "code_bits")
     sizes = {name: model.fog_bytes(name) for name in model.modalities}
-    return {name: getattr(model, name) for name in attributes} | {"fog_bytes": sizes}
+    return report | {name: getattr(model, name) for name in attributes} | {"fog_bytes": sizes}
+
+
+def _describe_embedding(model: "HashModel") -> dict[str, Any]:
+    from ndcmh.hashing.embedding_function import EmbeddingFunction
+
+    functions = [each for each in model.functions.values() if isinstance(each, EmbeddingFunction)]
+    error = functions[0].usual_error
+    return {
+        "items": max(function.n_fitted for function in functions),
+        "held_out_cosine": math.sqrt(max(0, 1 - error)) if error else None,
+        "update": None,
+    } | _score(model, None)
 
 
 def _describe_update(update: "Update") -> dict[str, Any]:
@@ -134,10 +164,12 @@ def _score(model: "HashModel", query: "Subset | None") -> dict[str, Any]:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    output.say(
-        f"Trained on {report['items']:,} items in {report['train_s']:.1f} s: {report['code_bits']}"
-        f"-bit codes ({report['n_bits']} + {report['detail_bits']} detail bits)"
-    )
+    length = f"{report['code_bits']}-bit codes"
+    if report["detail_bits"]:
+        length += f" ({report['n_bits']} + {report['detail_bits']} detail bits)"
+    output.say(f"Trained on {report['items']:,} items in {report['train_s']:.1f} s: {length}")
+    if cosine := report.get("held_out_cosine"):
+        output.say(f"The code of a held-out item has a cosine of {cosine:.3f} to its embedding")
     sizes = ", ".join(f"{name} {size / 1e6:.2f} MB" for name, size in report["fog_bytes"].items())
     output.say(f"Saved {report['model']}, version {report['version']}; a fog node fetches {sizes}")
     if report["update"]:

@@ -1,9 +1,10 @@
 """Finding again the very items that a collection's codes were made from."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,15 +14,17 @@ import numpy as np
 
 from ndcmh.client.blocking import Client
 from ndcmh.client.raw_items import raw_message
-from ndcmh.core.arrays import Bytes
+from ndcmh.core.arrays import Bytes, Floats
+from ndcmh.core.frames import split_frame_name
 from ndcmh.core.items import Payload
-from ndcmh.core.records import CollectionInfo, code_space_of
+from ndcmh.core.records import CollectionInfo, Records, code_space_of
 from ndcmh.core.sources import UNKNOWN, source_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.hashing.model import HashModel
 from ndcmh_cli.workflows.indexing import Entry
 
 Data = Mapping[str, Mapping[str, Any]]  # for each modality, the raw item of each key
+Selector = Callable[[str, Records], Records]
 Content = str | bytes  # a raw item as it travels to the fog
 
 KINDS = {"text": "text", "image": "file", "audio": "file", "vector": "vector"}
@@ -107,17 +110,21 @@ class Originals:
         self.n_matched_by_code = self.n_trusted = 0
         self._data_by_source: dict[str, dict[int, Any]] = {}
 
-    def entries(self) -> Iterator[Entry]:
-        """Yield every item that can be had, with its name, tags and payload."""
+    def entries(self, select: Selector) -> Iterator[Entry]:
+        """Yield every item that can be had, with its name, tags and payload.
+
+        `select` is given each modality's records, a page at a time, and returns those to look for.
+        """
         for modality, n_items in self._collection.counts.items():
             if n_items:
-                yield from self._entries_of(modality)
+                yield from self._entries_of(modality, select)
 
-    def _entries_of(self, modality: str) -> Iterator[Entry]:
+    def _entries_of(self, modality: str, select: Selector) -> Iterator[Entry]:
         kind = KINDS[self._new_model.modalities[modality]]
         step = FILES_AT_ONCE if kind == "file" else OTHERS_AT_ONCE
         self._agreement, self._matched_by_code = Counter(), []
-        for page in self._cloud.export(self._collection.name, modality, with_payloads=True):
+        pages = self._cloud.export(self._collection.name, modality, with_payloads=True)
+        for page in map(partial(select, modality), pages):
             ids = page.ids.tolist()
             names = [key or number for number, key in zip(ids, page.keys or (), strict=True)]
             sources = [UNKNOWN] * len(page) if page.sources is None else page.sources.tolist()
@@ -214,6 +221,21 @@ class Originals:
         return KINDS[self._old_model(self._collection.model, modality).modalities[modality]]
 
 
+def split_cached(model: HashModel, modality: str, page: Records) -> tuple[Records, Floats, Records]:
+    """Return the records whose features this machine has cached, the features, and the rest."""
+    function = model.function(modality)
+    readings: Sequence[Any] = [None] * len(page)
+    if function.extractor is not None and page.sources is not None:
+        readings = function.extractor.cached(page.sources.tolist())
+    is_cached = np.array([reading is not None for reading in readings], bool)
+    features = np.array([reading for reading in readings if reading is not None], np.float32)
+    return (
+        page.take(np.flatnonzero(is_cached)),
+        features.reshape(-1, function.n_features),
+        page.take(np.flatnonzero(~is_cached)),
+    )
+
+
 def _match_by_source(item: _Item, kind: str) -> None:
     """Add the candidates that the item's payload leads to, and keep any that has its source."""
     data = item.payload.data
@@ -224,10 +246,23 @@ def _match_by_source(item: _Item, kind: str) -> None:
         item.add_candidate(data, PAYLOAD)
     item.matches = [each for each in item.candidates if source_of(kind, each) == item.source]
     if kind == "file" and not item.matches:
-        linked = _content(_local_file(item.payload.uri), kind)
+        linked = _linked_file(item.payload.uri)
         item.add_candidate(linked, URI)
         if linked is not None and source_of(kind, linked) == item.source:
             item.matches = [linked]
+
+
+def _linked_file(uri: str) -> Content | None:
+    """Return the contents of the local file, or the frame of a video, that a URI names."""
+    uri, time_s = split_frame_name(uri)
+    file = _local_file(uri)
+    if file is None or time_s is None:
+        return _content(file, "file")
+    from ndcmh.features.video import frame_at
+
+    with suppress(InvalidInputError):
+        return frame_at(file, time_s)
+    return None
 
 
 def _local_file(uri: str) -> Path | None:

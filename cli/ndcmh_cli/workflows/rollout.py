@@ -5,9 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 
 from ndcmh.client.blocking import Client
-from ndcmh.core.records import CollectionInfo, code_space_of
+from ndcmh.core.records import CollectionInfo, Records, code_space_of
 from ndcmh.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -17,7 +19,7 @@ from ndcmh.errors import (
 )
 from ndcmh.hashing.model import HashModel
 from ndcmh_cli.workflows.indexing import Entry, IndexingSummary
-from ndcmh_cli.workflows.originals import Data, Missing, Originals
+from ndcmh_cli.workflows.originals import Data, Missing, Originals, split_cached
 
 # Indexes so many entries into a collection, as `indexing.index_entries` does.
 Indexer = Callable[[str, Iterable[Entry], int], IndexingSummary]
@@ -55,6 +57,7 @@ def roll_out(
 
     Within a code space, the fog nodes just switch. For a new one, every item is found again, as
     `Originals` says, and encoded into a new collection, which then takes the old one's place.
+    An item whose features are in this machine's cache is encoded from those, here.
     Writes are refused meanwhile. If this fails or is killed, the cloud undoes all of it.
 
     Items that cannot be had raise MissingItemsError, unless `leave_out` is given to be told of
@@ -67,7 +70,8 @@ def roll_out(
     with _rollout(cloud, name, model) as target:
         old = cloud.describe_collection(name)
         originals = Originals(cloud, old, model, data or {}, trust_data)
-        summary = index(target, originals.entries(), sum(old.counts.values()))
+        entries = originals.entries(partial(_store_cached, cloud, target, model))
+        summary = index(target, entries, sum(old.counts.values()))
         failed = [Missing(*failure) for failure in summary.failures]
         by_item = {each[:2]: each for each in (*originals.missing, *originals.doubted, *failed)}
         if missing := list(by_item.values()):
@@ -82,6 +86,17 @@ def roll_out(
             tell(f"Items taken from --data unchecked: {originals.n_trusted:,}")
         cloud.finish_rollout(target, len(missing))
     return cloud.describe_collection(name)
+
+
+def _store_cached(
+    cloud: Client, target: str, model: HashModel, modality: str, page: Records
+) -> Records:
+    """Encode and store the records whose features are at hand, and return the others."""
+    cached, features, rest = split_cached(model, modality, page)
+    if len(cached):
+        items = replace(cached.items, codes=model.encode(modality, features))
+        cloud.put(target, modality, replace(cached, items=items), model=model)
+    return rest
 
 
 def roll_back(cloud: Client, alias: str, collection: str) -> CollectionInfo:

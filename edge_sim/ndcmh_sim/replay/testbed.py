@@ -196,9 +196,11 @@ class Testbed:
         modality, content, payload = self._items[item]
         is_kept = self._strategy.replies == "payloads"
         is_item = self._strategy.sends_item
+        if isinstance(content, Queries):  # an item's code is not that of its query
+            content = Queries(self._corpus.codes[modality][[item % len(self._corpus.items)]])
         indexed = await device.index(
             [item_id],
-            [Queries(content.codes) if isinstance(content, Queries) else content],
+            [content],
             store_items=is_kept and is_item,
             payloads=[payload] if is_kept and not is_item else None,
             **self._addressing(modality),

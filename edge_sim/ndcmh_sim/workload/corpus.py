@@ -63,7 +63,7 @@ class Corpus:
         codes: Each modality's (items, code bytes) codes.
 
     Raises:
-        InvalidInputError: The model and the items share fewer than two modalities.
+        InvalidInputError: The model and the items share no modality.
     """
 
     def __init__(self, model: HashModel, items: Subset) -> None:
@@ -71,7 +71,7 @@ class Corpus:
         self.items = items
         self.ids = key_ids(items.keys)
         self.media = {name: kind for name, kind in model.modalities.items() if name in items.views}
-        if len(self.media) < 2:
+        if not self.media:
             raise InvalidInputError(
                 f"the model is for {[*model.modalities]}, but the data has {[*items.views]}"
             )
