@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal
 from warnings import catch_warnings, filterwarnings
 
@@ -58,10 +59,10 @@ def to_svg(chart: Chart) -> Markup:
     return Markup(document[document.index("<svg") :])
 
 
-def write_pdf(path: str | os.PathLike[str], chart: Chart) -> None:
-    """Write a chart as a PDF file."""
+def write_file(path: str | os.PathLike[str], chart: Chart) -> None:
+    """Write a chart as a PDF or PNG file, as its suffix says."""
     with _drawn(chart) as figure, replacing(path) as temporary:
-        figure.savefig(temporary, format="pdf")
+        figure.savefig(temporary, format=Path(path).suffix[1:], dpi=110)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from ndcmh.evaluation.report.paper_tables import paper_tables
 from ndcmh.evaluation.report.tables import tables_by_protocol
 from ndcmh.evaluation.results import Evaluation
 from ndcmh.reporting import html, latex, spreadsheet
-from ndcmh.reporting.charts import Chart, write_pdf
+from ndcmh.reporting.charts import Chart, write_file
 
 
 def write_csv(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
@@ -41,7 +41,7 @@ def write_html(evaluation: Evaluation, path: str | os.PathLike[str], data_name: 
 def write_plots(evaluation: Evaluation, folder: str | os.PathLike[str]) -> None:
     """Write each of the page's charts into `folder`, as a PDF file of its own."""
     for name, chart in _named_charts(evaluation).items():
-        write_pdf(Path(folder, f"{name}.pdf"), chart)
+        write_file(Path(folder, f"{name}.pdf"), chart)
 
 
 def _named_charts(evaluation: Evaluation) -> dict[str, Chart]:
