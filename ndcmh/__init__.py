@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from ndcmh.client.edge import AsyncEdgeClient as AsyncEdgeClient
     from ndcmh.core.codes import key_ids as key_ids
     from ndcmh.core.codes import pack_bits as pack_bits
+    from ndcmh.core.fields import Range as Range
     from ndcmh.core.items import Payload as Payload
+    from ndcmh.core.query import Filter as Filter
+    from ndcmh.core.query import Like as Like
     from ndcmh.core.query import TagFilter as TagFilter
     from ndcmh.datasets.load import load_dataset as load_dataset
     from ndcmh.errors import NdcmhError as NdcmhError
@@ -30,11 +33,14 @@ _MODULES = {
     "Credentials": "protocol.security",
     "EdgeClient": "client.blocking",
     "EmbeddingHasher": "hashing.embedding",
+    "Filter": "core.query",
     "HammingIndex": "search.index",
     "HashModel": "hashing.model",
+    "Like": "core.query",
     "NDCMH": "hashing.estimator",
     "NdcmhError": "errors",
     "Payload": "core.items",
+    "Range": "core.fields",
     "TagFilter": "core.query",
     "key_ids": "core.codes",
     "load_dataset": "datasets.load",

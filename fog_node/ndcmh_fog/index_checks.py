@@ -1,4 +1,4 @@
-"""Checking the names, tags and payloads of an Index request, before any model sees it."""
+"""Checking the names, tags, fields and payloads of an Index request, before any model sees it."""
 
 from itertools import chain
 from typing import Any, NamedTuple
@@ -35,6 +35,7 @@ class CheckedRequest(NamedTuple):
     raws: list[pb.RawItem]
     keys: list[str]
     tags: list[list[str]]
+    fields: list[dict[str, float]]
     ids: Ids
     sources: Ids
     errors: ItemErrors
@@ -46,7 +47,7 @@ async def check_request(request: pb.IndexRequest, call: Call) -> CheckedRequest:
     request_memory_bytes = call.held_bytes
     items = request.items[:]
     tags = [item.tags for item in items]
-    call.hold(TAG_BYTES * sum(map(len, tags)))
+    call.hold(TAG_BYTES * (sum(map(len, tags)) + sum(len(item.fields) for item in items)))
     if request_memory_bytes <= INLINE_BYTES:
         return _check_items(request, items, tags, call)
     n_bytes = min(CHECKING_BYTES, 20 * request_memory_bytes)
@@ -64,6 +65,7 @@ def _check_items(
     stored_bytes = call.request_bytes
     largest_bytes = 0
     item_sources = []
+    fields: list[dict[str, float]] = [{}] * len(items)
     for row, (item, key, raw) in enumerate(zip(items, keys, raws, strict=True)):
         kind, content = content_bytes(raw)
         is_raw = kind not in ("", "code")
@@ -72,6 +74,8 @@ def _check_items(
             stored_bytes -= len(content)
         try:
             _check_name(item, key)
+            if item.fields:
+                fields[row] = wire.read_field_values(item.fields)
             data = _payload_data(item, content if store_items and kind else None)
             largest_bytes = max(largest_bytes, len(content), len(data))
         except InvalidInputError as error:
@@ -87,6 +91,7 @@ def _check_items(
         raws=raws,
         keys=keys,
         tags=tags,
+        fields=fields,
         ids=ids,
         sources=np.array(item_sources, np.uint64),
         errors=errors,

@@ -146,7 +146,8 @@ def _upsert_request(
 def _fill_items(
     message: cloud_pb2.Items, checked: CheckedRequest, rows: list[int], codes: Bytes
 ) -> None:
-    items = Items.of(checked.ids[rows], codes, [checked.tags[row] for row in rows], None)
+    tags, fields = [checked.tags[row] for row in rows], [checked.fields[row] for row in rows]
+    items = Items.of(checked.ids[rows], codes, tags, None, fields if any(fields) else None)
     keys = [checked.keys[row] for row in rows]
     message.CopyFrom(wire.items_message(Records(items, keys, sources=checked.sources[rows])))
     # Payloads go from message to message, since as Records they would be one more copy.

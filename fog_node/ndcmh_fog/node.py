@@ -89,6 +89,11 @@ class FogNode:
             uid=binding.uid,
             counts=info.counts,
             refit_advice=model.refit_advice(info.counts),
+            weak_scores={
+                modality: score
+                for modality in model.modalities
+                if (score := model.weak_score(modality)) is not None
+            },
         )
 
     async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:

@@ -17,8 +17,10 @@ from ndcmh.v1.types_pb2 import Hits
 from ndcmh_fog import hits, inputs
 from ndcmh_fog.cache import CachedHits, ResultCache
 from ndcmh_fog.encoder import Encoder, encode
-from ndcmh_fog.inputs import Input, ItemErrors
+from ndcmh_fog.hits import Found
+from ndcmh_fog.inputs import Input
 from ndcmh_fog.routes import Route, Routes
+from ndcmh_fog.similar import find_similar
 from ndcmh_fog.uplink import Uplink
 
 
@@ -30,16 +32,9 @@ class _BatchKey(NamedTuple):
     route: Route
     modality: str
     target: str
+    is_target_named: bool
     options: SearchOptions
     plain: bool
-
-
-class _Found(NamedTuple):
-    """The hits of a request's good items, the errors of the rest, and its share of the traffic."""
-
-    hits: Hits
-    errors: ItemErrors
-    cloud_bytes: pb.CloudBytes
 
 
 class Searcher:
@@ -65,11 +60,18 @@ class Searcher:
         self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
     ) -> pb.FogSearchReply:
         """Answer `request`, or raise FailedPreconditionError if `route` has been replaced."""
-        found, errors, cloud_bytes = await self._find(route, request, options, call)
+        if request.HasField("like"):
+            finding = find_similar(
+                self._cloud.with_token(call.token), route, request, options, call
+            )
+        else:
+            finding = self._find(route, request, options, call)
+        found, errors, cloud_bytes = await finding
         if errors:
+            has_queries = bool(found.counts)
             hits.insert_empty(found, errors)
             # The cloud may not have been asked, and a newer model may know these items.
-            is_unchecked = self._cache is not None or len(errors) == len(request.items)
+            is_unchecked = self._cache is not None or not has_queries
             if is_unchecked and await self._routes.refresh(request.collection) is not route:
                 raise FailedPreconditionError("the model was replaced")
         return pb.FogSearchReply(
@@ -80,7 +82,7 @@ class Searcher:
 
     async def _find(
         self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
-    ) -> _Found:
+    ) -> Found:
         held_before = call.held_bytes
         model = route.model
         messages = request.items[:]
@@ -91,12 +93,14 @@ class Searcher:
             model, modality, dict(enumerate(messages)), call
         )
         if not readings:
-            return _Found(Hits(), errors, pb.CloudBytes())
+            return Found(Hits(), errors, pb.CloudBytes())
         items = list(readings.values())
         is_unweighted = all(item.kind == "code" and item.content.weights is None for item in items)
         target = request.target or _other_modality(route, modality)
         plain = request.plain or is_unweighted
-        batch = _BatchKey(call.load, call.token, route, modality, target, options, plain)
+        batch = _BatchKey(
+            call.load, call.token, route, modality, target, bool(request.target), options, plain
+        )
         found = await self.batcher.submit(batch, items, len(items) / self._batch_items)
         rows = list(readings)
         errors.update((rows[position], error) for position, error in found.errors.items())
@@ -104,7 +108,7 @@ class Searcher:
         call.hold(hits.memory_bytes(found.hits))
         return found._replace(errors=errors)
 
-    async def _search_batch(self, batch: _BatchKey, requests: list[list[Input]]) -> list[_Found]:
+    async def _search_batch(self, batch: _BatchKey, requests: list[list[Input]]) -> list[Found]:
         """Return each request's hits, and the errors of the items that the model refuses."""
         spans = list(pairwise(accumulate(map(len, requests), initial=0)))
         with Call(batch.load, batch.token) as call:
@@ -121,14 +125,24 @@ class Searcher:
             for start, stop in spans
         ]
         sizes = [len(request) - len(own) for request, own in zip(requests, errors, strict=True)]
+        hits.add_scores(found, queries.score_line)
         parts = list(hits.split(found, sizes))
-        return list(map(_Found, parts, errors, _shares(traffic, parts)))
+        if any(item.kind == "code" for item in items):
+            for part in parts:
+                if np.isnan(np.frombuffer(part.scores, "<f4")).any():  # a device made the query
+                    part.ClearField("scores")
+        return list(map(Found, parts, errors, _shares(traffic, parts)))
 
     async def _search_cloud(
         self, batch: _BatchKey, queries: Queries, call: Call
     ) -> tuple[Hits, pb.CloudBytes]:
         found, traffic = await self._cloud.with_token(batch.token).search_route(
-            batch.route, batch.target, queries, batch.options, call
+            batch.route,
+            batch.target,
+            queries,
+            batch.options,
+            call,
+            or_other_if_empty=not batch.is_target_named,
         )
         call.hold(hits.overhead_bytes(found))
         return found, traffic
@@ -139,7 +153,7 @@ class Searcher:
         """Take what the cache has, and ask the cloud once for each distinct query that it lacks."""
         codes, weights = queries.codes, queries.weights
         rows = codes if weights is None else np.hstack([codes, weights])
-        shared = batch.token, batch.route.serial, batch.target, batch.options
+        shared = batch.token, batch.route.serial, batch.target, batch.is_target_named, batch.options
         keys = [(shared, row.tobytes()) for row in rows]
         results = {}
         for key in dict.fromkeys(keys):
@@ -176,7 +190,7 @@ def _shares(traffic: pb.CloudBytes, parts: list[Hits]) -> list[pb.CloudBytes]:
 
 def _other_modality(route: Route, modality: str) -> str:
     targets = route.binding.targets
-    others = [name for name in targets if name != modality]
+    others = [name for name in targets if name != modality] or targets
     if len(others) != 1:
         raise InvalidInputError(f"name the target: the modality to search, among {list(targets)}")
     return others[0]

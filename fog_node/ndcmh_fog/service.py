@@ -34,6 +34,7 @@ class FogService:
             "Count": Rpc(partial(node.forward, "Count")),
             "Export": StreamingRpc(partial(node.forward_stream, "Export")),
             "Delete": Rpc(partial(node.forward_write, "Delete"), writes=True),
+            "Edit": Rpc(partial(node.forward_write, "Edit"), writes=True),
         }
 
     def export_metrics(self, metrics: Metrics) -> None:

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from ndcmh.client.cloud import AsyncClient
+from ndcmh.core.arrays import Ids
 from ndcmh.core.query import Queries
 from ndcmh.core.records import SearchOptions
 from ndcmh.errors import NotFoundError
@@ -30,6 +31,9 @@ class Uplink(AsyncClient):
         queries: Queries,
         options: SearchOptions,
         call: Call,
+        *,
+        left_out: Ids | None = None,
+        or_other_if_empty: bool = False,
     ) -> tuple[Hits, CloudBytes]:
         """Search the table `target`. Return the hits, and the sizes of the two messages."""
         request = pb.SearchRequest(
@@ -41,6 +45,8 @@ class Uplink(AsyncClient):
             model=route.model.version,
             current_model=True,
             options=wire.options_message(options),
+            left_out=None if left_out is None else left_out.tobytes(),
+            or_other_if_empty=or_other_if_empty,
         )
         sizes = CloudBytes(request=request.ByteSize())
 

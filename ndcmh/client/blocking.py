@@ -84,6 +84,7 @@ class _BlockingClient:
         )
 
     close = _blocking(BaseClient.close)
+    edit = _blocking(StoredItemsClient.edit)
     delete = _blocking(StoredItemsClient.delete)
     get = _blocking(StoredItemsClient.get)
     count = _blocking(StoredItemsClient.count)

@@ -1,6 +1,7 @@
 """AsyncClient: the cloud's operations."""
 
 import os
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -9,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndcmh.client.stored_items import Names, StoredItemsClient, ids_and_keys
+from ndcmh.client.stored_items import StoredItemsClient
 from ndcmh.core import limits
-from ndcmh.core.arrays import Bytes
+from ndcmh.core.arrays import Bytes, Floats
 from ndcmh.core.codes import as_array, as_codes, as_weights, check_width
+from ndcmh.core.fields import ItemFields
 from ndcmh.core.files import ends_in_its_digest, replacing
 from ndcmh.core.items import NO_PAYLOAD, Items, Payload, as_column
-from ndcmh.core.query import Queries, Scope, Where, as_tags
+from ndcmh.core.names import Names, ids_and_keys
+from ndcmh.core.query import Like, Queries, Scope, Where, as_tags
 from ndcmh.core.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.core.results import Results
 from ndcmh.core.tagging import ItemTags
@@ -26,7 +29,7 @@ from ndcmh.v1 import cloud_pb2 as pb
 if TYPE_CHECKING:
     from ndcmh.hashing.model import HashModel
 
-Codes = ArrayLike | Queries
+Codes = ArrayLike | Queries | Like
 
 
 def version_of(model: Any) -> str:
@@ -89,8 +92,10 @@ class AsyncClient(StoredItemsClient):
         radius: int | None = None,
         weights: ArrayLike | None = None,
         where: Where = None,
+        offset: int = 0,
         model: Any = None,
         with_keys: bool = False,
+        with_tags: bool = False,
         with_payloads: bool = False,
         allow_partial: bool = False,
     ) -> Results:
@@ -99,22 +104,27 @@ class AsyncClient(StoredItemsClient):
         Args:
             collection: The collection to search.
             modality: The table to search.
-            codes: (n, code_bytes) packed codes, (n, n_bits) bits, or weighted Queries.
+            codes: (n, code_bytes) packed codes, (n, n_bits) bits, a model's Queries, whose hits
+                have scores, or `Like` for the plain codes of stored items.
             k: The most hits per query: 10 by default, or all of them if `radius` is given.
             radius: The greatest distance of a hit, inclusive.
             weights: (n, n_bits) integers from 0 to 15. The distance is then the sum of the
                 weights of the differing bits.
-            where: Tags that a hit must have, or a TagFilter.
+            where: Tags that a hit must have, a Range for each field's name, or a Filter of both.
+            offset: How many of the nearest hits to skip.
             model: The model that made the codes.
             with_keys: Also return the hits' keys.
+            with_tags: Also return the hits' tags and fields.
             with_payloads: Also return the hits' payloads.
             allow_partial: If shards are down, search the rest instead of failing. The results
                 name the `missing_shards`.
         """
-        options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
+        scope = Scope.of(k, radius, where, offset)
+        options = SearchOptions(scope, with_keys, with_payloads, allow_partial, with_tags)
         request = _search_request(collection, modality, codes, weights, model, options)
         reply = await self._transport.call("SearchStream", request)
-        return wire.read_hits(reply.hits, options)
+        results = wire.read_hits(reply.hits, options)
+        return results if weights is not None else results.with_scores(_score_line(codes))
 
     async def search_stream(
         self,
@@ -125,8 +135,10 @@ class AsyncClient(StoredItemsClient):
         *,
         radius: int | None = None,
         where: Where = None,
+        offset: int = 0,
         model: Any = None,
         with_keys: bool = False,
+        with_tags: bool = False,
         with_payloads: bool = False,
         allow_partial: bool = False,
         return_errors: bool = False,
@@ -136,16 +148,21 @@ class AsyncClient(StoredItemsClient):
         With `return_errors`, a batch that fails yields its NdcmhError, and the rest go on. The
         other arguments are those of `search`.
         """
-        options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
+        scope = Scope.of(k, radius, where, offset)
+        options = SearchOptions(scope, with_keys, with_payloads, allow_partial, with_tags)
+
+        score_lines = deque[Floats | None]()  # of the batches that are on their way
 
         def request_of(codes: Codes) -> pb.SearchRequest:
+            score_lines.append(_score_line(codes))
             return _search_request(collection, modality, codes, None, model, options)
 
         outcomes = self._transport.pipeline("SearchStream", batches, request_of)
         async with aclosing(outcomes):
             async for outcome in outcomes:
+                score_line = score_lines.popleft()
                 if not isinstance(outcome, NdcmhError):
-                    yield wire.read_hits(outcome.hits, options)
+                    yield wire.read_hits(outcome.hits, options).with_scores(score_line)
                 elif return_errors:
                     yield outcome
                 else:
@@ -159,6 +176,7 @@ class AsyncClient(StoredItemsClient):
         codes: ArrayLike,
         *,
         tags: ItemTags | None = None,
+        fields: ItemFields | None = None,
         payloads: Sequence[Payload | None] | None = None,
         model: Any = None,
         request_id: str | None = None,
@@ -171,6 +189,8 @@ class AsyncClient(StoredItemsClient):
             ids: (n,) integers from 0 to 2**64 - 1, or string keys.
             codes: (n, code_bytes) packed codes, or (n, n_bits) bits.
             tags: The tags of each item.
+            fields: Numbers or datetimes to filter by, as `{"time": values}` with a value for each
+                item or one for all, or as a mapping for each item. None is a missing value.
             payloads: A Payload or None for each item.
             model: The model that made the codes.
             request_id: An id that is unique to this write.
@@ -178,7 +198,7 @@ class AsyncClient(StoredItemsClient):
         numbers, keys = ids_and_keys(ids)
         limits.BATCH_ITEMS.check(len(numbers))
         rows, n_bits = _rows_of_bytes(codes)
-        items = Items.of(numbers, rows, tags, None)
+        items = Items.of(numbers, rows, tags, None, fields)
         if payloads is not None:
             payloads = as_column("payloads", payloads, len(items))
             payloads = [payload or NO_PAYLOAD for payload in payloads]
@@ -356,6 +376,10 @@ def _upsert_request(
     return pb.UpsertRequest(collection=collection, modality=modality, items=items, model=version)
 
 
+def _score_line(codes: Codes) -> Floats | None:
+    return codes.score_line if isinstance(codes, Queries) else None
+
+
 def _search_request(
     collection: str,
     modality: str,
@@ -364,6 +388,14 @@ def _search_request(
     model: Any,
     options: SearchOptions,
 ) -> pb.SearchRequest:
+    if isinstance(codes, Like):
+        if weights is not None:
+            raise InvalidInputError("weights go with codes, not with Like; `get` the codes first")
+        limits.QUERIES.check(len(codes.ids))
+        like, message = wire.like_message(codes), wire.options_message(options)
+        return pb.SearchRequest(
+            collection=collection, modality=modality, like=like, options=message
+        )
     if isinstance(codes, Queries):
         if weights is None:
             weights = codes.weights

@@ -9,11 +9,13 @@ import numpy as np
 
 from ndcmh.client.cloud import version_of
 from ndcmh.client.raw_items import listed_items, raw_messages
-from ndcmh.client.stored_items import Names, StoredItemsClient, ids_and_keys, new_request_id
+from ndcmh.client.stored_items import StoredItemsClient, new_request_id
 from ndcmh.client.videos import add_frames, find_videos
 from ndcmh.core import limits
+from ndcmh.core.fields import ItemFields, checked_values, each_items_fields
 from ndcmh.core.items import Payload, as_column, check_rows
-from ndcmh.core.query import Scope, Where, as_tags
+from ndcmh.core.names import Names, ids_and_keys
+from ndcmh.core.query import Like, Queries, Scope, Where, as_tags
 from ndcmh.core.records import Receipt, SearchOptions
 from ndcmh.core.results import Hits, Results
 from ndcmh.core.tagging import ItemTags
@@ -104,8 +106,10 @@ def _names(ids: Names) -> list[Any]:
     return list(keys or numbers.tolist())
 
 
-def _fill_item(item: pb.IndexItem, name: Any, tags: Any, payload: Payload | None) -> None:
-    """Set the name, tags and payload of `item`, in that order, or raise InvalidInputError."""
+def _fill_item(
+    item: pb.IndexItem, name: Any, tags: Any, fields: Mapping[str, Any], payload: Payload | None
+) -> None:
+    """Set the name, tags, fields and payload of `item`, in that order, or raise their error."""
     try:
         if isinstance(name, str):
             item.key = name
@@ -117,8 +121,12 @@ def _fill_item(item: pb.IndexItem, name: Any, tags: Any, payload: Payload | None
         ) from None
     try:
         item.tags.extend(as_tags(tags))
+        if fields:
+            item.fields.extend(wire.field_messages(checked_values(fields)))
     except UnicodeError:
-        raise InvalidInputError(f"the tags {tags!r} are not valid Unicode") from None
+        raise InvalidInputError(
+            f"the tags {tags!r}, or a field's name, are not valid Unicode"
+        ) from None
     if payload is None:
         return
     try:
@@ -157,9 +165,11 @@ class AsyncEdgeClient(StoredItemsClient):
         target: str = "",
         radius: int | None = None,
         where: Where = None,
+        offset: int = 0,
         plain: bool = False,
         model: Any = None,
         with_keys: bool = True,
+        with_tags: bool = False,
         with_payloads: bool = False,
         allow_partial: bool = False,
         with_cloud_bytes: bool = False,
@@ -167,37 +177,48 @@ class AsyncEdgeClient(StoredItemsClient):
         """Return the stored items that best match each item.
 
         Args:
-            items: One item, or several of one modality. A video's Path stands for its middle frame.
+            items: One item, several of one modality, or `Like` for stored ones. If that
+                names no modality, they are looked for in the target, and else pictures first.
+                A video's Path stands for its middle frame.
             k: The most hits per item: 10 by default, or all of them if `radius` is given.
             collection: A collection or alias; by default the cloud's default one.
             modality: The items' modality; by default the only one that takes such items.
-            target: The hits' modality; by default the other one of two.
+            target: The hits' modality; by default the other one of two. It is the items' own if the
+                other holds nothing, and for `Like`.
             radius: The greatest distance of a hit, inclusive.
-            where: Tags that a hit must have, or a TagFilter.
+            where: Tags that a hit must have, a Range for each field's name, or a Filter of both.
+            offset: How many of the best hits to skip.
             plain: Rank by Hamming distance, instead of weighing each bit by the model's
-                confidence in it.
+                confidence in it. The hits then have no scores.
             model: For items that are Queries, the model that made them.
             with_keys: Also return the hits' keys.
+            with_tags: Also return the hits' tags and fields.
             with_payloads: Also return the hits' payloads.
             allow_partial: If shards are down, search the rest instead of failing.
             with_cloud_bytes: Also return the bytes that the search took on the fog-cloud hop.
         """
-        options = SearchOptions(Scope.of(k, radius, where), with_keys, with_payloads, allow_partial)
-        messages, errors = raw_messages(listed_items(items), has_modality=bool(modality))
+        scope = Scope.of(k, radius, where, offset)
+        options = SearchOptions(scope, with_keys, with_payloads, allow_partial, with_tags)
+        like = wire.like_message(items) if isinstance(items, Like) else None
+        listed = listed_items(items) if like is None else []
+        messages, errors = raw_messages(listed, has_modality=bool(modality))
         request = pb.FogSearchRequest(
             collection=collection,
             modality=modality,
             target=target,
             items=messages,
+            like=like,
             options=wire.options_message(options),
             plain=plain,
             model=version_of(model),
             with_cloud_bytes=with_cloud_bytes,
         )
         reply = await self._transport.call("SearchStream", request)
-        sizes = reply.cloud_bytes
+        results, sizes = wire.read_hits(reply.hits, options), reply.cloud_bytes
+        if isinstance(items, Queries) and not plain:
+            results = results.with_scores(items.score_line)
         return Answers(
-            wire.read_hits(reply.hits, options),
+            results,
             _item_errors(reply, errors),
             {row: each.words[:] for row, each in sorted(reply.ignored_words.items())},
             CloudBytes(sizes.request, sizes.reply) if with_cloud_bytes else None,
@@ -211,6 +232,7 @@ class AsyncEdgeClient(StoredItemsClient):
         collection: str = "",
         modality: str | Sequence[str] = "",
         tags: ItemTags | None = None,
+        fields: ItemFields | None = None,
         payloads: Sequence[Payload | None] | None = None,
         store_items: bool = False,
         model: Any = None,
@@ -227,6 +249,8 @@ class AsyncEdgeClient(StoredItemsClient):
                 one for each item, those that share an id change together: if one fails and the
                 cloud holds an older one of its modality, all fail.
             tags: The tags of each item.
+            fields: Numbers or datetimes to filter by, as `{"time": values}` with a value for each
+                item or one for all, or as a mapping for each item. None is a missing value.
             payloads: A Payload or None for each item.
             store_items: Also keep each raw item as its payload's data. An item whose payload has
                 other data then fails.
@@ -243,6 +267,7 @@ class AsyncEdgeClient(StoredItemsClient):
         if tags is None:
             tags = [()] * len(names)
         all_tags = as_column("sets of tags", tags, len(names))
+        all_fields = each_items_fields({} if fields is None else fields, len(names))
         if payloads is not None:
             payloads = as_column("payloads", payloads, len(names))
         request = pb.IndexRequest(
@@ -259,7 +284,8 @@ class AsyncEdgeClient(StoredItemsClient):
         for row, name in enumerate(names):
             item = request.items.add(modality=modalities[row])
             try:
-                _fill_item(item, name, all_tags[row], payloads[row] if payloads else None)
+                payload = payloads[row] if payloads else None
+                _fill_item(item, name, all_tags[row], all_fields[row], payload)
                 item.raw.CopyFrom(messages[row])
             except InvalidInputError as error:
                 errors[row] = error  # it goes empty, so that the others keep their positions

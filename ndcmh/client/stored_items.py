@@ -1,44 +1,25 @@
 """The calls on stored items, which the cloud answers and a fog node passes on to it."""
 
 import secrets
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from ndcmh.client.base import BaseClient
 from ndcmh.core import limits
-from ndcmh.core.arrays import Ids
-from ndcmh.core.codes import as_ids, key_ids
+from ndcmh.core.edits import Edit, Tags
+from ndcmh.core.fields import Number
+from ndcmh.core.items import Payload
+from ndcmh.core.names import Names, ids_and_keys
 from ndcmh.core.query import Where, as_filter
 from ndcmh.core.records import Receipt, Records
-from ndcmh.errors import InvalidInputError
-from ndcmh.protocol import wire
+from ndcmh.protocol import edits, wire
 from ndcmh.v1 import cloud_pb2 as pb
-
-Names = ArrayLike | Sequence[str]  # items' ids, or their keys
 
 
 def new_request_id() -> str:
     """Return a random id, by which the cloud knows a repeat of one write."""
     return secrets.token_urlsafe(12)
-
-
-def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
-    """Return the ids that `names` are or stand for, and the keys if they are strings."""
-    listed: Any = names
-    if isinstance(names, str | int | np.integer):
-        listed = [names]
-    elif isinstance(names, np.ndarray) and names.dtype.kind in "UO":
-        listed = names.tolist()
-    are_keys = isinstance(listed, list | tuple) and len(listed) > 0 and isinstance(listed[0], str)
-    if not are_keys:
-        return as_ids(listed), None
-    if not all(isinstance(name, str) and name for name in listed):
-        raise InvalidInputError("keys must all be strings, and not empty")
-    return key_ids(listed), list(listed)
 
 
 class StoredItemsClient(BaseClient):
@@ -47,18 +28,78 @@ class StoredItemsClient(BaseClient):
     At a fog node, the collection "" is the cloud's default one.
     """
 
-    async def delete(
-        self, collection: str, modality: str | None, ids: Names, *, request_id: str | None = None
+    async def edit(
+        self,
+        collection: str,
+        modality: str | None,
+        ids: Names | None = None,
+        *,
+        where: Where = None,
+        tags: Tags | None = None,
+        add_tags: Tags = (),
+        remove_tags: Tags = (),
+        fields: Mapping[str, Number | None] | None = None,
+        payload: Payload | None = None,
+        uri: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        request_id: str | None = None,
     ) -> Receipt:
-        """Remove items by id or key, from one table or, if `modality` is None, from all."""
-        data = ids_and_keys(ids)[0].tobytes()
-        request = pb.DeleteRequest(collection=collection, modality=modality, ids=data)
+        """Make one change to each of some items, atomically and durably, without encoding them.
+
+        What is not named stays as it is. The receipt counts the codes that were present.
+
+        Args:
+            collection: The collection to write to.
+            modality: One table, or None for all.
+            ids: The items' ids or keys.
+            where: Or else a filter, as in `search`. One without a condition is refused.
+            tags: Replace all of each item's tags.
+            add_tags: Tags to add.
+            remove_tags: Tags to remove.
+            fields: Numbers or datetimes to set by name. None removes a field.
+            payload: Replaces the whole payload, including a raw item that is kept in it.
+            uri: Replaces only the payload's URI.
+            metadata: Values to set by name in the payload's metadata. None removes a name.
+            request_id: An id that is unique to this write.
+        """
+        edit = Edit.of(
+            tags=tags,
+            add_tags=add_tags,
+            remove_tags=remove_tags,
+            fields=fields,
+            payload=payload,
+            uri=uri,
+            metadata=metadata,
+        )
+        request = pb.EditRequest(
+            collection=collection,
+            modality=modality,
+            **edits.chosen_fields(ids, where),
+            **edits.edit_fields(edit),
+        )
+        return await self._write("Edit", request, request_id)
+
+    async def delete(
+        self,
+        collection: str,
+        modality: str | None,
+        ids: Names | None = None,
+        *,
+        where: Where = None,
+        request_id: str | None = None,
+    ) -> Receipt:
+        """Remove items atomically, from one table or, if `modality` is None, from all.
+
+        Give their ids or keys, or else a filter `where`. One without a condition is refused.
+        """
+        chosen = edits.chosen_fields(ids, where)
+        request = pb.DeleteRequest(collection=collection, modality=modality, **chosen)
         return await self._write("Delete", request, request_id)
 
     async def get(
         self, collection: str, modality: str, ids: Names, *, with_payloads: bool = False
     ) -> Records:
-        """Return those of the items that are present, in id order."""
+        """Return those of the items that are present, once each, in the order asked for."""
         numbers = ids_and_keys(ids)[0]
         limits.GET_ITEMS.check(len(numbers))
         request = pb.GetRequest(collection=collection, modality=modality, ids=numbers.tobytes())
@@ -66,17 +107,20 @@ class StoredItemsClient(BaseClient):
         return _records(await self._transport.call("Get", request), with_payloads)
 
     async def count(self, collection: str, modality: str, where: Where = None) -> int:
-        """Return the number of items whose tags match `where`."""
+        """Return the number of items that match `where`, which is as in `search`."""
         tags = wire.filter_message(as_filter(where))
         request = pb.CountRequest(collection=collection, modality=modality, filter=tags)
         return int((await self._transport.call("Count", request)).count)
 
     async def export(
-        self, collection: str, modality: str, *, with_payloads: bool = False
+        self, collection: str, modality: str, *, where: Where = None, with_payloads: bool = False
     ) -> AsyncGenerator[Records, None]:
-        """Yield a table as it was at one moment, in pages, in id order."""
+        """Yield a table, or its items that match `where`, as at one moment, in pages by id."""
         request = pb.ExportRequest(
-            collection=collection, modality=modality, with_payloads=with_payloads
+            collection=collection,
+            modality=modality,
+            with_payloads=with_payloads,
+            filter=wire.filter_message(as_filter(where)),
         )
         async with aclosing(self._transport.download("Export", request)) as replies:
             async for reply in replies:

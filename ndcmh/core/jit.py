@@ -112,3 +112,4 @@ def array(dtype: str, ndim: int = 1, *, writable: bool = False) -> Any:
 
 
 INT = numba.types.int64
+FLOAT = numba.types.float64

@@ -1,7 +1,7 @@
 """The arguments of a search: query codes, their weights, and which hits count."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,14 +9,19 @@ from numpy.typing import ArrayLike
 
 from ndcmh.core.arrays import Bytes, Floats
 from ndcmh.core.codes import as_codes, as_weights, check_count
+from ndcmh.core.fields import Range, check_field_name
+from ndcmh.core.items import Items
+from ndcmh.core.names import Names, ids_and_keys
 from ndcmh.core.unicode import composed
-from ndcmh.errors import InvalidInputError
+from ndcmh.errors import InvalidInputError, NotFoundError
 
 DEFAULT_K = 10
 
 
 def as_tags(tags: str | Iterable[str]) -> tuple[str, ...]:
     """Return one tag, or several, as a tuple, with their accents composed."""
+    if type(tags) is tuple and not tags:
+        return ()
     listed = (tags,) if isinstance(tags, str) or not isinstance(tags, Iterable) else tuple(tags)
     if not all(isinstance(tag, str) for tag in listed):
         raise InvalidInputError(f"tags must be strings, not {tags!r}")
@@ -52,24 +57,79 @@ class TagFilter:
         """Every tag that is named."""
         return (*self.all_of, *(self.any_of or ()), *self.none_of)
 
+    @property
+    def has_condition(self) -> bool:
+        """Whether it asks anything of an item's tags."""
+        return bool(self.all_of or self.none_of) or self.any_of is not None
 
-Where = TagFilter | str | Sequence[str] | None
+
+@dataclass(frozen=True)
+class Filter(TagFilter):
+    """The conditions of a TagFilter, and ranges that an item's numeric fields must lie in.
+
+    For example, `Filter("camera-3", ranges={"time": Range(gte=an_hour_ago)})`.
+
+    Attributes:
+        ranges: A Range for each field's name.
+
+    Raises:
+        InvalidInputError: A tag or a name is not a string, or a range is not a Range.
+    """
+
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ranges = dict(self.ranges) if isinstance(self.ranges, Mapping) else {"": self.ranges}
+        for name, within in ranges.items():
+            if not isinstance(within, Range):
+                raise InvalidInputError(
+                    f'ranges must be like {{"time": Range(gte=0)}}, not {self.ranges!r:.80}'
+                )
+            check_field_name(name)
+        object.__setattr__(self, "ranges", ranges)
+
+    def __hash__(self) -> int:
+        return hash((self.all_of, self.any_of, self.none_of, frozenset(self.ranges.items())))
+
+    @property
+    def on_tags(self) -> TagFilter | None:
+        """The conditions on tags alone, if there are any."""
+        return TagFilter(self.all_of, self.any_of, self.none_of) if self.has_condition else None
+
+
+Where = TagFilter | Mapping[str, Range] | str | Sequence[str] | None
 
 
 def as_filter(where: Where) -> TagFilter | None:
-    """Return `where` as a filter. Plain tags must all be present."""
-    return where if where is None or isinstance(where, TagFilter) else TagFilter(where)
+    """Return `where` as a Filter if it has ranges, as a TagFilter if only tags, or else None.
+
+    Plain tags must all be present, and a mapping is of ranges.
+    """
+    if where is None:
+        return None
+    if not isinstance(where, TagFilter):
+        where = Filter(ranges=where) if isinstance(where, Mapping) else TagFilter(where)
+    if isinstance(where, Filter):
+        return where if where.ranges else where.on_tags
+    return where if where.has_condition else None
 
 
 class Scope(NamedTuple):
-    """Which hits count: the nearest `k` (None for all) within `radius` that match `where`."""
+    """Which hits count, of those within `radius` that match `where`.
+
+    They are the nearest `k`, or all if that is None, after the first `offset`.
+    """
 
     k: int | None = DEFAULT_K
     radius: int | None = None
     where: TagFilter | None = None
+    offset: int = 0
 
     @classmethod
-    def of(cls, k: int | None = None, radius: int | None = None, where: Where = None) -> Self:
+    def of(
+        cls, k: int | None = None, radius: int | None = None, where: Where = None, offset: int = 0
+    ) -> Self:
         """Check a caller's arguments. `k` defaults to 10, or to every hit if there is a radius."""
         if k is None and radius is None:
             k = DEFAULT_K
@@ -77,7 +137,39 @@ class Scope(NamedTuple):
             None if k is None else check_count("k", k),
             None if radius is None else check_count("radius", radius, 0),
             as_filter(where),
+            check_count("offset", offset, 0),
         )
+
+
+class Like:
+    """Stored items as the queries of a search: "more like this". Nothing is encoded again.
+
+    Args:
+        ids: An id or a key, or several, each of which is a query.
+        modality: The table that holds them; by default the one that is searched.
+        leave_out: Whether an item is left out of its own hits.
+
+    Raises:
+        InvalidInputError: An id or a key is malformed.
+    """
+
+    def __init__(self, ids: Names, modality: str = "", *, leave_out: bool = True) -> None:
+        self.ids, self.keys = ids_and_keys(ids)
+        self.modality = modality
+        self.leave_out = leave_out
+
+    def not_found(self, position: int) -> NotFoundError:
+        """Return the error for a query whose item is not stored."""
+        name = self.keys[position] if self.keys else int(self.ids[position])
+        table = f"{self.modality!r} " if self.modality else ""
+        return NotFoundError(f"there is no {table}item {name!r} to find more like")
+
+    def queries_in(self, items: Items) -> "Queries":
+        """Return the plain codes of these items, given those that were found, in id order."""
+        rows = items.find(self.ids)
+        if (rows < 0).any():
+            raise self.not_found(int(rows.argmin()))
+        return Queries(items.codes[rows])
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ class SearchOptions(NamedTuple):
     with_keys: bool = False
     with_payloads: bool = False
     allow_partial: bool = False
+    with_tags: bool = False  # and fields
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Records:
     def tags(self) -> list[list[str]]:
         return self.items.tags
 
+    @property
+    def fields(self) -> list[dict[str, float]]:
+        return self.items.fields
+
     def take(self, rows: Ints) -> "Records":
         """Return the records at the distinct `rows`."""
         return Records(
@@ -62,7 +67,7 @@ class Receipt(NamedTuple):
     Attributes:
         sequence: The write's place in the order of all the cloud's writes.
         epoch: Names the history of writes within which sequence numbers can be compared.
-        changed: How many ids an upsert added, or a delete found.
+        changed: How many ids an upsert added, or a delete or an edit found.
     """
 
     sequence: int

@@ -86,14 +86,19 @@ class Tagging:
         offsets = _offsets(self.counts(n_rows)).tolist()
         return [names[start:stop] for start, stop in pairwise(offsets)]
 
+    def positions(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Return the offsets that `take` would give, and where its numbers are in `numbers`."""
+        starts = self.offsets[rows].astype(np.int64)
+        counts = self.offsets[rows + 1] - starts
+        offsets = _offsets(counts)
+        return offsets, np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+
     def take(self, rows: Ints) -> "Tagging":
         """Return the tags of `rows`, in that order."""
         if not self or not len(rows):
             return NO_TAGS
-        starts = self.offsets[rows].astype(np.int64)
-        counts = self.offsets[rows + 1] - starts
-        offsets = _offsets(counts)
-        numbers = self.numbers[np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])]
+        offsets, positions = self.positions(rows)
+        numbers = self.numbers[positions]
         used = distinct(numbers)
         new_numbers = np.empty(len(self.names), np.uint32)
         new_numbers[used] = np.arange(len(used))

@@ -15,14 +15,17 @@ import numpy as np
 from ndcmh.core import limits
 from ndcmh.core.arrays import Bytes, Ids
 from ndcmh.core.codes import as_codes, code_bytes, key_ids
+from ndcmh.core.fields import Column, Fields, Range, as_value
 from ndcmh.core.items import NO_PAYLOAD, Items, JsonText, Payload, check_rows
-from ndcmh.core.query import Scope, TagFilter
+from ndcmh.core.query import Filter, Like, Scope, TagFilter, as_filter
 from ndcmh.core.records import CollectionInfo, Listing, ModelInfo, Receipt, Records, SearchOptions
 from ndcmh.core.results import Results
 from ndcmh.core.tagging import NO_TAGS, Tagging
 from ndcmh.core.unicode import composed
 from ndcmh.errors import InvalidInputError
 from ndcmh.v1 import cloud_pb2, types_pb2
+
+_Naming = cloud_pb2.GetRequest | cloud_pb2.DeleteRequest | cloud_pb2.EditRequest
 
 _NO_PAYLOAD = types_pb2.Payload()
 _NO_ITEMS_TAG = ""  # no item has it, since an empty tag cannot be stored
@@ -42,11 +45,25 @@ def read_ids(data: bytes) -> Ids:
     return np.asarray(read_array(data, "<u8", "ids"))
 
 
-def read_named(request: cloud_pb2.GetRequest | cloud_pb2.DeleteRequest, limit: limits.Limit) -> Ids:
+def read_named(request: _Naming, limit: limits.Limit) -> Ids:
     """Return the ids of the items that a request names, by id or by key."""
     ids, keys = read_ids(request.ids), request.keys
     limit.check(len(ids) + len(keys))
     return np.append(ids, key_ids(keys)) if keys else ids
+
+
+def like_message(like: Like) -> types_pb2.Like:
+    ids = None if like.keys else like.ids.tobytes()
+    return types_pb2.Like(
+        ids=ids, keys=like.keys, modality=like.modality, leave_out=bool(like.leave_out)
+    )
+
+
+def read_like(message: types_pb2.Like, limit: limits.Limit) -> Like:
+    ids, keys = read_ids(message.ids), message.keys[:]
+    limit.check(len(ids) + len(keys))
+    names = np.append(ids, key_ids(keys)) if len(ids) else keys
+    return Like(names, message.modality, leave_out=message.leave_out)
 
 
 def check_name(name: str, what: str) -> str:
@@ -107,18 +124,35 @@ def filter_message(where: TagFilter | None) -> types_pb2.TagFilter | None:
     if where is None:
         return None
     any_of = [_NO_ITEMS_TAG] if where.any_of == () else where.any_of
-    return types_pb2.TagFilter(all_of=where.all_of, any_of=any_of, none_of=where.none_of)
+    message = types_pb2.TagFilter(all_of=where.all_of, any_of=any_of, none_of=where.none_of)
+    if isinstance(where, Filter):
+        for name, within in where.ranges.items():
+            message.ranges.add(field=name, gte=within.low, lte=within.high)
+    return message
 
 
 def read_filter(message: types_pb2.TagFilter) -> TagFilter | None:
-    n_tags = len(message.all_of) + len(message.any_of) + len(message.none_of)
-    limits.FILTER_TAGS.check(n_tags)
-    return TagFilter(message.all_of, message.any_of or None, message.none_of) if n_tags else None
+    """Return a filter in the form that `as_filter` gives."""
+    limits.FILTER_TAGS.check(len(message.all_of) + len(message.any_of) + len(message.none_of))
+    tags = message.all_of, message.any_of or None, message.none_of
+    if not message.ranges:
+        return as_filter(TagFilter(*tags))
+    limits.FILTER_RANGES.check(len(message.ranges))
+    ranges = {each.field: _read_range(each) for each in message.ranges}
+    if len(ranges) < len(message.ranges):
+        raise InvalidInputError("a field has two ranges; give it one, with both bounds")
+    return Filter(*tags, ranges)
+
+
+def _read_range(message: types_pb2.Range) -> Range:
+    return Range(
+        **{each.name: value for each, value in message.ListFields() if each.name != "field"}
+    )
 
 
 def options_message(options: SearchOptions) -> types_pb2.SearchOptions:
-    k, radius, where = options.scope
-    limits.K.check(k or 0)
+    k, radius, where, offset = options.scope
+    limits.K.check((k or 0) + offset)
     return types_pb2.SearchOptions(
         k=k,
         radius=None if radius is None else min(radius, 2**32 - 1),
@@ -126,17 +160,22 @@ def options_message(options: SearchOptions) -> types_pb2.SearchOptions:
         with_keys=bool(options.with_keys),
         with_payloads=bool(options.with_payloads),
         allow_partial=bool(options.allow_partial),
+        offset=offset,
+        with_tags=bool(options.with_tags),
     )
 
 
 def read_options(message: types_pb2.SearchOptions) -> SearchOptions:
-    limits.K.check(message.k)
+    limits.K.check(message.k + message.offset)
     scope = Scope.of(
         message.k if message.HasField("k") else None,
         message.radius if message.HasField("radius") else None,
         read_filter(message.filter) if message.HasField("filter") else None,
+        message.offset,
     )
-    return SearchOptions(scope, message.with_keys, message.with_payloads, message.allow_partial)
+    return SearchOptions(
+        scope, message.with_keys, message.with_payloads, message.allow_partial, message.with_tags
+    )
 
 
 def payload_message(payload: Payload | None) -> types_pb2.Payload:
@@ -210,17 +249,45 @@ def hits_fields(results: Results) -> dict[str, Any]:
         "keys": results.keys,
         "payloads": None if results.payloads is None else map(payload_message, results.payloads),
         "missing_shards": results.missing_shards,
+        "tags": None
+        if results.tags is None
+        else map(_hit_tags, results.tags, results.fields or ()),
     }
 
 
+def _hit_tags(tags: Sequence[str], fields: Mapping[str, float]) -> types_pb2.HitTags:
+    return types_pb2.HitTags(tags=tags, fields=field_messages(fields))
+
+
+def field_messages(values: Mapping[str, float]) -> list[types_pb2.Field]:
+    return [types_pb2.Field(name=name, value=value) for name, value in values.items()]
+
+
+def read_field_values(messages: Sequence[types_pb2.Field]) -> dict[str, float]:
+    """Return one item's checked fields."""
+    values = {
+        check_name(each.name, "field's name"): as_value(each.name, each.value) for each in messages
+    }
+    if len(values) < len(messages):
+        raise InvalidInputError("a field is given twice; give each once for an item")
+    return values
+
+
 def read_hits(message: types_pb2.Hits, options: SearchOptions) -> Results:
+    tags = fields = None
+    if options.with_tags:
+        tags = [hit.tags[:] for hit in message.tags]
+        fields = [{each.name: each.value for each in hit.fields} for hit in message.tags]
     return Results.from_counts(
         np.frombuffer(message.counts, "<u4"),
         np.frombuffer(message.ids, "<u8"),
         np.frombuffer(message.distances, "<u2"),
-        message.keys[:] if options.with_keys else None,
-        list(map(read_payload, message.payloads)) if options.with_payloads else None,
-        tuple(message.missing_shards) if options.allow_partial else (),
+        keys=message.keys[:] if options.with_keys else None,
+        payloads=list(map(read_payload, message.payloads)) if options.with_payloads else None,
+        missing_shards=tuple(message.missing_shards) if options.allow_partial else (),
+        scores=np.frombuffer(scores, "<f4") if (scores := message.scores) else None,
+        tags=tags,
+        fields=fields,
     )
 
 
@@ -238,6 +305,10 @@ def items_fields(records: Records) -> dict[str, Any]:
         "tags": [
             cloud_pb2.TaggedRows(tag=name, rows=rows[start:stop].tobytes())
             for name, (start, stop) in zip(names, pairwise(offsets.tolist()), strict=True)
+        ],
+        "fields": [
+            cloud_pb2.FieldColumn(name=name, rows=rows.tobytes(), values=values.tobytes())
+            for name, rows, values in items.field_values.columns()
         ],
     }
 
@@ -264,9 +335,27 @@ def read_items(
         sources = read_array(message.sources, "<u8", "sources")
         check_rows("sources", len(sources), len(ids))
     payloads = list(map(convert_payload, message.payloads)) or None
-    return Records(
-        Items(ids, codes, _read_tagging(message.tags, len(ids))), keys, payloads, sources
+    fields = Fields.from_columns(
+        [_read_column(each, len(ids)) for each in message.fields], len(ids)
     )
+    items = Items(ids, codes, _read_tagging(message.tags, len(ids)), fields)
+    return Records(items, keys, payloads, sources)
+
+
+def _read_column(message: cloud_pb2.FieldColumn, n_items: int) -> Column:
+    name = check_name(message.name, "field's name")
+    values = read_array(message.values, "<f8", f"the field {name!r}")
+    rows = read_array(message.rows, "<u4", f"the rows of the field {name!r}")
+    check_rows(f"values of the field {name!r}", len(values), len(rows) or n_items)
+    if len(rows) and rows.max() >= n_items:
+        raise InvalidInputError(
+            f"the field {name!r} has the row {rows.max()}, past the last of {n_items} items"
+        )
+    if not np.isfinite(values).all():
+        raise InvalidInputError(
+            f"the field {name!r} has NaN or infinity; leave out such items' rows"
+        )
+    return Column(name, rows, values)
 
 
 def _read_tagging(messages: Sequence[cloud_pb2.TaggedRows], n_items: int) -> Tagging:

@@ -8,21 +8,21 @@ import numpy as np
 
 from ndcmh.core.arrays import Bytes, Ints
 from ndcmh.core.codes import MAX_WEIGHT
-from ndcmh.core.query import Queries, Scope
+from ndcmh.core.query import Filter, Queries, Scope, TagFilter
 from ndcmh.core.results import Results
 from ndcmh.core.threads import thread_map
 from ndcmh.search.distances import cost_tables
 from ndcmh.search.kernels.costs import NO_BOUND
 from ndcmh.search.kernels.hits import HitArrays, merge_two, tighten_radii
-from ndcmh.search.kernels.rows import WORDS_PER_BLOCK
 from ndcmh.search.kernels.scan import TILE_BYTES, scan
-from ndcmh.search.kernels.simd import BLOCK
+from ndcmh.search.kernels.spans import scan_span
 from ndcmh.search.segment import Segment, Selection
 
 # Work is counted in the code bytes that a scan compares.
 WORK_PER_S = 30e9
 QUERY_WORK, HIT_WORK = 30_000, 3000  # of a query in one segment, and of each hit
 FILTER_ROW_WORK, FILTER_TAG_WORK = 200, 100_000  # of a new filter, per row and per tag
+SORT_ROW_WORK, LOOKUP_WORK = 5000, 600  # of sorting by a field, and of looking one up, per row
 THREAD_WORK = 4_000_000  # with less, waking another thread costs more than it saves
 # A pass over the segments serves as many queries as keep their buffers in the L2 cache.
 PASS_BYTES = 400_000
@@ -45,6 +45,8 @@ def search(
 ) -> Results:
     """Return the exact hits of checked `queries` in segments that share no live id.
 
+    The scope's offset is left to `ndcmh.core.paging`.
+
     Raises:
         ValueError: The queries are not as wide as the segments' codes.
     """
@@ -54,9 +56,9 @@ def search(
         selection = segment.select(scope.where)
         if selection.planes.shape[1] != n_bytes:
             raise ValueError(f"queries have {n_bytes} bytes, but codes {selection.planes.shape[1]}")
-        if len(selection.ids):
+        if n_rows := selection.n_rows:
             selections.append(selection)
-            n_items += len(selection.ids)
+            n_items += n_rows
     if not selections or not len(queries):
         return Results.empty(len(queries))
     k = min(scope.k or n_items, n_items)
@@ -94,17 +96,29 @@ def longest_seconds(segments: Sequence[Segment], n_queries: int, scope: Scope) -
     """Return a rough upper bound on the time that `search` takes on one thread."""
     work = 0
     for segment in segments:
-        planes = segment.data.planes
-        if scope.where is not None:
-            match = segment.cached_match(scope.where)
-            if match is None:
-                work += FILTER_ROW_WORK * len(segment.data)
-                work += FILTER_TAG_WORK * len(scope.where.tags)
-            else:
-                planes = match.planes
+        filter_work, n_bytes = _selecting(segment, scope.where)
         n_hits = min(scope.k or FIRST_RADIUS_K, segment.n_alive)
-        work += n_queries * (QUERY_WORK + planes.size + HIT_WORK * n_hits)
+        work += filter_work + n_queries * (QUERY_WORK + n_bytes + HIT_WORK * n_hits)
     return work / WORK_PER_S
+
+
+def _selecting(segment: Segment, where: TagFilter | None) -> tuple[int, int]:
+    """Return the most work that `segment.select` takes, and the most code bytes that it selects."""
+    data = segment.data
+    if where is None:
+        return 0, data.planes.size
+    matching_work = FILTER_ROW_WORK * len(data) + FILTER_TAG_WORK * len(where.tags)
+    if not isinstance(where, Filter):
+        match = segment.cached_match(where)
+        return (matching_work, data.planes.size) if match is None else (0, match.planes.size)
+    if not all(map(data.ranges.is_ready, where.ranges)):
+        return SORT_ROW_WORK * len(data) * len(where.ranges) + matching_work, data.planes.size
+    n_rows = segment.narrowest_span(where).n_rows
+    work = LOOKUP_WORK * n_rows * (len(where.ranges) - 1)
+    if (tags := where.on_tags) is not None:
+        is_cached = segment.cached_match(tags) and segment.cached_match(tags, may_copy=False)
+        work += 0 if is_cached else 2 * matching_work
+    return work, n_rows * data.code_bytes
 
 
 def merge(parts: Sequence[Results], k: int | None) -> Results:
@@ -184,7 +198,7 @@ def _search_selection(
     selection: Selection, tables: Bytes, k: int, radii: Ints, n_threads: int
 ) -> HitArrays:
     """Search the trie if there is one, and scan for the queries that it leaves unanswered."""
-    k = min(k, len(selection.ids))
+    k = min(k, selection.n_rows)
     if selection.trie is None:
         return _scan(selection, tables, k, radii, n_threads)
     found, unanswered = selection.trie.search(selection.ids, selection.allowed, tables, k, radii)
@@ -199,15 +213,20 @@ def _search_selection(
 
 def _scan(selection: Selection, tables: Bytes, k: int, radii: Ints, n_threads: int) -> HitArrays:
     """Scan a selection, dividing its blocks among the threads if that is worth it."""
-    ids, planes, allowed, _ = selection
-    n_parts = min(n_threads, len(tables) * planes.size // THREAD_WORK)
+    n_blocks = len(selection.planes)
+    n_parts = min(n_threads, len(tables) * selection.planes.size // THREAD_WORK)
     if n_parts <= 1:
-        return scan(planes, ids, allowed, tables, k, radii)
+        return _scan_whole(selection, tables, k, radii)
 
     def scan_part(part: int) -> HitArrays:
-        start = len(planes) * part // n_parts
-        stop = len(planes) * (part + 1) // n_parts
-        own_ids, own_allowed = ids[start * BLOCK :], allowed[start * WORDS_PER_BLOCK :]
-        return scan(planes[start:stop], own_ids, own_allowed, tables, k, radii)
+        own = selection.blocks(n_blocks * part // n_parts, n_blocks * (part + 1) // n_parts)
+        return _scan_whole(own, tables, k, radii)
 
     return _merged(thread_map(scan_part, range(n_parts), n_parts), k)
+
+
+def _scan_whole(selection: Selection, tables: Bytes, k: int, radii: Ints) -> HitArrays:
+    ids, planes, allowed, _, span = selection
+    if span is None:
+        return scan(planes, ids, allowed, tables, k, radii)
+    return scan_span(planes, span.rows, span.start, ids, allowed, tables, k, radii)

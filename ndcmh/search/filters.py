@@ -33,6 +33,8 @@ LEAST_FILTERS = 10
 _OBJECT_BYTES = 2000  # the Python objects of one cached filter
 _ID_AND_ROW_BYTES = 12
 
+_Key = tuple[TagFilter, bool]  # and whether the match may be a copy
+
 
 def matching_rows(postings: Postings, where: TagFilter, n_rows: int) -> Words:
     """Return the ascending rows that match `where`, in time that follows its rarest condition."""
@@ -73,13 +75,13 @@ class Match:
     The arrays are the segment's own, or with `copy`, a copy of just these `rows`.
     """
 
-    __slots__ = ("_copied_rows", "_last_live", "bitmap", "ids", "is_copy", "n_bytes", "planes")
+    __slots__ = ("_last_live", "bitmap", "copied_rows", "ids", "is_copy", "n_bytes", "planes")
 
     def __init__(self, ids: Ids, planes: Bytes, rows: Words, copy: bool) -> None:
         self.is_copy = copy
         self._last_live: tuple[weakref.ref[Bitmap], Bitmap] | None = None
         if copy:
-            self._copied_rows = rows.copy()  # a view would keep a larger array
+            self.copied_rows = rows.copy()  # a view would keep a larger array
             self.ids = ids.take(rows)
             self.planes = to_planes(from_planes(planes, rows.astype(np.int64)))
             self.bitmap = full_bitmap(len(rows))
@@ -97,7 +99,7 @@ class Match:
         """
         live = self.cached_live(alive)
         if live is None:
-            live = self.bitmap & (take_bits(alive, self._copied_rows) if self.is_copy else alive)
+            live = self.bitmap & (take_bits(alive, self.copied_rows) if self.is_copy else alive)
             self._last_live = weakref.ref(alive), live
         return live
 
@@ -115,30 +117,30 @@ class FilterCache:
     def __init__(self, ids: Ids, planes: Bytes, postings: Postings) -> None:
         self._ids, self._planes, self._postings = ids, planes, postings
         self._most_bytes = min(CACHE_SHARE * (ids.nbytes + planes.size), CACHE_BYTES)
-        self._matches: OrderedDict[TagFilter, Match] = OrderedDict()  # oldest first
+        self._matches: OrderedDict[_Key, Match] = OrderedDict()  # oldest first
         self._n_bytes = 0
         self._writing = threading.Lock()
 
-    def cached(self, where: TagFilter) -> Match | None:
+    def cached(self, where: TagFilter, may_copy: bool = True) -> Match | None:
         """Return the match of `where` if it is known already."""
-        return self._matches.get(where)
+        return self._matches.get((where, may_copy))
 
-    def match(self, where: TagFilter) -> Match:
+    def match(self, where: TagFilter, may_copy: bool = True) -> Match:
         """Return the match of `where`, finding and caching it if it is new."""
-        match = self._matches.get(where)
+        match = self._matches.get((where, may_copy))
         if match is None:
             rows = matching_rows(self._postings, where, len(self._ids))
             # A copy of few rows is quicker to scan than the whole segment under a mask.
             copy_bytes = max(len(rows), BLOCK) * (self._planes.shape[1] + _ID_AND_ROW_BYTES)
             is_few = copy_bytes * LEAST_FILTERS <= self._most_bytes
-            match = Match(self._ids, self._planes, rows, copy=is_few)
+            match = Match(self._ids, self._planes, rows, copy=is_few and may_copy)
             match.n_bytes += sum(map(sys.getsizeof, where.tags))
-            self._add(where, match)
+            self._add((where, may_copy), match)
         return match
 
-    def _add(self, where: TagFilter, match: Match) -> None:
+    def _add(self, key: _Key, match: Match) -> None:
         with self._writing:
-            if self._matches.setdefault(where, match) is match:  # unless another thread was first
+            if self._matches.setdefault(key, match) is match:  # unless another thread was first
                 self._n_bytes += match.n_bytes
             while self._n_bytes > self._most_bytes and len(self._matches) > LEAST_FILTERS:
                 _, oldest = self._matches.popitem(last=False)

@@ -1,13 +1,18 @@
 """HammingIndex: exact search in this process."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 
 from numpy.typing import ArrayLike
 
+from ndcmh.core import paging
+from ndcmh.core.arrays import Ids
 from ndcmh.core.codes import as_ids, check_width
+from ndcmh.core.edits import Edit, Tags, filter_to_change
+from ndcmh.core.fields import ItemFields, Number
 from ndcmh.core.items import Items
-from ndcmh.core.query import Queries, Scope, Where, as_filter
+from ndcmh.core.query import Like, Queries, Scope, Where, as_filter
 from ndcmh.core.results import Results
 from ndcmh.core.tagging import ItemTags
 from ndcmh.core.threads import thread_count
@@ -41,30 +46,73 @@ class HammingIndex:
     def __repr__(self) -> str:
         return f"<HammingIndex of {len(self):,} {self.n_bits}-bit codes>"
 
-    def upsert(self, ids: ArrayLike, codes: ArrayLike, *, tags: ItemTags | None = None) -> None:
+    def upsert(
+        self,
+        ids: ArrayLike,
+        codes: ArrayLike,
+        *,
+        tags: ItemTags | None = None,
+        fields: ItemFields | None = None,
+    ) -> None:
         """Add items, replacing those with the same ids. Of several with one id, the last is kept.
 
         Args:
             ids: (n,) item ids.
             codes: One row per item.
             tags: For each item, a tag or several, which `where` can filter by.
+            fields: Numbers or datetimes that `where` can filter by, as `{"time": values}` with a
+                value for each item or one for all, or as a mapping for each item. None is a
+                missing value, and NaN is refused.
 
         Raises:
-            InvalidInputError: An id, code or tag is malformed, or their numbers differ.
+            InvalidInputError: An id, code, tag or field is malformed, or their numbers differ.
         """
-        items = Items.of(ids, codes, tags, self.n_bits)
+        items = Items.of(ids, codes, tags, self.n_bits, fields)
         with self._writing:
             self._table = self._table.upsert(items)
             self._build_tries()
 
-    def delete(self, ids: ArrayLike) -> int:
-        """Remove the items with these ids, and return how many of them were present."""
-        checked = as_ids(ids)
+    def edit(
+        self,
+        ids: ArrayLike | None = None,
+        *,
+        where: Where = None,
+        tags: Tags | None = None,
+        add_tags: Tags = (),
+        remove_tags: Tags = (),
+        fields: Mapping[str, Number | None] | None = None,
+    ) -> int:
+        """Make one change to the tags or fields of items, and return how many were present.
+
+        Args:
+            ids: The items' ids.
+            where: Or else a filter, as in `search`. One without a condition is refused.
+            tags: Replace all of each item's tags.
+            add_tags: Tags to add.
+            remove_tags: Tags to remove.
+            fields: Values to set by name. None removes a field.
+        """
+        edit = Edit.of(tags=tags, add_tags=add_tags, remove_tags=remove_tags, fields=fields)
+        with self._writing:
+            items = get_items(self._table, self._chosen(ids, where), self.n_bits)
+            self._table = self._table.upsert(edit.applied_to(items))
+            self._build_tries()
+            return len(items)
+
+    def delete(self, ids: ArrayLike | None = None, *, where: Where = None) -> int:
+        """Remove the items with these ids, or those that match `where`. Return how many there were.
+
+        A filter without a condition is refused.
+        """
         with self._writing:
             n_before = len(self._table)
-            self._table = self._table.delete(checked)
+            self._table = self._table.delete(self._chosen(ids, where))
             self._build_tries()
             return n_before - len(self._table)
+
+    def _chosen(self, ids: ArrayLike | None, where: Where) -> Ids:
+        chosen = filter_to_change(ids is not None, where)
+        return self._table.matching(chosen).ids() if ids is None else as_ids(ids)
 
     def _build_tries(self) -> None:
         # The write is done, and searches can scan. The next write tries again.
@@ -73,40 +121,56 @@ class HammingIndex:
                 pass
 
     def get(self, ids: ArrayLike) -> Items:
-        """Return the ids, packed codes and tags of those items that are present, in id order."""
-        return get_items(self._table, as_ids(ids), self.n_bits)
+        """Return the ids, packed codes, tags and fields of those present, in the order asked."""
+        checked = as_ids(ids)
+        return get_items(self._table, checked, self.n_bits).in_order_of(checked)
 
     def count(self, where: Where = None) -> int:
-        """Return the number of items that have the tags `where`, or match it as a TagFilter."""
+        """Return the number of items that match `where`, which is as in `search`."""
         return self._table.count(as_filter(where))
 
     def search(
         self,
-        codes: ArrayLike | Queries,
+        codes: ArrayLike | Queries | Like,
         k: int | None = None,
         *,
         radius: int | None = None,
         weights: ArrayLike | None = None,
         where: Where = None,
+        offset: int = 0,
+        with_tags: bool = False,
     ) -> Results:
         """Return each query's nearest items, ordered by distance, then id.
 
         Args:
-            codes: One row per query, or the weighted queries of `NDCMH.encode_queries`.
+            codes: One row per query, the weighted queries of `NDCMH.encode_queries`, or `Like`
+                for stored items.
             k: The most hits per query: 10 by default, or all of them if `radius` is given.
             radius: The greatest distance of a hit, inclusive.
             weights: (n, n_bits) integers from 0 to 15. The distance is then the sum of the
                 weights of the differing bits.
-            where: Tags that a hit must have, or a TagFilter.
+            where: Tags that a hit must have, a Range for each field's name, or a Filter of both.
+            offset: How many of the nearest hits to skip.
+            with_tags: Also return the hits' tags and fields.
 
         Returns:
-            The hits: `results[i]` has the `ids` and `distances` of query i. They are not padded,
-            so a query can have fewer than `k`.
+            The hits: `results[i]` has the `ids` and `distances` of query i, and yields each
+            `Hit`. They are not padded, so a query can have fewer than `k`.
 
         Raises:
             InvalidInputError: The codes or weights do not fit this index, `k` is below 1, or
                 `radius` is negative.
+            NotFoundError: An item of `Like` is not present.
         """
+        table, left_out = self._table, None
+        if isinstance(codes, Like):
+            left_out = codes.ids if codes.leave_out else None
+            codes = codes.queries_in(get_items(table, codes.ids, self.n_bits))
         queries = Queries.of(codes, weights, self.n_bits)
-        scope = Scope.of(k, radius, where)
-        return engine.search(self._table.segments, queries, scope, self.n_threads)
+        scope = Scope.of(k, radius, where, offset)
+        whole = paging.from_the_start(scope, left_out)
+        results = engine.search(table.segments, queries, whole, self.n_threads)
+        results = paging.page_of(results, scope, left_out)
+        if with_tags:
+            results = results.with_tags(get_items(table, results.ids, self.n_bits))
+        return results.with_scores(queries.score_line)

@@ -6,36 +6,62 @@ from typing import NamedTuple
 import numpy as np
 
 from ndcmh.core.arrays import Bitmap, Bytes, Ids, Ints
+from ndcmh.core.fields import Fields
 from ndcmh.core.items import Items
-from ndcmh.core.query import TagFilter
+from ndcmh.core.query import Filter, TagFilter
 from ndcmh.core.tagging import Tagging
 from ndcmh.search.filters import FilterCache, Match
 from ndcmh.search.kernels.planes import empty_planes, fill_planes, from_planes
-from ndcmh.search.kernels.rows import find_ids, full_bitmap
+from ndcmh.search.kernels.rows import WORDS_PER_BLOCK, bitmap_of, find_ids, full_bitmap
 from ndcmh.search.kernels.simd import BLOCK
+from ndcmh.search.ranges import FieldIndex, Span
 from ndcmh.search.trie import Trie
+
+# Looking up an item's field takes as long as scanning this many codes.
+LOOKUP_ROWS = 32
 
 
 class Selection(NamedTuple):
-    """What a search reads: items in id order, which of them count, and their trie, if any."""
+    """What a search reads: items in id order, which of them count, and their trie, if any.
+
+    With a `span`, only its items count, and `planes` are its own.
+    """
 
     ids: Ids
     planes: Bytes
     allowed: Bitmap
     trie: Trie | None
+    span: Span | None = None
+
+    @property
+    def n_rows(self) -> int:
+        """How many items it reads, allowed or not."""
+        return len(self.ids) if self.span is None else self.span.n_rows
+
+    def blocks(self, start: int, stop: int) -> "Selection":
+        """Return, for a scan, the part in these blocks of `planes`."""
+        planes = self.planes[start:stop]
+        if self.span is None:
+            ids, allowed = self.ids[start * BLOCK :], self.allowed[start * WORDS_PER_BLOCK :]
+            return Selection(ids, planes, allowed, None)
+        rows = self.span.rows[start * BLOCK : stop * BLOCK]
+        span = Span(planes, rows, 0 if start else self.span.start)
+        return Selection(self.ids, planes, self.allowed, None, span)
 
 
 class SegmentData:
     """A segment's items, deleted or not, and the indexes that speed up searching them.
 
     The items never change. The indexes do: the table builds and drops `trie`, and searches fill
-    `filters`. No result depends on them, so they serve every version of the segment.
+    `filters` and `ranges`. No result depends on them, so they serve every version of the segment.
     """
 
-    def __init__(self, ids: Ids, planes: Bytes, tagging: Tagging) -> None:
+    def __init__(self, ids: Ids, planes: Bytes, tagging: Tagging, fields: Fields) -> None:
         self.ids = ids
         self.planes = planes
         self.tagging = tagging
+        self.fields = fields
+        self.ranges = FieldIndex(planes, fields)
         self.filters = FilterCache(ids, planes, tagging.postings())
         self.trie: Trie | None = None
 
@@ -48,7 +74,8 @@ class SegmentData:
 
     def take(self, rows: Ints) -> Items:
         """Return the items at `rows`."""
-        return Items(self.ids[rows], from_planes(self.planes, rows), self.tagging.take(rows))
+        codes = from_planes(self.planes, rows)
+        return Items(self.ids[rows], codes, self.tagging.take(rows), self.fields.take(rows))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -88,9 +115,9 @@ class Segment:
         flags = np.unpackbits(packed, bitorder="little")[start % 8 :][: stop - start]
         return np.flatnonzero(flags.view(bool)) + start
 
-    def cached_match(self, where: TagFilter) -> Match | None:
-        """Return the match of `where`, if `select` would find it ready for this version."""
-        match = self.data.filters.cached(where)
+    def cached_match(self, where: TagFilter, may_copy: bool = True) -> Match | None:
+        """Return the match of tags, if `select` would find it ready for this version."""
+        match = self.data.filters.cached(where, may_copy)
         if match is None or self.n_alive == len(self.data.ids):
             return match
         return None if match.cached_live(self.alive) is None else match
@@ -100,9 +127,56 @@ class Segment:
         data = self.data
         if where is None:
             return Selection(data.ids, data.planes, self.alive, data.trie)
+        if isinstance(where, Filter):
+            return self._select_in_ranges(where)
         match = data.filters.match(where)
-        allowed = match.bitmap if self.n_alive == len(data.ids) else match.live(self.alive)
-        return Selection(match.ids, match.planes, allowed, None if match.is_copy else data.trie)
+        trie = None if match.is_copy else data.trie
+        return Selection(match.ids, match.planes, self._live(match), trie)
+
+    def matching(self, where: TagFilter) -> "Segment":
+        """Return this segment as if the items that do not match `where` were deleted."""
+        if isinstance(where, Filter):
+            span = self.narrowest_span(where)
+            alive = self._allowed_in(span, where) & bitmap_of(span.own_rows, len(self.alive))
+        else:
+            alive = self._with_tags(where)
+        return Segment(self.data, alive, int(np.bitwise_count(alive).sum()))
+
+    def _live(self, match: Match) -> Bitmap:
+        return match.bitmap if self.n_alive == len(self.data.ids) else match.live(self.alive)
+
+    def _with_tags(self, tags: TagFilter | None) -> Bitmap:
+        """Return the live rows that match, as a bitmap of the whole segment."""
+        if tags is None:
+            return self.alive
+        return self._live(self.data.filters.match(tags, may_copy=False))
+
+    def _select_in_ranges(self, where: Filter) -> Selection:
+        """Read the narrowest range's span, or the items with the tags if they are far fewer."""
+        data, span, tags = self.data, self.narrowest_span(where), where.on_tags
+        if tags is not None and span.n_rows:
+            match = data.filters.match(tags)
+            if match.is_copy and LOOKUP_ROWS * len(match.ids) < span.n_rows:
+                within = data.ranges.are_within(match.copied_rows, where.ranges)
+                allowed = bitmap_of(np.flatnonzero(within).astype(np.uint32), len(match.bitmap))
+                return Selection(match.ids, match.planes, allowed & self._live(match), None)
+        return Selection(data.ids, span.planes, self._allowed_in(span, where), None, span)
+
+    def narrowest_span(self, where: Filter) -> Span:
+        """Return the span of the range that keeps the fewest items."""
+        spans = [self.data.ranges.span(name, within) for name, within in where.ranges.items()]
+        return spans[0] if len(spans) == 1 else min(spans, key=lambda span: span.n_rows)
+
+    def _allowed_in(self, span: Span, where: Filter) -> Bitmap:
+        """Return a bitmap that says which rows of one range's span are live and match `where`."""
+        if not span.n_rows:
+            return self.alive
+        allowed = self._with_tags(where.on_tags)
+        if len(where.ranges) == 1:
+            return allowed
+        rows = span.own_rows
+        within = rows[self.data.ranges.are_within(rows, where.ranges)]
+        return allowed & bitmap_of(within, len(allowed))
 
 
 class SegmentBuilder:
@@ -115,6 +189,7 @@ class SegmentBuilder:
         self._ids = np.empty(most_items, np.uint64)
         self._planes = empty_planes(most_items, n_bytes)
         self._taggings: list[Tagging] = []
+        self._fields: list[Fields] = []
         self._lengths: list[int] = []
         self._size = 0
 
@@ -129,6 +204,7 @@ class SegmentBuilder:
         self._ids[start:stop] = items.ids
         fill_planes(self._planes, start, items.codes)
         self._taggings.append(items.tagging)
+        self._fields.append(items.field_values)
         self._lengths.append(len(items))
         self._size = stop
 
@@ -137,5 +213,7 @@ class SegmentBuilder:
         n_blocks = -(-self._size // BLOCK)
         tagging = Tagging.concatenate(self._taggings, self._lengths)
         self._taggings.clear()
-        data = SegmentData(self._ids[: self._size], self._planes[:n_blocks], tagging)
+        fields = Fields.concatenate(self._fields, self._lengths)
+        self._fields.clear()
+        data = SegmentData(self._ids[: self._size], self._planes[:n_blocks], tagging, fields)
         return Segment(data, full_bitmap(self._size), self._size)

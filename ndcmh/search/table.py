@@ -8,7 +8,7 @@ import numpy as np
 
 from ndcmh.core.arrays import Ids, distinct
 from ndcmh.core.items import Items
-from ndcmh.core.query import TagFilter
+from ndcmh.core.query import Filter, TagFilter
 from ndcmh.search.segment import Segment, SegmentBuilder
 from ndcmh.search.trie import Trie
 
@@ -67,8 +67,21 @@ class Table:
         """Return the number of items that match `where`."""
         if where is None:
             return len(self)
+        if isinstance(where, Filter):
+            return len(self.matching(where))
         bitmaps = (segment.select(where).allowed for segment in self.segments)
         return sum(int(np.bitwise_count(bitmap).sum()) for bitmap in bitmaps)
+
+    def matching(self, where: TagFilter | None) -> "Table":
+        """Return, for reading, the table of the items that match `where`."""
+        if where is None:
+            return self
+        return Table(tuple(segment.matching(where) for segment in self.segments))
+
+    def ids(self) -> Ids:
+        """Return the ids of all the items, in no particular order."""
+        parts = [each.data.ids[each.live_rows(0, len(each.data))] for each in self.segments]
+        return np.concatenate([np.empty(0, np.uint64), *parts])
 
     def count_absent_from(self, other: "Table") -> int:
         """Return how many of this table's ids `other` lacks."""

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SearchRequest(_message.Message):
-    __slots__ = ("collection", "modality", "codes", "code_bytes", "weights", "model", "options", "n_bits", "current_model", "fragment")
+    __slots__ = ("collection", "modality", "codes", "code_bytes", "weights", "model", "options", "n_bits", "current_model", "like", "left_out", "or_other_if_empty", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,9 @@ class SearchRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     N_BITS_FIELD_NUMBER: _ClassVar[int]
     CURRENT_MODEL_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    OR_OTHER_IF_EMPTY_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
@@ -28,8 +31,11 @@ class SearchRequest(_message.Message):
     options: _types_pb2.SearchOptions
     n_bits: int
     current_model: bool
+    like: _types_pb2.Like
+    left_out: bytes
+    or_other_if_empty: bool
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., weights: _Optional[bytes] = ..., model: _Optional[str] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., n_bits: _Optional[int] = ..., current_model: _Optional[bool] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., weights: _Optional[bytes] = ..., model: _Optional[str] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., n_bits: _Optional[int] = ..., current_model: _Optional[bool] = ..., like: _Optional[_Union[_types_pb2.Like, _Mapping]] = ..., left_out: _Optional[bytes] = ..., or_other_if_empty: _Optional[bool] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class SearchReply(_message.Message):
     __slots__ = ("hits", "error", "fragment")
@@ -42,7 +48,7 @@ class SearchReply(_message.Message):
     def __init__(self, hits: _Optional[_Union[_types_pb2.Hits, _Mapping]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class Items(_message.Message):
-    __slots__ = ("ids", "codes", "code_bytes", "keys", "payloads", "tags", "n_bits", "sources")
+    __slots__ = ("ids", "codes", "code_bytes", "keys", "payloads", "tags", "n_bits", "sources", "fields")
     IDS_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     CODE_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +57,7 @@ class Items(_message.Message):
     TAGS_FIELD_NUMBER: _ClassVar[int]
     N_BITS_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
     ids: bytes
     codes: bytes
     code_bytes: int
@@ -59,7 +66,18 @@ class Items(_message.Message):
     tags: _containers.RepeatedCompositeFieldContainer[TaggedRows]
     n_bits: int
     sources: bytes
-    def __init__(self, ids: _Optional[bytes] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[_types_pb2.Payload, _Mapping]]] = ..., tags: _Optional[_Iterable[_Union[TaggedRows, _Mapping]]] = ..., n_bits: _Optional[int] = ..., sources: _Optional[bytes] = ...) -> None: ...
+    fields: _containers.RepeatedCompositeFieldContainer[FieldColumn]
+    def __init__(self, ids: _Optional[bytes] = ..., codes: _Optional[bytes] = ..., code_bytes: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[_types_pb2.Payload, _Mapping]]] = ..., tags: _Optional[_Iterable[_Union[TaggedRows, _Mapping]]] = ..., n_bits: _Optional[int] = ..., sources: _Optional[bytes] = ..., fields: _Optional[_Iterable[_Union[FieldColumn, _Mapping]]] = ...) -> None: ...
+
+class FieldColumn(_message.Message):
+    __slots__ = ("name", "values", "rows")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    values: bytes
+    rows: bytes
+    def __init__(self, name: _Optional[str] = ..., values: _Optional[bytes] = ..., rows: _Optional[bytes] = ...) -> None: ...
 
 class TaggedRows(_message.Message):
     __slots__ = ("tag", "rows")
@@ -107,20 +125,56 @@ class Origin(_message.Message):
     def __init__(self, digest: _Optional[int] = ..., skipped: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
-    __slots__ = ("collection", "modality", "ids", "keys", "request_id", "fragment")
+    __slots__ = ("collection", "modality", "ids", "keys", "filter", "request_id", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
     ids: bytes
     keys: _containers.RepeatedScalarFieldContainer[str]
+    filter: _types_pb2.TagFilter
     request_id: str
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[_types_pb2.TagFilter, _Mapping]] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class EditRequest(_message.Message):
+    __slots__ = ("collection", "modality", "ids", "keys", "filter", "clear_tags", "remove_tags", "add_tags", "remove_fields", "set_fields", "payload", "uri", "metadata_json", "request_id", "fragment")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    CLEAR_TAGS_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_TAGS_FIELD_NUMBER: _ClassVar[int]
+    ADD_TAGS_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    URI_FIELD_NUMBER: _ClassVar[int]
+    METADATA_JSON_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    modality: str
+    ids: bytes
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    filter: _types_pb2.TagFilter
+    clear_tags: bool
+    remove_tags: _containers.RepeatedScalarFieldContainer[str]
+    add_tags: _containers.RepeatedScalarFieldContainer[str]
+    remove_fields: _containers.RepeatedScalarFieldContainer[str]
+    set_fields: _containers.RepeatedCompositeFieldContainer[_types_pb2.Field]
+    payload: _types_pb2.Payload
+    uri: str
+    metadata_json: str
+    request_id: str
+    fragment: _types_pb2.Fragment
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., filter: _Optional[_Union[_types_pb2.TagFilter, _Mapping]] = ..., clear_tags: _Optional[bool] = ..., remove_tags: _Optional[_Iterable[str]] = ..., add_tags: _Optional[_Iterable[str]] = ..., remove_fields: _Optional[_Iterable[str]] = ..., set_fields: _Optional[_Iterable[_Union[_types_pb2.Field, _Mapping]]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ..., uri: _Optional[str] = ..., metadata_json: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class GetRequest(_message.Message):
     __slots__ = ("collection", "modality", "ids", "with_payloads", "keys")
@@ -137,14 +191,16 @@ class GetRequest(_message.Message):
     def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., ids: _Optional[bytes] = ..., with_payloads: _Optional[bool] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExportRequest(_message.Message):
-    __slots__ = ("collection", "modality", "with_payloads")
+    __slots__ = ("collection", "modality", "with_payloads", "filter")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     WITH_PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
     with_payloads: bool
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., with_payloads: _Optional[bool] = ...) -> None: ...
+    filter: _types_pb2.TagFilter
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., with_payloads: _Optional[bool] = ..., filter: _Optional[_Union[_types_pb2.TagFilter, _Mapping]] = ...) -> None: ...
 
 class ItemsReply(_message.Message):
     __slots__ = ("items", "fragment")

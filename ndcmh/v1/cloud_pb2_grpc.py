@@ -65,6 +65,11 @@ class CloudStub:
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.SerializeToString,
                 response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.Edit = channel.stream_unary(
+                '/ndcmh.v1.Cloud/Edit',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.EditRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+                _registered_method=True)
         self.Get = channel.unary_stream(
                 '/ndcmh.v1.Cloud/Get',
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.GetRequest.SerializeToString,
@@ -187,8 +192,8 @@ class CloudServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Upsert(self, request_iterator, context):
-        """[write] Adds items, replacing the code, tags and payload of those present. Of several with
-        one id, the last wins. The stream is one request, or the fragments of one.
+        """[write] Adds items, replacing the code, tags, fields and payload of those present. Of several
+        with one id, the last wins. The stream is one request, or the fragments of one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -202,23 +207,32 @@ class CloudServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Edit(self, request_iterator, context):
+        """[write] Makes one change to the tags, fields or payload of each item that is present, and keeps
+        its code, key and source. It reaches the same collections as Delete, and is sent like it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Get(self, request, context):
-        """One reply: those of the items that are present, in id order.
+        """One reply: those of the items that are present, once each, in the order of `ids` then `keys`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Count(self, request, context):
-        """The number of items in a table whose tags match.
+        """The number of items in a table that match.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Export(self, request, context):
-        """A whole table as it was at one moment, in id order, a page per reply. It is RESOURCE_EXHAUSTED
-        if so many keys and payloads change before they are read that the old ones cannot be kept.
+        """A table's items as they were at one moment, in id order, a page per reply. It is
+        RESOURCE_EXHAUSTED if so many keys and payloads change before they are read that the old ones
+        cannot be kept.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -356,6 +370,11 @@ def add_CloudServicer_to_server(servicer, server):
             'Delete': grpc.stream_unary_rpc_method_handler(
                     servicer.Delete,
                     request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
+            ),
+            'Edit': grpc.stream_unary_rpc_method_handler(
+                    servicer.Edit,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.EditRequest.FromString,
                     response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
             ),
             'Get': grpc.unary_stream_rpc_method_handler(
@@ -566,6 +585,33 @@ class Cloud:
             target,
             '/ndcmh.v1.Cloud/Delete',
             ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.SerializeToString,
+            ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Edit(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/ndcmh.v1.Cloud/Edit',
+            ndcmh_dot_v1_dot_cloud__pb2.EditRequest.SerializeToString,
             ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
             options,
             channel_credentials,

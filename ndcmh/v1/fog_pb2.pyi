@@ -21,7 +21,7 @@ class RawItem(_message.Message):
     def __init__(self, text: _Optional[str] = ..., file: _Optional[bytes] = ..., vector: _Optional[bytes] = ..., code: _Optional[bytes] = ...) -> None: ...
 
 class FogSearchRequest(_message.Message):
-    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "with_cloud_bytes", "fragment")
+    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "with_cloud_bytes", "like", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,7 @@ class FogSearchRequest(_message.Message):
     PLAIN_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WITH_CLOUD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
@@ -39,8 +40,9 @@ class FogSearchRequest(_message.Message):
     plain: bool
     model: str
     with_cloud_bytes: bool
+    like: _types_pb2.Like
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., with_cloud_bytes: _Optional[bool] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., with_cloud_bytes: _Optional[bool] = ..., like: _Optional[_Union[_types_pb2.Like, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class FogSearchReply(_message.Message):
     __slots__ = ("hits", "item_errors", "ignored_words", "cloud_bytes", "error", "fragment")
@@ -87,20 +89,22 @@ class CloudBytes(_message.Message):
     def __init__(self, request: _Optional[int] = ..., reply: _Optional[int] = ...) -> None: ...
 
 class IndexItem(_message.Message):
-    __slots__ = ("key", "id", "raw", "tags", "payload", "modality")
+    __slots__ = ("key", "id", "raw", "tags", "payload", "modality", "fields")
     KEY_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
     key: str
     id: int
     raw: RawItem
     tags: _containers.RepeatedScalarFieldContainer[str]
     payload: _types_pb2.Payload
     modality: str
-    def __init__(self, key: _Optional[str] = ..., id: _Optional[int] = ..., raw: _Optional[_Union[RawItem, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ..., modality: _Optional[str] = ...) -> None: ...
+    fields: _containers.RepeatedCompositeFieldContainer[_types_pb2.Field]
+    def __init__(self, key: _Optional[str] = ..., id: _Optional[int] = ..., raw: _Optional[_Union[RawItem, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ..., modality: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[_types_pb2.Field, _Mapping]]] = ...) -> None: ...
 
 class IndexRequest(_message.Message):
     __slots__ = ("collection", "modality", "items", "store_items", "model", "request_id", "fragment")

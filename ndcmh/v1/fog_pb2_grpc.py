@@ -84,6 +84,11 @@ class FogStub:
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.SerializeToString,
                 response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.Edit = channel.stream_unary(
+                '/ndcmh.v1.Fog/Edit',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.EditRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+                _registered_method=True)
 
 
 class FogServicer:
@@ -155,6 +160,13 @@ class FogServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Edit(self, request_iterator, context):
+        """[write] It also empties this node's cache.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FogServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -196,6 +208,11 @@ def add_FogServicer_to_server(servicer, server):
             'Delete': grpc.stream_unary_rpc_method_handler(
                     servicer.Delete,
                     request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
+            ),
+            'Edit': grpc.stream_unary_rpc_method_handler(
+                    servicer.Edit,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.EditRequest.FromString,
                     response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
             ),
     }
@@ -422,6 +439,33 @@ class Fog:
             target,
             '/ndcmh.v1.Fog/Delete',
             ndcmh_dot_v1_dot_cloud__pb2.DeleteRequest.SerializeToString,
+            ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Edit(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/ndcmh.v1.Fog/Edit',
+            ndcmh_dot_v1_dot_cloud__pb2.EditRequest.SerializeToString,
             ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
             options,
             channel_credentials,

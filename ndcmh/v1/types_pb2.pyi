@@ -23,14 +23,50 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class TagFilter(_message.Message):
-    __slots__ = ("all_of", "any_of", "none_of")
+    __slots__ = ("all_of", "any_of", "none_of", "ranges")
     ALL_OF_FIELD_NUMBER: _ClassVar[int]
     ANY_OF_FIELD_NUMBER: _ClassVar[int]
     NONE_OF_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
     all_of: _containers.RepeatedScalarFieldContainer[str]
     any_of: _containers.RepeatedScalarFieldContainer[str]
     none_of: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, all_of: _Optional[_Iterable[str]] = ..., any_of: _Optional[_Iterable[str]] = ..., none_of: _Optional[_Iterable[str]] = ...) -> None: ...
+    ranges: _containers.RepeatedCompositeFieldContainer[Range]
+    def __init__(self, all_of: _Optional[_Iterable[str]] = ..., any_of: _Optional[_Iterable[str]] = ..., none_of: _Optional[_Iterable[str]] = ..., ranges: _Optional[_Iterable[_Union[Range, _Mapping]]] = ...) -> None: ...
+
+class Range(_message.Message):
+    __slots__ = ("field", "gte", "gt", "lte", "lt")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    GTE_FIELD_NUMBER: _ClassVar[int]
+    GT_FIELD_NUMBER: _ClassVar[int]
+    LTE_FIELD_NUMBER: _ClassVar[int]
+    LT_FIELD_NUMBER: _ClassVar[int]
+    field: str
+    gte: float
+    gt: float
+    lte: float
+    lt: float
+    def __init__(self, field: _Optional[str] = ..., gte: _Optional[float] = ..., gt: _Optional[float] = ..., lte: _Optional[float] = ..., lt: _Optional[float] = ...) -> None: ...
+
+class Field(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: float
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+
+class Like(_message.Message):
+    __slots__ = ("ids", "keys", "modality", "leave_out")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_OUT_FIELD_NUMBER: _ClassVar[int]
+    ids: bytes
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    modality: str
+    leave_out: bool
+    def __init__(self, ids: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., modality: _Optional[str] = ..., leave_out: _Optional[bool] = ...) -> None: ...
 
 class Payload(_message.Message):
     __slots__ = ("data", "uri", "metadata_json")
@@ -43,23 +79,27 @@ class Payload(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., uri: _Optional[str] = ..., metadata_json: _Optional[str] = ...) -> None: ...
 
 class SearchOptions(_message.Message):
-    __slots__ = ("k", "radius", "filter", "with_keys", "with_payloads", "allow_partial")
+    __slots__ = ("k", "radius", "filter", "with_keys", "with_payloads", "allow_partial", "offset", "with_tags")
     K_FIELD_NUMBER: _ClassVar[int]
     RADIUS_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     WITH_KEYS_FIELD_NUMBER: _ClassVar[int]
     WITH_PAYLOADS_FIELD_NUMBER: _ClassVar[int]
     ALLOW_PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    WITH_TAGS_FIELD_NUMBER: _ClassVar[int]
     k: int
     radius: int
     filter: TagFilter
     with_keys: bool
     with_payloads: bool
     allow_partial: bool
-    def __init__(self, k: _Optional[int] = ..., radius: _Optional[int] = ..., filter: _Optional[_Union[TagFilter, _Mapping]] = ..., with_keys: _Optional[bool] = ..., with_payloads: _Optional[bool] = ..., allow_partial: _Optional[bool] = ...) -> None: ...
+    offset: int
+    with_tags: bool
+    def __init__(self, k: _Optional[int] = ..., radius: _Optional[int] = ..., filter: _Optional[_Union[TagFilter, _Mapping]] = ..., with_keys: _Optional[bool] = ..., with_payloads: _Optional[bool] = ..., allow_partial: _Optional[bool] = ..., offset: _Optional[int] = ..., with_tags: _Optional[bool] = ...) -> None: ...
 
 class Hits(_message.Message):
-    __slots__ = ("counts", "ids", "distances", "keys", "payloads", "missing_shards", "scores")
+    __slots__ = ("counts", "ids", "distances", "keys", "payloads", "missing_shards", "scores", "tags")
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     DISTANCES_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +107,7 @@ class Hits(_message.Message):
     PAYLOADS_FIELD_NUMBER: _ClassVar[int]
     MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     counts: bytes
     ids: bytes
     distances: bytes
@@ -74,7 +115,16 @@ class Hits(_message.Message):
     payloads: _containers.RepeatedCompositeFieldContainer[Payload]
     missing_shards: _containers.RepeatedScalarFieldContainer[int]
     scores: bytes
-    def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ..., scores: _Optional[bytes] = ...) -> None: ...
+    tags: _containers.RepeatedCompositeFieldContainer[HitTags]
+    def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ..., scores: _Optional[bytes] = ..., tags: _Optional[_Iterable[_Union[HitTags, _Mapping]]] = ...) -> None: ...
+
+class HitTags(_message.Message):
+    __slots__ = ("tags", "fields")
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    tags: _containers.RepeatedScalarFieldContainer[str]
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    def __init__(self, tags: _Optional[_Iterable[str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ("sequence", "epoch", "changed", "skipped")

@@ -109,7 +109,7 @@ class Cloud:
         """Commit what `plan` makes of the newest state. If cancelled, it may still commit.
 
         A write that fills a `share` of a commit may follow others in it, and its plan then sees
-        their catalog but not their items.
+        their catalog but not their items. One whose share is 1 is alone.
         """
         return await self._writes.submit(None, (request, plan), share)
 
@@ -149,6 +149,8 @@ class Cloud:
                     for table, count in own.items()
                     if table not in write.copies
                 )
+                if write.changed is not None:
+                    changed = write.changed
                 state = state.following(write.catalog, own, write.copies)
                 entries.append(Entry(request, write, Receipt(state.sequence, state.epoch, changed)))
             self._committing = state

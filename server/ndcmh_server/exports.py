@@ -8,6 +8,7 @@ import numpy as np
 
 from ndcmh.core.arrays import Ints
 from ndcmh.core.items import Items
+from ndcmh.core.query import TagFilter
 from ndcmh.core.records import Records
 from ndcmh.protocol.fragments import FRAGMENT_BYTES
 from ndcmh.runtime.calls import Call
@@ -21,28 +22,30 @@ from ndcmh_server.store.database import DETAILS, damaged
 from ndcmh_server.store.reader import Reader
 from ndcmh_server.store.writes import MODEL_PIECE
 
-TAG_BYTES = 48  # counted for each tag of an exported item, so that a page is within BATCH_TAGS
+TAG_BYTES = 48  # counted for each exported tag or field, so that a page is within BATCH_TAGS
 RECEIPTS_AT_ONCE = 10_000
 
 
 async def _parts(
-    cloud: Cloud, read: SlowRead, table: int, buckets: Sequence[str]
+    cloud: Cloud, read: SlowRead, table: int, buckets: Sequence[str], where: TagFilter | None = None
 ) -> AsyncIterator[tuple[Items, int]]:
     """Yield a table's items in id order, in parts that fit a reply, and their rows' bytes."""
     n_bits = read.state.catalog.tables.get(table, 8)
     first: int | None = 0
     n_items = 0
     while first is not None:
-        items, first = await reading.read_page(cloud.shards, read.state, table, first, n_bits)
+        items, first = await reading.read_page(
+            cloud.shards, read.state, table, first, n_bits, where
+        )
         sizes = await reading.row_sizes(read, buckets, table, items.ids)
-        sizes += TAG_BYTES * items.tagging.counts(len(items)).astype(np.int64)
+        sizes += TAG_BYTES * items.name_counts()
         for rows in _runs(sizes, 4 * reading.PAGE_BYTES):
             part = items if len(rows) == len(items) else await in_thread(items.take, rows)
             yield part, int(sizes[rows].sum())
             read.advance(table, min(int(part.ids[-1]) + 1, LAST_ID))
         n_items += len(items)
     read.advance(table, None)
-    if n_items != read.state.count(table):
+    if where is None and n_items != read.state.count(table):
         raise damaged("a table does not have the number of items that was recorded")
 
 
@@ -55,11 +58,16 @@ def _runs(sizes: Ints, most: int) -> Iterator[Ints]:
 
 
 async def export(
-    cloud: Cloud, read: SlowRead, table: int, with_payloads: bool, call: Call
+    cloud: Cloud,
+    read: SlowRead,
+    table: int,
+    where: TagFilter | None,
+    with_payloads: bool,
+    call: Call,
 ) -> AsyncIterator[Records]:
-    """Yield a table's items in id order, in parts that each fit a reply."""
+    """Yield a table's items that match, in id order, in parts that each fit a reply."""
     buckets = reading.buckets_for(True, with_payloads)
-    async for items, n_bytes in _parts(cloud, read, table, buckets):
+    async for items, n_bytes in _parts(cloud, read, table, buckets, where):
         details = await reading.details_of_size(read, buckets, table, items.ids, n_bytes, call)
         yield Records(items, *details)
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from ndcmh.core import limits
-from ndcmh.v1.cloud_pb2 import Items
+from ndcmh.core.items import Items
+from ndcmh.v1 import cloud_pb2 as pb
 
 HIT_BYTES = 50  # as arrays, as a message, and serialised
 REPLY_COPIES = 4.3  # of a stored row: read, in the message, and twice while that is serialised
@@ -15,6 +16,8 @@ _METADATA_BYTES = 40 * limits.METADATA_BYTES.most  # of one payload, while it is
 _SHARED_BYTES = 4 * limits.MIB  # smaller writes take turns to copy their payloads in the same room
 _TAGGED_ROW_COPIES = 8  # while they are sorted by item and by tag
 _TAG_BYTES = 600
+_NAME_BYTES = 80  # of a tag or field of an item, while it is edited
+_HIT_TAGS_BYTES, _HIT_NAME_BYTES = 600, 200  # of a hit's lists and messages, and each name in them
 
 
 def details_bytes(buckets: Collection[str], n_items: int, stored_bytes: int) -> int:
@@ -23,14 +26,17 @@ def details_bytes(buckets: Collection[str], n_items: int, stored_bytes: int) -> 
     return objects + int(REPLY_COPIES * stored_bytes)
 
 
-def upsert_bytes(messages: Collection[Items], request_bytes: int) -> int:
+def upsert_bytes(messages: Collection[pb.Items], request_bytes: int) -> int:
     """Return the memory of committing these items, beyond two copies of their request."""
     needed, other_bytes = 0.0, request_bytes
     for items in messages:
         code_bytes = len(items.codes) + len(items.ids)
         tag_bytes = sum(len(tagged.rows) for tagged in items.tags)
+        tag_bytes += sum(len(column.rows) + len(column.values) for column in items.fields)
         needed += _CODE_COPIES * code_bytes
-        needed += _TAGGED_ROW_COPIES * tag_bytes + _TAG_BYTES * len(items.tags)
+        needed += _TAGGED_ROW_COPIES * tag_bytes + _TAG_BYTES * (
+            len(items.tags) + len(items.fields)
+        )
         needed += DETAIL_BYTES["keys"] * len(items.keys)
         needed += DETAIL_BYTES["payloads"] * len(items.payloads)
         other_bytes -= code_bytes + tag_bytes
@@ -43,3 +49,18 @@ def upsert_bytes(messages: Collection[Items], request_bytes: int) -> int:
 def delete_bytes(n_ids: int) -> int:
     """Return the memory of committing a delete."""
     return DETAIL_BYTES["keys"] * n_ids
+
+
+def edit_bytes(items: Items, n_names: int) -> int:
+    """Return the memory of committing edited items, which have `n_names` tags and fields in all."""
+    return int((1 + _CODE_COPIES) * (items.ids.nbytes + items.codes.nbytes) + _NAME_BYTES * n_names)
+
+
+def hit_tags_bytes(n_hits: int, n_names: int, name_bytes: int) -> int:
+    """Return the memory of replying with hits' tags and fields, `n_names` of up to `name_bytes`."""
+    return n_hits * _HIT_TAGS_BYTES + int(n_names * (_HIT_NAME_BYTES + REPLY_COPIES * name_bytes))
+
+
+def like_bytes(n_queries: int, n_bits: int) -> int:
+    """Return the memory of finding stored items' codes to search with."""
+    return int(n_queries * (DETAIL_BYTES["keys"] + _CODE_COPIES * n_bits / 8))

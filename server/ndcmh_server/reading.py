@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.core import limits
+from ndcmh.core import limits, paging
 from ndcmh.core.arrays import Bytes, Ids, Ints
 from ndcmh.core.items import NO_PAYLOAD, Items, Payload
-from ndcmh.core.query import Queries, Scope
+from ndcmh.core.query import Queries, Scope, TagFilter
 from ndcmh.core.records import SearchOptions
 from ndcmh.core.results import Results
 from ndcmh.core.sources import UNKNOWN
@@ -36,6 +36,7 @@ PASS_QUERIES = (32, 2048)
 PASS_HITS = 2_000_000
 SLOW_SEARCH_WORK = 10 * PASS_WORK  # too long to keep a transaction of the store open for
 INLINE_BYTES = 200_000  # details that are read sooner than they are handed to a thread
+INLINE_NAMES = 2000  # and so many hits' tags
 PAGE_BYTES = 2 * limits.MIB
 
 
@@ -70,12 +71,13 @@ class Searcher:
         codes: Bytes,
         packed_weights: Bytes | None,
         options: SearchOptions,
+        left_out: Ids | None,
         call: Call,
     ) -> Results:
-        """Return the hits of checked queries, without their keys and payloads."""
+        """Return the hits of checked queries, without their keys, tags and payloads."""
         self.batcher.admit()
         (n_queries, width), is_weighted = codes.shape, packed_weights is not None
-        n_items, scope = state.count(table), options.scope
+        n_items, scope = state.count(table), paging.from_the_start(options.scope, left_out)
         limits.QUERIES.check(n_queries)
         if scope.k is None:
             scope = scope._replace(k=limits.RADIUS_HITS.most + 1)
@@ -99,7 +101,29 @@ class Searcher:
                 limits.RADIUS_HITS.check(int(found.counts.max()))
                 limits.HITS.check(n_hits := n_hits + len(found.ids))
                 call.hold(len(found.ids) * memory.HIT_BYTES)
-        return Results.concatenate(parts) if parts else Results.empty(0)
+        results = Results.concatenate(parts) if parts else Results.empty(0)
+        return paging.page_of(results, options.scope, left_out)
+
+
+async def read_items(shards: Shards, state: State, table: int, ids: Ids) -> Items:
+    """Return those of `ids` that a table holds, in id order."""
+    n_bits = state.catalog.tables.get(table, 8)
+    return Items.concatenate(await shards.get(state.sequence, table, ids, n_bits)).sorted()
+
+
+async def with_tags(
+    shards: Shards, state: State, table: int, results: Results, call: Call
+) -> Results:
+    """Return `results` with their tags and fields."""
+    n_hits = len(results.ids)
+    limits.DETAILED_HITS.check(n_hits)
+    found = await read_items(shards, state, table, results.ids)
+    n_names = int(found.name_counts()[found.find(results.ids)].sum())
+    names = [*found.tagging.names, *found.field_values.named.names]
+    call.hold(memory.hit_tags_bytes(n_hits, n_names, max(map(len, names), default=0)))
+    if n_hits + n_names <= INLINE_NAMES:
+        return results.with_tags(found)
+    return await asyncio.to_thread(results.with_tags, found)
 
 
 class Details(NamedTuple):
@@ -196,10 +220,17 @@ def naming_damage(state: State) -> Iterator[None]:
         raise
 
 
-async def read_page(shards: Shards, state: State, table: int, first: int, n_bits: int) -> Page:
+async def read_page(
+    shards: Shards,
+    state: State,
+    table: int,
+    first: int,
+    n_bits: int,
+    where: TagFilter | None = None,
+) -> Page:
     """Return a table's items from the id `first` on, about PAGE_BYTES of them, and the next id."""
     most = max(1, PAGE_BYTES // (8 + n_bits // 8) // shards.n_shards)
-    pages = await shards.each(Shard.page, state.sequence, table, first, most, n_bits)
+    pages = await shards.each(Shard.page, state.sequence, table, first, most, n_bits, where)
     if len(pages) == 1:
         return pages[0]
     stop = min((page.stop for page in pages if page.stop is not None), default=None)

@@ -5,16 +5,18 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any, ClassVar, TypeVar
 
 from ndcmh.core import limits
-from ndcmh.core.items import Items
+from ndcmh.core.arrays import Bytes, Ids
+from ndcmh.core.items import Items, check_rows
+from ndcmh.core.query import TagFilter
 from ndcmh.core.records import Records, SearchOptions
 from ndcmh.errors import InvalidInputError
-from ndcmh.protocol import wire
+from ndcmh.protocol import edits, wire
 from ndcmh.runtime.calls import Call
 from ndcmh.runtime.endpoints import Rpc, StreamingRpc
 from ndcmh.runtime.metrics import Metrics
 from ndcmh.v1 import cloud_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
-from ndcmh_server import exports, memory, reading
+from ndcmh_server import editing, exports, memory, reading
 from ndcmh_server.catalog_service import CatalogService
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.leases import Leases
@@ -23,13 +25,12 @@ from ndcmh_server.shards.shard import Shard
 from ndcmh_server.slow_reads import SlowReads
 from ndcmh_server.snapshot import Rows
 from ndcmh_server.state import State
-from ndcmh_server.store.writes import Request, Write
+from ndcmh_server.store.writes import DETAIL_ROW_BYTES, Request, Write
 
 R = TypeVar("R")
 
 QUICK_REQUEST_BYTES = 100_000  # a larger one is parsed in a thread
 GROUP_WRITES, GROUP_BYTES = 256, 4 * limits.MIB  # the most that share a commit
-DETAIL_ROW_BYTES = 60  # what a key's or payload's row takes on the disk beyond its data
 
 
 class CloudService(CatalogService):
@@ -47,6 +48,7 @@ class CloudService(CatalogService):
             "SearchStream": Rpc(self.search),
             "Upsert": Rpc(self.upsert, writes=True),
             "Delete": Rpc(self.delete, writes=True),
+            "Edit": Rpc(self.edit, writes=True),
             "Get": Rpc(self.get),
             "Count": Rpc(self.count),
             "Export": StreamingRpc(self.export),
@@ -86,11 +88,15 @@ class CloudService(CatalogService):
         if not (options.with_keys or options.with_payloads):
             with cloud.snapshot() as snapshot:
                 return await self._search(request, options, snapshot.state, None, call)
-        n_items = cloud.state.count(_table(cloud.state, request))
-        if len(request.codes) * n_items < reading.SLOW_SEARCH_WORK:
+        table = _searched_table(cloud.state, request)
+        query_bytes = len(request.codes)
+        if request.HasField("like"):
+            n_queries = len(request.like.ids) // 8 + len(request.like.keys)
+            query_bytes = n_queries * cloud.state.catalog.tables.get(table, 8) // 8
+        if query_bytes * cloud.state.count(table) < reading.SLOW_SEARCH_WORK:
             with cloud.snapshot(with_rows=True) as snapshot, naming_damage(snapshot.state):
                 return await self._search(request, options, snapshot.state, snapshot, call)
-        async with self._slow_reads.begin(lambda state: [_table(state, request)]) as read:
+        async with self._slow_reads.begin(lambda state: [_searched_table(state, request)]) as read:
             with naming_damage(read.state):
                 return await self._search(request, options, read.state, read, call)
 
@@ -102,17 +108,32 @@ class CloudService(CatalogService):
         rows: Rows | None,
         call: Call,
     ) -> pb.SearchReply:
-        collection = state.catalog.resolve(request.collection)
-        collection.check_model(request.model, is_current=request.current_model)
-        table = collection.table(request.modality)
-        codes = wire.read_codes(
-            request.codes, request.code_bytes, collection.n_bits, request.n_bits
-        )
+        if request.HasField("like"):
+            codes, left_out = await self._stored_queries(request, state, call)
+        else:
+            codes, left_out = _sent_queries(request, state)
+        table = _searched_table(state, request)
         weights = wire.read_weights(codes, request.weights)
-        results = await self._searcher.search(state, table, codes, weights, options, call)
+        results = await self._searcher.search(state, table, codes, weights, options, left_out, call)
         if rows is not None:
             results = await reading.with_details(rows, table, results, options, call)
+        if options.with_tags:
+            results = await reading.with_tags(self._cloud.shards, state, table, results, call)
         return pb.SearchReply(hits=wire.hits_fields(results))
+
+    async def _stored_queries(
+        self, request: pb.SearchRequest, state: State, call: Call
+    ) -> tuple[Bytes, Ids | None]:
+        """Return the codes of the items that a request names, and any ids to leave out."""
+        if request.codes:
+            raise InvalidInputError("give codes or `like`, not both")
+        like = await _parsed(call, wire.read_like, request.like, limits.QUERIES)
+        like.modality = like.modality or request.modality
+        collection = state.catalog.resolve(request.collection)
+        call.hold(memory.like_bytes(len(like.ids), collection.n_bits))
+        table = collection.table(like.modality)
+        found = await reading.read_items(self._cloud.shards, state, table, like.ids)
+        return like.queries_in(found).codes, like.ids if like.leave_out else None
 
     async def get(self, request: pb.GetRequest, call: Call) -> pb.ItemsReply:
         cloud, buckets = self._cloud, reading.buckets_for(True, request.with_payloads)
@@ -122,7 +143,7 @@ class CloudService(CatalogService):
             collection = state.catalog.resolve(request.collection)
             table = collection.table(request.modality)
             found = await cloud.shards.get(state.sequence, table, ids, collection.n_bits)
-            items = Items.concatenate(found).sorted()
+            items = Items.concatenate(found).sorted().in_order_of(ids)
             details = await reading.read_details(snapshot, buckets, table, items.ids, call)
         return pb.ItemsReply(items=wire.items_fields(Records(items, *details)))
 
@@ -139,11 +160,12 @@ class CloudService(CatalogService):
     async def export(
         self, request: pb.ExportRequest, call: Call
     ) -> AsyncGenerator[pb.ItemsReply, None]:
+        where = wire.read_filter(request.filter)
         async with self._slow_reads.begin(lambda state: [_table(state, request)]) as read:
             table = _table(read.state, request)
             with naming_damage(read.state):
                 async for records in exports.export(
-                    self._cloud, read, table, request.with_payloads, call
+                    self._cloud, read, table, where, request.with_payloads, call
                 ):
                     yield pb.ItemsReply(items=wire.items_fields(records))
 
@@ -159,7 +181,9 @@ class CloudService(CatalogService):
         if request.modality in request.more_tables:
             raise InvalidInputError(f"the modality {request.modality!r} is given twice")
         messages = {request.modality: request.items, **request.more_tables}
-        limits.BATCH_TAGS.check(sum(len(items.tags) for items in messages.values()))
+        limits.BATCH_TAGS.check(
+            sum(len(each.tags) + len(each.fields) for each in messages.values())
+        )
         limits.RAW_ITEMS.check(len(request.origin.skipped))
         n_bytes = call.request_bytes
         call.hold(memory.upsert_bytes(messages.values(), n_bytes))
@@ -188,29 +212,53 @@ class CloudService(CatalogService):
         return await self._write(named, plan, _share(n_bytes))
 
     async def delete(self, request: pb.DeleteRequest, call: Call) -> Receipt:
-        ids = await _parsed(call, wire.read_named, request, limits.BATCH_ITEMS)
-        call.hold(memory.delete_bytes(len(ids)))
+        chosen = await _parsed(call, edits.read_chosen, request)
+        share = 1.0
+        if not isinstance(chosen, TagFilter):
+            call.hold(memory.delete_bytes(len(chosen)))
+            share = _share(chosen.nbytes)
 
         async def plan(state: State) -> Write:
-            collection = state.catalog.resolve(request.collection)
-            state.catalog.check_writable(collection)
-            modalities = [request.modality] if request.modality else list(collection.tables)
-            tables = [collection.table(modality) for modality in modalities]
-            copies = {
-                table
-                for copy in state.catalog.retired_copies(collection)
-                for modality, table in copy.tables.items()
-                if modality in modalities or not request.modality
-            }
-            changes = {table: ids for table in (*tables, *copies) if table}
-            return Write(state.catalog, changes, copies=copies)
+            table = request.collection, request.modality
+            return await editing.plan_delete(self._cloud, state, *table, chosen)
 
-        named = Request(request.request_id, call.fingerprint)
-        return await self._write(named, plan, _share(ids.nbytes))
+        return await self._write(Request(request.request_id, call.fingerprint), plan, share)
+
+    async def edit(self, request: pb.EditRequest, call: Call) -> Receipt:
+        chosen = await _parsed(call, edits.read_chosen, request)
+        edit = await _parsed(call, edits.read_edit, request)
+
+        async def plan(state: State) -> Write:
+            table = request.collection, request.modality
+            with Call(call.load, call.token) as own:  # since a plan may outlast its caller
+                return await editing.plan_edit(self._cloud, state, *table, chosen, edit, own)
+
+        return await self._write(Request(request.request_id, call.fingerprint), plan)
+
+
+def _sent_queries(request: pb.SearchRequest, state: State) -> tuple[Bytes, Ids | None]:
+    """Return the checked codes of a request, and any ids to leave out."""
+    collection = state.catalog.resolve(request.collection)
+    collection.check_model(request.model, is_current=request.current_model)
+    codes = wire.read_codes(request.codes, request.code_bytes, collection.n_bits, request.n_bits)
+    if not request.left_out:
+        return codes, None
+    left_out = wire.read_ids(request.left_out)
+    check_rows("codes", len(codes), len(left_out))
+    return codes, left_out
 
 
 def _table(state: State, request: Any) -> int:
     return state.catalog.resolve(request.collection).table(request.modality)
+
+
+def _searched_table(state: State, request: pb.SearchRequest) -> int:
+    table = _table(state, request)
+    if request.or_other_if_empty and not state.count(table):
+        others = set(state.catalog.resolve(request.collection).tables.values()) - {table}
+        if len(others) == 1:
+            return others.pop()
+    return table
 
 
 def _share(n_bytes: int) -> float:

@@ -34,7 +34,7 @@ class State:
     ) -> "State":
         """Return the state after a write that left these counts in the tables that it changed.
 
-        Repeating a delete in the tables `copies` is not part of their history.
+        Repeating a delete or an edit in the tables `copies` is not part of their history.
         """
         sequence, heads = self.sequence + 1, dict(self.heads)
         if catalog is not self.catalog:

@@ -25,7 +25,7 @@ METHODS = [
     for method in service.methods
 ]
 WRITES = {"Upsert", "Delete", "CreateCollection", "UpdateCollection", "DropCollection", "SetAlias"}
-WRITES |= {"PublishModel", "DropModel", "Backup", "Index"}
+WRITES |= {"PublishModel", "DropModel", "Backup", "Index", "Edit"}
 WRITES |= {"BeginRollout", "RenewRollout", "FinishRollout", "RollBack"}
 every_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.full_name)
 

@@ -1,1 +1,1 @@
-from cloud_fixtures import cloud, name, server  # noqa: F401
+from cloud_fixtures import cloud, name, server, stub  # noqa: F401

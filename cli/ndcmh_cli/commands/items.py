@@ -94,7 +94,7 @@ def delete(
     ] = False,
 ) -> None:
     """Remove items, and name those that are not there."""
-    from ndcmh.client.cloud import ids_and_keys
+    from ndcmh.core.names import ids_and_keys
     from ndcmh_cli.item_names import Tables
 
     # These go even if they are absent, since the collections that rollouts left may hold them.

@@ -18,6 +18,7 @@ from ndcmh.v1 import cloud_pb2, fog_pb2, types_pb2
 COLLECTION = "items"
 HIT_BYTES = 10  # an id and a distance
 ID_BYTES = 8
+SCORE_BYTES = 4  # which a fog node adds to each hit of a query that it weighed
 SOURCE_BYTES = 8
 
 _CODE_SPACE = "0" * 12
@@ -80,13 +81,15 @@ class Messages:
         )
         return request.ByteSize()
 
-    def hits(self, hit_bytes: Ints, n: int = 1) -> Ints:
+    def hits(self, hit_bytes: Ints, n: int = 1, *, from_fog: bool = False) -> Ints:
         """The reply to either kind of search. `hit_bytes` has a row of sizes for each."""
+        has_scores = from_fog and not (self.plain or self.sends_codes)
         n_hits = n * hit_bytes.shape[1]
         hits = types_pb2.Hits(
             counts=bytes(4 * n),
             ids=bytes(ID_BYTES * n_hits),
             distances=bytes((HIT_BYTES - ID_BYTES) * n_hits),
+            scores=bytes(SCORE_BYTES * n_hits) if has_scores else None,
         )
         payloads = _payload(hit_bytes).sum(axis=1) if self.with_payloads else 0
         return _field(hits.ByteSize() + n * payloads)

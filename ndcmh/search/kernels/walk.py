@@ -8,14 +8,13 @@ A query that uses up its budget of work is left unanswered, for the scan. `build
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ndcmh.core.arrays import Bitmap, Bytes, Distances, Flags, Ids, Ints, Words
 from ndcmh.core.jit import INT, array, bare_helper, kernel
 from ndcmh.search.kernels import simd
 from ndcmh.search.kernels.build import EQUAL_CODES, STEM_BYTES
 from ndcmh.search.kernels.costs import NO_BOUND, next_block
-from ndcmh.search.kernels.rows import bit_at
+from ndcmh.search.kernels.heaps import NO_ROW, POSITION, Keys, drain, offer
 from ndcmh.search.kernels.simd import BLOCK
 
 # Work is counted in the code bytes that a scan compares in the same time.
@@ -26,33 +25,14 @@ RETRY_QUERIES = 16  # skipping this many queries earns back the budget of one
 FIRST_QUEUE_NODES, MOST_QUEUE_NODES = 8000, 1 << 21
 PREFETCH_LEAVES = 8  # leaves are fetched this many before they are read
 
-# Nodes and hits are packed in integers, so that one addition or comparison handles all the fields:
+# Like hits, these are packed in integers, so that one addition or comparison handles all fields:
 #   a queued node:  the cost of its stem << 48 | the cost of its prefix << 32 | its position
 #   a candidate:    its distance << 32 | its position in the sorted order
-#   a hit:          its distance << 32 | its row
-Keys = NDArray[np.int64]
-_POSITION = 0xFFFFFFFF
-_NO_ROW = _POSITION  # marks a place in the heap that no hit has taken yet
 
 
 @bare_helper
 def _prefix_cost(queued: Any) -> Any:
     return (queued >> 32) & 0xFFFF
-
-
-@bare_helper
-def _replace_greatest(heap: Keys, size: int, key: Any) -> None:
-    """Put `key` in the place of the greatest of a max-heap."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size and heap[child + 1] > heap[child]:
-            child += 1
-        if heap[child] <= key:
-            break
-        heap[at] = heap[child]
-        at = child
-    heap[at] = key
 
 
 @bare_helper
@@ -88,7 +68,7 @@ def _find_leaves(
         for at in range(head, tail):
             queued = queue[at]
             head = at + 1
-            node = queued & _POSITION
+            node = queued & POSITION
             if nodes[node, 1] <= EQUAL_CODES:
                 leaves[n_leaves] = queued
                 n_leaves += nodes[node + 1, 0] > nodes[node, 0]  # keeps it unless it is empty
@@ -102,30 +82,17 @@ def _find_leaves(
                     break
                 queue[tail] = child
                 tail += 1
-                simd.prefetch(nodes, 2 * (child & _POSITION))
+                simd.prefetch(nodes, 2 * (child & POSITION))
     return n_leaves, tail, least_beyond
-
-
-@bare_helper
-def _offer(rows: Words, allowed: Bitmap, heap: Keys, candidate: Any) -> bool:
-    """Add a candidate to the heap of hits, if it is allowed. Return whether it was near enough."""
-    position = candidate & _POSITION
-    row = np.int64(rows[position])
-    hit = candidate - position + row
-    if hit >= heap[0]:
-        return False
-    if bit_at(allowed, row):
-        _replace_greatest(heap, len(heap), hit)
-    return True
 
 
 @bare_helper
 def _offer_all(rows: Words, allowed: Bitmap, heap: Keys, candidates: Keys, count: int) -> int:
     """Offer the first `count` candidates, and return the work."""
     for at in range(count):
-        simd.prefetch(allowed, np.int64(rows[candidates[at] & _POSITION]) >> 6)
+        simd.prefetch(allowed, np.int64(rows[candidates[at] & POSITION]) >> 6)
     for at in range(count):
-        _offer(rows, allowed, heap, candidates[at])
+        offer(rows, allowed, heap, candidates[at])
     return count * HIT_WORK
 
 
@@ -154,9 +121,9 @@ def _read_leaves(
     block_bytes = tails.shape[1] * BLOCK
     work, n_candidates = 0, 0
     for at in range(len(leaves)):
-        _prefetch_leaf(nodes, tails, leaves[min(at + PREFETCH_LEAVES, len(leaves) - 1)] & _POSITION)
+        _prefetch_leaf(nodes, tails, leaves[min(at + PREFETCH_LEAVES, len(leaves) - 1)] & POSITION)
         stem_cost, prefix_cost = leaves[at] >> 48, _prefix_cost(leaves[at])
-        node = leaves[at] & _POSITION
+        node = leaves[at] & POSITION
         start, stop = np.int64(nodes[node, 0]), np.int64(nodes[node + 1, 0])
         if nodes[node, 1] == EQUAL_CODES or not block_bytes:
             distance = stem_cost
@@ -165,7 +132,7 @@ def _read_leaves(
                 distance += costs[value & 15] + costs[16 + (value >> 4)]
             while distance <= heap[0] >> 32 and start < stop and work <= budget:
                 work += HIT_WORK // 4
-                if not _offer(rows, allowed, heap, (distance << 32) | start):
+                if not offer(rows, allowed, heap, (distance << 32) | start):
                     break  # equal codes are in row order, so no later one is near enough
                 start += 1
             continue
@@ -193,21 +160,6 @@ def _read_leaves(
                 n_candidates = 0
             block += 1
     return work + _offer_all(rows, allowed, heap, candidates, n_candidates)
-
-
-@bare_helper
-def _drain(heap: Keys, ids: Ids, hit_ids: Ids, distances: Distances) -> int:
-    """Write out the heap's hits, nearest first, and return how many there are."""
-    n_hits = 0
-    for at in range(len(heap)):
-        simd.prefetch(ids, heap[at] & _POSITION)
-    for last in range(len(heap) - 1, -1, -1):
-        row = heap[0] & _POSITION
-        if row != _NO_ROW:
-            hit_ids[last], distances[last] = ids[row], heap[0] >> 32
-            n_hits += 1
-        _replace_greatest(heap, last, heap[last])
-    return n_hits
 
 
 @kernel(
@@ -277,13 +229,13 @@ def walk(
                 work += lists.shape[1] * NODE_WORK
                 lists = np.empty((2, min(16 * lists.shape[1], most_nodes)), np.int64)
                 continue
-            heap[:] = (threshold << 32) | _NO_ROW
+            heap[:] = (threshold << 32) | NO_ROW
             leaves = lists[1, :n_leaves]
             round_work = n_visited * NODE_WORK + _read_leaves(
                 (nodes, rows, tails), allowed, tables[query], leaves, buffers, budget - work
             )
             work += round_work
-            has_k_hits = (heap[0] & _POSITION) != _NO_ROW
+            has_k_hits = (heap[0] & POSITION) != NO_ROW
             if has_k_hits or threshold >= radii[query]:
                 break
             if round_work < 2 * last_round_work:  # each repeats the last, so it should cost more
@@ -300,7 +252,7 @@ def walk(
             continue
         credit = min(credit + scan_work - work, MOST_CREDIT_SCANS * scan_work)
         unanswered[query] = False
-        offsets[query + 1] += _drain(heap, ids, hit_ids[first:], distances[first:])
+        offsets[query + 1] += drain(heap, ids, hit_ids[first:], distances[first:])
 
     # A radius leaves most of the room unused, and a view would keep it all.
     hit_ids, distances = hit_ids[: offsets[-1]].copy(), distances[: offsets[-1]].copy()

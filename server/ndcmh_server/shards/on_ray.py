@@ -12,7 +12,9 @@ import ray
 
 from ndcmh.cluster import live_nodes
 from ndcmh.core import limits
+from ndcmh.core.arrays import Ids
 from ndcmh.core.codes import check_count
+from ndcmh.core.items import Items
 from ndcmh.core.query import Queries, Scope
 from ndcmh.core.results import Results
 from ndcmh.errors import DataLossError, FailedPreconditionError, NdcmhError, UnavailableError
@@ -21,7 +23,7 @@ from ndcmh.search.kernels import compile_kernels
 from ndcmh_server.shards.base import P, R, Shards, ShardWrites
 from ndcmh_server.shards.loading import check_loaded, loading_steps
 from ndcmh_server.shards.replica import Replica
-from ndcmh_server.shards.shard import Counts, Shard
+from ndcmh_server.shards.shard import Counts, Shard, shares
 from ndcmh_server.snapshot import in_thread
 from ndcmh_server.store.store import Store
 
@@ -181,6 +183,13 @@ class RayShards(Shards):
         parts = _raising([answer for shard, answer in enumerate(answers) if shard not in missing])
         merged = engine.merge(parts or [Results.empty(len(queries))], scope.k)
         return replace(merged, missing_shards=missing)
+
+    async def get(self, sequence: int, table: int, ids: Ids, n_bits: int) -> list[Items]:
+        """A shard that is down matters only if it holds one of the ids."""
+        answers = await self._answers(Shard.get, sequence, table, ids, n_bits)
+        owned = shares(ids, self.n_shards)
+        needed = [answer for answer, own in zip(answers, owned, strict=True) if len(own)]
+        return _raising(needed) or [Items.empty(n_bits)]
 
     async def _prepare(
         self, parts: list[ShardWrites], then: Callable[[list[list[Counts]]], R]

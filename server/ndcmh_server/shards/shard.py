@@ -120,8 +120,13 @@ class Shard:
     def count(self, sequence: int, table: int, where: TagFilter | None) -> int:
         return self.table(sequence, table).count(where)
 
-    def page(self, sequence: int, table: int, first: int, most: int, n_bits: int) -> Page:
-        return read_page(self.table(sequence, table).segments, first, most, n_bits)
+    def matching_ids(self, sequence: int, table: int, where: TagFilter) -> Ids:
+        return self.table(sequence, table).matching(where).ids()
+
+    def page(
+        self, sequence: int, table: int, first: int, most: int, n_bits: int, where: TagFilter | None
+    ) -> Page:
+        return read_page(self.table(sequence, table).matching(where).segments, first, most, n_bits)
 
     def count_lost(self, sequence: int, source: int, target: int) -> int:
         """Return how many ids of the table `source` the table `target` lacks."""

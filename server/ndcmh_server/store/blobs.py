@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ndcmh.core.fields import EVERY_ROW, Column, Fields
 from ndcmh.core.items import Items, JsonText, Payload
 from ndcmh.core.sources import UNKNOWN
 from ndcmh.core.tagging import Tagging
@@ -26,14 +27,18 @@ def _unframed(blob: bytes) -> tuple[bytes, int]:
 
 
 def encode_change(change: Change) -> bytes:
-    """Return an upsert, as ids, each tag's rows and codes, or a delete, as ids alone."""
+    """Return an upsert, as ids, each tag's rows, codes and fields, or a delete, as ids alone."""
     if not isinstance(change, Items):
         return _framed(b'{"deleted":%d}' % len(change), change.tobytes())
     names, offsets, rows = change.tagging.postings()
     tags = dict(zip(names, (offsets[1:] - offsets[:-1]).tolist(), strict=True))
     header = {"items": len(change), "code_bytes": change.codes.shape[1], "tags": tags}
+    arrays: list[Any] = [change.ids, rows, change.codes]
+    if columns := change.field_values.columns():
+        header["fields"] = {column.name: len(column.values) for column in columns}
+        arrays += [array for column in columns for array in (column.rows, column.values)]
     text = json.dumps(header, separators=(",", ":")).encode()
-    return _framed(text, *(np.ascontiguousarray(a).data for a in (change.ids, rows, change.codes)))
+    return _framed(text, *(np.ascontiguousarray(array).data for array in arrays))
 
 
 def decode_change(blob: bytes) -> Change:
@@ -51,7 +56,12 @@ def decode_change(blob: bytes) -> Change:
     n, width = header["items"], header["code_bytes"]
     ids, sizes = take("<u8", n), np.array([*header["tags"].values()], np.int64)
     tagging = Tagging.from_postings([*header["tags"]], sizes, take("<u4", int(sizes.sum())), n)
-    return Items(ids, take("u1", n * width).reshape(n, width), tagging)
+    codes = take("u1", n * width).reshape(n, width)
+    columns = [
+        Column(name, take("<u4", size) if size < n else EVERY_ROW, take("<f8", size))
+        for name, size in header.get("fields", {}).items()
+    ]
+    return Items(ids, codes, tagging, Fields.from_columns(columns, n))
 
 
 def encode_payload(payload: Payload, source: int) -> bytes:

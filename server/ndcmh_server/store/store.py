@@ -107,7 +107,7 @@ class Store:
             self._space.has_unfinished_deletes |= is_unfinished
 
         n_bytes = COMMIT_BYTES + sum(entry.write.disk_bytes for entry in entries)
-        if any(entry.write.details or entry.write.model_file for entry in entries):
+        if any(entry.write.size_bytes or entry.write.model_file for entry in entries):
             share = FOR_GROWTH
         elif after.catalog is not before.catalog and after.catalog.removes_from(before.catalog):
             share = FOR_FREEING

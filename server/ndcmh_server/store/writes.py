@@ -25,6 +25,7 @@ from ndcmh_server.store.bucket import Bucket
 MODEL_PIECE = 4 * MIB
 GROWTH = 3  # new rows go to the WAL and to the main file, and leave gaps in their pages
 ROWS_AT_ONCE = 20_000
+DETAIL_ROW_BYTES = 60  # what a key's or payload's row takes on the disk beyond its data
 
 
 class Request(NamedTuple):
@@ -55,10 +56,12 @@ class Write:
 
     catalog: Catalog
     changes: Changes = field(default_factory=dict)
-    details: Mapping[int, Records] = field(default_factory=dict)  # of an upsert, by table
+    # By table, for the items to upsert. Those of other tables keep their keys and payloads.
+    details: Mapping[int, Records] = field(default_factory=dict)
     model_file: tuple[str, bytes] | None = None  # a version in `catalog`, and its file
-    size_bytes: int = 0  # about how much an upsert or a model adds to the store
-    copies: Collection[int] = ()  # the tables in `changes` that only repeat a delete
+    size_bytes: int = 0  # about how much an upsert, an edit or a model adds to the store
+    copies: Collection[int] = ()  # the tables in `changes` that only repeat a delete or an edit
+    changed: int | None = None  # for the receipt, if it is not the change in the tables' counts
 
     @property
     def disk_bytes(self) -> int:
@@ -116,8 +119,9 @@ def put_entries(
         for table, change in write.changes.items():
             Bucket(connection, "log", table).put([(receipt.sequence, blobs.encode_change(change))])
             if isinstance(change, Items):
-                _put_keys(Bucket(connection, "keys", table), write.details[table])
-                _put_payloads(Bucket(connection, "payloads", table), write.details[table])
+                if (records := write.details.get(table)) is not None:
+                    _put_keys(Bucket(connection, "keys", table), records)
+                    _put_payloads(Bucket(connection, "payloads", table), records)
             elif put_off_deletes:
                 unfinished.setdefault(table, []).append(receipt.sequence)
             else:
