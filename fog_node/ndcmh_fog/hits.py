@@ -1,6 +1,6 @@
 """Cutting and joining Hits messages, whose keys, tags and payloads a fog node never unpacks."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ndcmh.core.arrays import Floats
 from ndcmh.core.results import scores_of
-from ndcmh.v1.fog_pb2 import CloudBytes
+from ndcmh.v1.fog_pb2 import CloudBytes, Words
 from ndcmh.v1.types_pb2 import Hits
 from ndcmh_fog.inputs import ItemErrors
 from ndcmh_fog.uplink import COPIES
@@ -24,6 +24,7 @@ class Found(NamedTuple):
     hits: Hits
     errors: ItemErrors
     cloud_bytes: CloudBytes
+    ignored_words: Mapping[int, Words] | None = None
 
 
 def overhead_bytes(hits: Hits) -> int:

@@ -1,6 +1,7 @@
 """A fog node's searches. Those that are waiting are encoded and sent to the cloud together."""
 
 import time
+from collections.abc import Mapping
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 from ndcmh.core.query import Queries
 from ndcmh.core.records import SearchOptions
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
+from ndcmh.features.text import TextFeatures
+from ndcmh.hashing.model import HashModel
 from ndcmh.runtime.admission import Load
 from ndcmh.runtime.batching import Batcher
 from ndcmh.runtime.calls import Call
@@ -22,6 +25,8 @@ from ndcmh_fog.inputs import Input
 from ndcmh_fog.routes import Route, Routes
 from ndcmh_fog.similar import find_similar
 from ndcmh_fog.uplink import Uplink
+
+MOST_IGNORED_WORDS = 20
 
 
 class _BatchKey(NamedTuple):
@@ -66,7 +71,7 @@ class Searcher:
             )
         else:
             finding = self._find(route, request, options, call)
-        found, errors, cloud_bytes = await finding
+        found, errors, cloud_bytes, ignored_words = await finding
         if errors:
             has_queries = bool(found.counts)
             hits.insert_empty(found, errors)
@@ -77,6 +82,7 @@ class Searcher:
         return pb.FogSearchReply(
             hits=found,
             item_errors=errors,
+            ignored_words=ignored_words,
             cloud_bytes=cloud_bytes if request.with_cloud_bytes else None,
         )
 
@@ -106,7 +112,9 @@ class Searcher:
         errors.update((rows[position], error) for position, error in found.errors.items())
         call.release(down_to=held_before)
         call.hold(hits.memory_bytes(found.hits))
-        return found._replace(errors=errors)
+        return found._replace(
+            errors=errors, ignored_words=_ignored_words(model, modality, readings)
+        )
 
     async def _search_batch(self, batch: _BatchKey, requests: list[list[Input]]) -> list[Found]:
         """Return each request's hits, and the errors of the items that the model refuses."""
@@ -172,6 +180,20 @@ class Searcher:
             call.release()
         call.hold(sum(results[key].memory_bytes for key in keys))
         return hits.join(Hits.FromString(results[key].data) for key in keys), traffic
+
+
+def _ignored_words(
+    model: HashModel, modality: str, readings: Mapping[int, Input]
+) -> dict[int, pb.Words] | None:
+    """Return the words that the model does not know, of each text that has any."""
+    function = model.functions.get(modality)
+    if function is None or not isinstance(function.extractor, TextFeatures):
+        return None
+    return {
+        row: pb.Words(words=words[:MOST_IGNORED_WORDS])
+        for row, (kind, reading) in readings.items()
+        if kind == "reading" and (words := function.extractor.ignored_in(reading))
+    }
 
 
 def _shares(traffic: pb.CloudBytes, parts: list[Hits]) -> list[pb.CloudBytes]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ndcmh.core.arrays import Floats, Ints, Words
 from ndcmh.core.tagging import NO_TAGS, Tagging
+from ndcmh.core.unicode import composed
 from ndcmh.errors import InvalidInputError
 
 Number: TypeAlias = float | datetime | np.datetime64  # a time counts as its seconds since 1970
@@ -55,10 +56,10 @@ def as_value(name: str, value: Any) -> float:
 
 
 def check_field_name(name: Any) -> str:
-    """Return `name` if it is a string that is not empty."""
+    """Return a name that is a string and not empty, with its accents composed as a tag's are."""
     if not isinstance(name, str) or not name:
         raise InvalidInputError(f"a field's name must be a string that is not empty, not {name!r}")
-    return name
+    return composed(name)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -140,7 +141,7 @@ class Fields:
 
     @staticmethod
     def from_columns(columns: Iterable[Column], n_rows: int) -> "Fields":
-        """Return the fields of columns whose rows are all below `n_rows`."""
+        """Return the fields of columns whose names are checked, and rows below `n_rows`."""
         filled = sorted((each for each in columns if len(each.values)), key=lambda each: each.name)
         if not filled:
             return NO_FIELDS
@@ -230,9 +231,9 @@ def _sparse_column(name: str, by_row: Mapping[int, float]) -> Column:
 
 def _one_for_each(name: str, values: Any, n_items: int) -> Any:
     """Return a sequence of a value for each item. A lone value is every item's."""
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
         return [values] * n_items
-    column = np.atleast_1d(values) if hasattr(values, "__array__") else list(values)
+    column = np.asanyarray(values) if hasattr(values, "__array__") else list(values)
     if len(column) != n_items:
         raise InvalidInputError(
             f"got {n_items} ids but {len(column)} values of the field {name!r}; give one per item"
@@ -241,7 +242,7 @@ def _one_for_each(name: str, values: Any, n_items: int) -> Any:
 
 
 def _column(name: str, given: Any, n_items: int) -> Column:
-    check_field_name(name)
+    name = check_field_name(name)
     values = _one_for_each(name, given, n_items)
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iufM":
         numbers = _seconds(values) if values.dtype.kind == "M" else values.astype(np.float64)

@@ -81,13 +81,13 @@ class Filter(TagFilter):
     def __post_init__(self) -> None:
         super().__post_init__()
         ranges = dict(self.ranges) if isinstance(self.ranges, Mapping) else {"": self.ranges}
-        for name, within in ranges.items():
+        for within in ranges.values():
             if not isinstance(within, Range):
                 raise InvalidInputError(
                     f'ranges must be like {{"time": Range(gte=0)}}, not {self.ranges!r:.80}'
                 )
-            check_field_name(name)
-        object.__setattr__(self, "ranges", ranges)
+        checked = {check_field_name(name): within for name, within in ranges.items()}
+        object.__setattr__(self, "ranges", checked)
 
     def __hash__(self) -> int:
         return hash((self.all_of, self.any_of, self.none_of, frozenset(self.ranges.items())))

@@ -79,7 +79,11 @@ class TextFeatures(Extractor):
 
     def ignored_words(self, text: str) -> list[str]:
         """Return the distinct words of a text that the model does not know, in order."""
-        unknown = (word for word in self.read(text) if self._word_columns[word] < 0)
+        return self.ignored_in(self.read(text))
+
+    def ignored_in(self, reading: Counter[str]) -> list[str]:
+        """Return what `ignored_words` does, for a text that has been read."""
+        unknown = (word for word in reading if self._word_columns[word] < 0)
         return [word for word in unknown if not is_letter_pair(word)]
 
     def read(self, item: Any) -> Counter[str]:

@@ -8,7 +8,7 @@ from ndcmh.core.arrays import Ids
 from ndcmh.core.edits import Edit, filter_to_change
 from ndcmh.core.items import Payload
 from ndcmh.core.names import Names, ids_and_keys
-from ndcmh.core.query import TagFilter, Where
+from ndcmh.core.query import TagFilter, Where, as_tags
 from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import wire
 from ndcmh.v1 import cloud_pb2 as pb
@@ -60,7 +60,7 @@ def read_edit(request: pb.EditRequest) -> Edit:
     return Edit.of(
         tags=() if request.clear_tags else None,
         remove_tags=request.remove_tags,
-        add_tags=[wire.check_name(tag, "tag") for tag in request.add_tags],
+        add_tags=[wire.check_name(tag, "tag") for tag in as_tags(request.add_tags)],
         fields={**dict.fromkeys(request.remove_fields), **values},
         payload=wire.check_payload(request.payload) if request.HasField("payload") else None,
         uri=request.uri if request.HasField("uri") else None,

@@ -263,11 +263,13 @@ def field_messages(values: Mapping[str, float]) -> list[types_pb2.Field]:
     return [types_pb2.Field(name=name, value=value) for name, value in values.items()]
 
 
+def _field_name(name: str) -> str:
+    return check_name(composed(name), "field's name")
+
+
 def read_field_values(messages: Sequence[types_pb2.Field]) -> dict[str, float]:
     """Return one item's checked fields."""
-    values = {
-        check_name(each.name, "field's name"): as_value(each.name, each.value) for each in messages
-    }
+    values = {_field_name(each.name): as_value(each.name, each.value) for each in messages}
     if len(values) < len(messages):
         raise InvalidInputError("a field is given twice; give each once for an item")
     return values
@@ -343,7 +345,7 @@ def read_items(
 
 
 def _read_column(message: cloud_pb2.FieldColumn, n_items: int) -> Column:
-    name = check_name(message.name, "field's name")
+    name = _field_name(message.name)
     values = read_array(message.values, "<f8", f"the field {name!r}")
     rows = read_array(message.rows, "<u4", f"the rows of the field {name!r}")
     check_rows(f"values of the field {name!r}", len(values), len(rows) or n_items)

@@ -141,3 +141,10 @@ def test_fields_and_tags_go_through_the_fog_and_return_with_hits(system, cache_s
         assert found() == [[("a", ["north", "seen"], {"time": noon.timestamp()})]] * 2
         assert edge.delete("", None, where={"lux": Range(lt=np.float32(4))}).changed == 2
         assert edge.get("", "text", ["c", "b", "a"]).keys == ["a"]
+
+
+def test_the_words_that_played_no_part_are_named(system):
+    answers = system.edge.search(["red circles", "red zeppelin circles unicorn"])
+
+    assert answers.ignored_words == {1: ["zeppelin", "unicorn"]}
+    assert listed(answers)[0] == listed(answers)[1]

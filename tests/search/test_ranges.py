@@ -106,6 +106,14 @@ def test_times_are_exact_to_the_microsecond_in_any_zone_or_type(moment):
         assert matches(values, Range(gt=moment)) == [2]
 
 
+def test_a_fields_name_is_the_same_in_either_unicode_form():
+    index = HammingIndex(8)
+    index.upsert([1], np.zeros((1, 1), np.uint8), fields={"e\u0301te\u0301": 1, "fin": 2})
+
+    assert index.get([1]).fields == [{"\xe9t\xe9": 1, "fin": 2}]
+    assert index.count({"e\u0301te\u0301": Range(lt=2)}) == 1
+
+
 def test_an_item_without_the_field_matches_no_range():
     assert matches([1, None, -0.0], Range(gte=-math.inf)) == [0, 2]
 

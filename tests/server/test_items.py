@@ -102,7 +102,7 @@ def test_hits_bring_their_keys_and_payloads_and_an_upsert_replaces_them(cloud, n
 
 def test_keys_with_one_id_are_refused_and_the_batch_with_them(cloud, name, monkeypatch):
     cloud.upsert(name, "m", ["first"], codes_of(1))
-    for module in ("ndcmh.client.cloud", wire.__name__):
+    for module in ("ndcmh.core.names", wire.__name__):
         monkeypatch.setattr(f"{module}.key_ids", lambda keys: key_ids(["new", "first"]))
 
     with pytest.raises(errors.AlreadyExistsError, match="'second' and 'first'"):

@@ -85,7 +85,7 @@ def test_an_export_with_more_tags_than_a_write_takes_can_be_put_back(cloud, name
 @pytest.mark.parametrize(
     ("call", "limit"),
     [
-        (lambda c, n: c.search(n, "m", ONE, 100_001), "k: 100,001"),
+        (lambda c, n: c.search(n, "m", ONE, 100_001), "k plus offset: 100,001"),
         (lambda c, n: c.search(n, "m", np.zeros((101, 2), np.uint8), 100_000), "hits in a reply"),
         (lambda c, n: c.search(n, "m", ONE, radius=0), "radius query"),
         (lambda c, n: c.search(n, "m", ONE, where=list(map(str, range(1025)))), "tags in a filter"),

@@ -90,7 +90,7 @@ def find_span(values: Floats, low: float, high: float) -> tuple[int, int]:
 
 @kernel(array("uint32"), array("uint32"), array("float64"), INT, FLOAT, FLOAT, array("uint32"))
 def are_within(
-    offsets: Words,
+    offsets: Ints,
     numbers: Words,
     values: Floats,
     number: int,
