@@ -1,5 +1,6 @@
 """One tower of a network, loaded and ready to turn batches into vectors."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ndcmh.core.arrays import Floats
 from ndcmh.core.media import Medium
@@ -19,7 +21,15 @@ TOWER_CLASSES = {
     "siglip": {"image": "SiglipVisionModel", "text": "SiglipTextModel"},
     "clip": {"image": "CLIPVisionModelWithProjection", "text": "CLIPTextModelWithProjection"},
 }
+# The one token of the last layer that a tower reads, where it has a fixed place.
+READ_TOKENS = {("siglip", "text"): -1, ("clip", "image"): 0}
+# How far up a tower its tokens can be merged at little cost. That is known only of SigLIP.
+MERGE_DEPTHS = {("siglip", "image"): 0.5, ("siglip", "text"): 0.34}
+LEAST_INT8_CHANNELS = 256  # narrower layers gain no time
+LEAST_INT8_COSINE = 0.98  # to float32, on a trial item
+TRIAL_TEXT = "two children play with a red ball on the beach at sunset"
 
+log = logging.getLogger(__name__)
 _loading = threading.Lock()
 
 
@@ -44,6 +54,7 @@ class Tower:
 
     Attributes:
         network: The module and, for texts, the tokeniser.
+        runtime: "cuda", "int8" or "float32".
     """
 
     def __init__(self, source: str, folder: Path, medium: Medium) -> None:
@@ -61,6 +72,44 @@ class Tower:
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.network.module.to(self._device)
         self._tokenising = threading.Lock()  # a tokeniser changes its own settings on each call
+        self.runtime = "cuda" if self._device.type == "cuda" else "float32"
+        if self.runtime == "float32" and self._kind in TOWER_CLASSES:
+            self._use_int8(medium)
+        log.info("the %s tower of %s runs in %s", medium, source, self.runtime)
+
+    def _use_int8(self, medium: Medium) -> None:
+        """Swap in the 8-bit layers, unless this network's vectors would suffer."""
+        from ndcmh.features import int8_encoder, int8_linear
+
+        module = self.network.module
+        if module.config.hidden_size < LEAST_INT8_CHANNELS or not int8_linear.is_supported():
+            return
+        owner = next(each for each in module.modules() if hasattr(each, "encoder"))
+        exact, original = self._trial_vector(medium), owner.encoder
+        owner.encoder = int8_encoder.Int8Encoder(
+            original,
+            merge_depth=MERGE_DEPTHS.get((self._kind, medium)),
+            read_token=READ_TOKENS.get((self._kind, medium)),
+        )
+        if (self._kind, medium) == ("siglip", "image"):
+            owner.head.attention = int8_encoder.ProbeAttention(owner.head)
+        if exact @ self._trial_vector(medium) >= LEAST_INT8_COSINE:
+            self.runtime = "int8"
+        else:
+            owner.encoder = original
+
+    def _trial_vector(self, medium: Medium) -> Floats:
+        config = self.network.module.config
+        if medium == "text":
+            tokens = self.tokenise(TRIAL_TEXT)[: config.max_position_embeddings - 2]
+            (vector,) = self.embed_tokens([np.array(tokens)])
+        else:
+            from sklearn.datasets import load_sample_image
+
+            photo = Image.fromarray(load_sample_image("china.jpg")).resize(2 * (config.image_size,))
+            pixels = np.array([photo], np.float32).transpose(0, 3, 1, 2) / 127.5 - 1
+            (vector,) = self.embed_pixels(pixels, "pooler")
+        return np.asarray(vector / np.linalg.norm(vector))
 
     def run(self, **inputs: np.ndarray) -> Any:
         """Return the module's outputs."""
