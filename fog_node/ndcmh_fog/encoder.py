@@ -19,6 +19,7 @@ from ndcmh.v1.fog_pb2 import RawItem
 from ndcmh.v1.types_pb2 import Error
 from ndcmh_fog import encoding
 from ndcmh_fog.inputs import Input, ItemErrors, input_of
+from ndcmh_fog.networks import NetworkQueues
 from ndcmh_fog.reading import ItemReader
 
 SLICE_BYTES = 64 * limits.MIB  # about the most that a request's readings take at once
@@ -27,6 +28,7 @@ QUERY_BYTES_PER_BIT = 5  # its weights: made, gathered, packed and serialised
 HEADER_BYTES = 16 * limits.MIB  # enough to read any header, or the whole of a small item
 PILLOW_BLOCK_BYTES = 64 * limits.MIB  # malloc would keep smaller ones, once for each thread
 ITEMS_BETWEEN_YIELDS = 64  # read on the event loop before other work has a turn
+NETWORK_ITEMS = 16  # of one request, waiting for a network: enough to fill its next batch
 INLINE_ITEMS = 4  # so few are encoded sooner than they are handed to a thread
 INLINE_LENGTH = 20_000  # features or distinct words
 
@@ -44,6 +46,8 @@ class Encoder:
 
     def __init__(self) -> None:
         self.readers = Batcher(_read_slow_item, thread_count())
+        self._tokeniser = Batcher(_read_slow_item, 1)  # so that no sentence waits for a decoder
+        self.networks = NetworkQueues()
         Image.core.set_block_size(PILLOW_BLOCK_BYTES)  # type: ignore[attr-defined]
 
     async def read(
@@ -61,7 +65,7 @@ class Encoder:
         already, and their readings are codes.
         """
         call.hold(len(messages) * (ITEM_BYTES + QUERY_BYTES_PER_BIT * model.code_bits))
-        reader = ItemReader(model, modality)
+        reader = ItemReader(model, modality, storing=storing)
         readings: dict[int, Input] = {}
         errors: ItemErrors = {}
         for items, n_bytes, is_last in _slices(reader, messages, errors):
@@ -81,14 +85,30 @@ class Encoder:
         self, reader: ItemReader, waiting: deque[tuple[int, Input]], errors: ItemErrors, call: Call
     ) -> dict[int, Input]:
         readings = {}
+        n_at_once = thread_count()
+        readers = self.readers
+        # More of this request's items in the readers' queue would look like an overload.
+        reading_turns = asyncio.Semaphore(n_at_once)
+        if reader.network:
+            n_at_once += NETWORK_ITEMS
+            call.hold(min(n_at_once, len(waiting)) * reader.network.prepared_bytes())
+            if reader.network.medium == "text":
+                readers = self._tokeniser
+
+        async def read_slowly(item: Input) -> Input | Error:
+            async with reading_turns:
+                outcome = await readers.submit(reader, (item, call), 1)
+            if reader.network and isinstance(outcome, Input):
+                vector = await self.networks.embed(
+                    reader.network, outcome.content, call, storing=reader.storing
+                )
+                return reader.finish(vector)
+            return outcome
 
         async def read_waiting() -> None:
             while waiting:
                 row, item = waiting.popleft()
-                if reader.is_slow(item):
-                    outcome = await self.readers.submit(reader, (item, call), 1)
-                else:
-                    outcome = reader.read(item)
+                outcome = await read_slowly(item) if reader.is_slow(item) else reader.read(item)
                 if isinstance(outcome, Input):
                     readings[row] = outcome
                 else:
@@ -100,7 +120,7 @@ class Encoder:
             await read_waiting()
             return readings
         try:
-            await asyncio.gather(*(read_waiting() for _ in range(thread_count())))
+            await asyncio.gather(*(read_waiting() for _ in range(n_at_once)))
         finally:
             waiting.clear()  # if one of them failed, the others stop
         return dict(sorted(readings.items()))

@@ -15,7 +15,7 @@ from ndcmh.core.codes import check_count
 from ndcmh.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
 from ndcmh.protocol.security import is_loopback, split_address
 from ndcmh.runtime.serving import DRAIN_S, Listener
-from ndcmh_fog.actor import FleetSpec, FogActor, NodeStatus
+from ndcmh_fog.actor import STARTING, FleetSpec, FogActor, NodeStatus
 from ndcmh_fog.node import FogSettings
 from ndcmh_fog.service import check_rights
 
@@ -96,6 +96,8 @@ class Fleet:
                 creator = FogActor.options(name=f"{self.name}/{index}", **placement)  # type: ignore[attr-defined]
                 actors[index] = creator.remote(index, own, spec)
             statuses = _statuses(actors, START_S)
+            while {status.problem for status in statuses} - {""} == {STARTING}:
+                statuses = _statuses(actors, START_S)  # a download takes as long as it takes
             for status in statuses:
                 if status.problem:
                     raise FailedPreconditionError(

@@ -20,7 +20,7 @@ class Input(NamedTuple):
 
     Attributes:
         kind: The field of RawItem that held it, as `kind_of` says. A text or file becomes a
-            "reading" once it has been read.
+            "reading" once it has been read, and is a "lookup" while it waits for a network.
         content: At first the field's value. Once it has been read, the extractor's reading, a
             vector or Queries.
     """

@@ -59,7 +59,7 @@ class FogNode:
         )
         self.routes = Routes(self.cloud, settings.modalities)
         self.cache = ResultCache(settings.cache_s)
-        self._encoder = Encoder()
+        self.encoder = Encoder()
         if settings.batching:
             batch_items, lanes = pacing.FOG_BATCH_ITEMS, pacing.FOG_BATCHES_IN_FLIGHT
         else:
@@ -67,7 +67,7 @@ class FogNode:
         self.searcher = Searcher(
             self.cloud,
             self.routes,
-            self._encoder,
+            self.encoder,
             self.cache if settings.cache_s else None,
             batch_items=batch_items,
             lanes=lanes,
@@ -117,7 +117,7 @@ class FogNode:
 
         async def attempt(route: Route) -> pb.IndexReply:
             call.release(down_to=held_before)
-            return await indexing.store(checked, route, self._encoder, cloud, call)
+            return await indexing.store(checked, route, self.encoder, cloud, call)
 
         try:
             return await self.routes.attempt(request.collection, attempt)
@@ -161,7 +161,7 @@ class FogNode:
 
     async def _admit(self, n_items: int, call: Call) -> None:
         limits.RAW_ITEMS.check(n_items)
-        self._encoder.readers.admit()
+        self.encoder.readers.admit()
         self.searcher.batcher.admit()
         await self._check_token(call.token)
 

@@ -10,7 +10,7 @@ from ndcmh.core.codes import code_bytes
 from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
-from ndcmh.features.network_extractor import NetworkExtractor
+from ndcmh.features.network_extractor import Lookup, NetworkExtractor
 from ndcmh.hashing.model import HashModel
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_message
@@ -22,13 +22,20 @@ MARGIN_BYTES_PER_BIT = 20  # a float32 margin, and the copies that weighing make
 
 
 class ItemReader:
-    """Reads items for one modality of a model, which may be "" if they are all codes."""
+    """Reads items for one modality of a model, which may be "" if they are all codes.
 
-    def __init__(self, model: HashModel, modality: str) -> None:
+    Attributes:
+        storing: Whether the items are being indexed. Only those may be cached.
+        network: The modality's extractor, if it is a network.
+    """
+
+    def __init__(self, model: HashModel, modality: str, *, storing: bool) -> None:
         self._model = model
         self._modality = modality
         function = model.functions.get(modality)
         self._extractor = function.extractor if function else None
+        self.storing = storing
+        self.network = self._extractor if isinstance(self._extractor, NetworkExtractor) else None
         self._kind = "text" if self._extractor and self._extractor.medium == "text" else "file"
         self._margin_bytes = MARGIN_BYTES_PER_BIT * model.code_bits
         self._bytes_by_length: dict[int, int] = {}  # of ASCII texts, where nothing else matters
@@ -51,18 +58,21 @@ class ItemReader:
     def working_bytes(self, item: Input) -> int:
         """Return what reading a text or a file takes for a while, beyond its `kept_bytes`."""
         extractor = self._extractor_for(item.kind)
+        if self.network:
+            return self.network.preparing_bytes(item.content)
         return extractor.memory_needed(item.content) - extractor.reading_bytes(item.content)
 
     def is_slow(self, item: Input) -> bool:
         """Return whether reading `item` would hold up an event loop."""
         if item.kind != "text":
             return item.kind == "file"
-        return len(item.content) > INLINE_CHARACTERS or isinstance(
-            self._extractor, NetworkExtractor
-        )
+        return len(item.content) > INLINE_CHARACTERS or self.network is not None
 
     def read(self, item: Input) -> Input | Error:
-        """Return `item` ready for `encode`, or what is wrong with it."""
+        """Return `item` ready for `encode`, or what is wrong with it.
+
+        An item for a network comes back as a "lookup", which `finish` needs the vector of.
+        """
         kind, content = item
         try:
             if kind == "code":
@@ -72,8 +82,18 @@ class ItemReader:
             if not kind:
                 raise InvalidInputError("the item is empty")
             extractor = self._extractor_for(kind)
-            reading = extractor.read(content)
-            extractor.check(reading)
+            if self.network and self.storing:
+                return Input("lookup", self.network.look_up(content))
+            if self.network:
+                return Input("lookup", Lookup(None, prepared=self.network.prepare(content)))
+            return self.finish(extractor.read(content))
+        except InvalidInputError as error:
+            return error_message(error)
+
+    def finish(self, reading: Any) -> Input | Error:
+        """Return the extractor's reading ready for `encode`, or why it cannot be used."""
+        try:
+            self._extractor_for(self._kind).check(reading)
         except InvalidInputError as error:
             return error_message(error)
         return Input("reading", reading)

@@ -13,6 +13,7 @@ from ndcmh.core.records import CollectionInfo, Listing
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError, NotFoundError
 from ndcmh.hashing.model import HashModel
 from ndcmh.runtime.batching import Batcher
+from ndcmh_fog.networks import load_networks
 
 log = logging.getLogger(__name__)
 
@@ -189,7 +190,9 @@ class Routes:
                 f"this node encodes only {list(self._modalities)}, but the model has {offered}"
             )
         data = await self._cloud.fetch_model_file(version, wanted)
-        return await asyncio.to_thread(HashModel.from_bytes, data)
+        model = await asyncio.to_thread(HashModel.from_bytes, data)
+        await asyncio.to_thread(load_networks, model)
+        return model
 
 
 def _log_failure(fetching: asyncio.Task[HashModel]) -> None:

@@ -42,6 +42,9 @@ class FogService:
         metrics.gauge("search_passes", "Batches sent to the cloud", lambda: batcher.batches)
         metrics.gauge("search_jobs", "Searches that shared those batches", lambda: batcher.jobs)
         metrics.gauge("cache_hits", "Queries answered from the cache", lambda: cache.hits)
+        networks = self._node.encoder.networks
+        metrics.gauge("network_batches", "Batches run through networks", lambda: networks.batches)
+        metrics.gauge("network_items", "Items in those batches", lambda: networks.items)
 
     async def describe(self, request: pb.DescribeRequest, call: Call) -> pb.Description:
         return await self._node.describe(request.collection, call)

@@ -22,7 +22,7 @@ HOW_TO_INSTALL = (
     "pip install torch --index-url https://download.pytorch.org/whl/cpu"
 )
 
-_loading = threading.Lock()
+LOADING = threading.Lock()  # transformers changes its own globals while it loads
 
 
 class Network(NamedTuple):
@@ -137,7 +137,7 @@ def reading_files(source: str) -> Iterator[Any]:
 
 def load(source: str, revision: str | None, digest: str, *, reads_text: bool) -> Network:
     """Return the network whose files have this `digest`. A process loads each only once."""
-    with _loading:
+    with LOADING:
         return _load(source, revision, digest, reads_text)
 
 

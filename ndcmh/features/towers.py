@@ -30,7 +30,6 @@ LEAST_INT8_COSINE = 0.98  # to float32, on a trial item
 TRIAL_TEXT = "two children play with a red ball on the beach at sunset"
 
 log = logging.getLogger(__name__)
-_loading = threading.Lock()
 
 
 def read_config(source: str, folder: Path) -> Any:
@@ -154,7 +153,7 @@ class Tower:
 
 def load_tower(source: str, revision: str | None, digest: str, medium: Medium) -> Tower:
     """Return a tower of the network whose files have this `digest`. It is loaded only once."""
-    with _loading:
+    with network.LOADING:
         return _load_tower(source, revision, digest, medium)
 
 

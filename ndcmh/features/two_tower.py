@@ -28,7 +28,7 @@ from ndcmh.features.towers import TOWER_CLASSES, Tower, load_tower, read_config
 
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 BATCH_PIXELS = 4 * 224 * 224
-BATCH_TEXTS = 16
+BATCH_TEXTS = 8
 LONGEST_SHAPE = 8  # a picture's longer side over its shorter, past which only a crop is scaled
 WEAK_PROBABILITY = 0.03  # of a match, as SigLIP itself judges it
 
