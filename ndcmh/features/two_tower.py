@@ -39,6 +39,11 @@ class _TowerExtractor(NetworkExtractor):
     def _tower(self) -> Tower:
         return load_tower(self.source, self.revision, self.digest, self.medium)
 
+    @property
+    def runtime(self) -> str:
+        """How this machine runs the tower: "cuda", "int8" or "float32". Asking loads it."""
+        return self._tower.runtime
+
     def __getstate__(self) -> dict[str, Any]:
         """Leave the loaded network out of a copy."""
         return {name: value for name, value in vars(self).items() if name != "_tower"}
