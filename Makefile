@@ -6,7 +6,7 @@ STUBS ?= .
 ONLY ?= interfaces search service store cluster commands scale encoding readers memory \
 	training hard_inputs evaluation datasets simulator $(if $(NDCMH_DATA),replay updates quality) soak
 
-.PHONY: venv pretrained demo test lint stubs docs bench
+.PHONY: venv pretrained demo test test-network lint stubs docs bench
 
 venv: .venv/installed
 
@@ -23,6 +23,9 @@ demo: venv
 
 test: venv
 	$(BIN)/pytest
+
+test-network: pretrained
+	NDCMH_TEST_DOWNLOADS=1 $(BIN)/pytest tests/features/test_default_encoder.py
 
 lint: venv
 	$(BIN)/ruff check .

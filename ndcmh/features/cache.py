@@ -16,7 +16,7 @@ from ndcmh.core.files import user_cache
 
 MAX_BYTES = 2048 * limits.MIB  # of one extractor's vectors
 LOCK_WAIT_S = 30
-DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 SCHEMA = "CREATE TABLE IF NOT EXISTS features (source BLOB UNIQUE, checksum INTEGER, vector BLOB)"
 
 
@@ -81,9 +81,9 @@ class FeatureCache:
         """Turn a failure into a warning. A damaged file is removed, so that a new one can start."""
         try:
             yield
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, UnicodeError) as error:  # SQLite quotes a damaged schema
             warnings.warn(f"features are not cached in {self._path}: {error}", stacklevel=1)
-            if getattr(error, "sqlite_errorcode", None) in DAMAGE:
+            if isinstance(error, UnicodeError) or getattr(error, "sqlite_errorcode", 0) in DAMAGE:
                 with suppress(OSError):
                     self._path.unlink()
 

@@ -122,7 +122,7 @@ def test_a_picture_is_embedded_once_between_training_indexing_and_refitting(
     with serving(tmp_path, model) as system:
         assert not system.edge.index(range(40), photos).errors
         assert system.gauge("ndcmh_network_items") == 10
-        sources = system.cloud.get("default", "image", range(40)).sources
+    sources = [source_of("file", photo.read_bytes()) for photo in photos]
     expected = [extractors["image"].read(photo) for photo in photos]
     assert np.allclose(extractors["image"].cached(sources), expected, atol=1e-5)
 
