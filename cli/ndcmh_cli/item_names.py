@@ -5,7 +5,6 @@ name them as they did to `index`.
 """
 
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,9 @@ from ndcmh.client.blocking import Client
 from ndcmh.core import limits
 from ndcmh.core.batches import batched
 from ndcmh.core.codes import key_ids
-from ndcmh.core.media import file_medium
+from ndcmh.core.frames import frame_name, split_frame_name
+from ndcmh.core.media import named_medium
+from ndcmh.datasets.paths import as_key
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,19 @@ def find_ids(tables: Tables, names: Sequence[str], *, in_folders: bool) -> dict[
     Unicode form. A video means its frames, and with `in_folders` a folder means all below it.
     """
     found = _exact_matches(tables, {name: [name] for name in names})
-    paths = {name: _full_paths(name) for name in names if not found[name]}
-    found |= _exact_matches(tables, paths)
-    spellings = {
-        name: [name, *own]
-        for name, own in paths.items()
-        if not found[name] and (in_folders or _may_be_stored_otherwise([name, *own]))
+    spellings = {name: [name] if found[name] else [name, *_full_paths(name)] for name in names}
+    found |= _exact_matches(tables, {name: spellings[name] for name in names if not found[name]})
+    first_frames = {name: [frame_name(key, 0) for key in own] for name, own in spellings.items()}
+    is_video = _exact_matches(tables, first_frames)
+    # Only these are worth reading every key of the tables for.
+    loose = {
+        name: own
+        for name, own in spellings.items()
+        if is_video[name]
+        or named_medium(name) == "video"
+        or (not found[name] and (in_folders or not all(map(str.isascii, own))))
     }
-    if spellings:
-        found |= _loose_matches(tables, spellings, in_folders)
-    return found
+    return found | (_loose_matches(tables, loose, in_folders) if loose else {})
 
 
 def _full_paths(name: str) -> list[str]:
@@ -78,15 +82,10 @@ def _full_paths(name: str) -> list[str]:
     return list(dict.fromkeys(keys))
 
 
-def _may_be_stored_otherwise(spellings: Sequence[str]) -> bool:
-    """Return whether it is worth reading every key of the tables to find this name."""
-    return file_medium(spellings[0]) == "video" or not all(map(str.isascii, spellings))
-
-
 def _exact_matches(tables: Tables, spellings: dict[str, list[str]]) -> dict[str, list[int]]:
     """Return for each name the id of the first of its spellings that is a key."""
-    keys = [key for own in spellings.values() for key in own if is_valid_key(key)]
-    id_of = dict(zip(keys, key_ids(keys).tolist(), strict=True))
+    keys = list({key for own in spellings.values() for key in own if key})
+    id_of = dict(zip(keys, key_ids(map(as_valid_key, keys)).tolist(), strict=True))
     present = tables.present(list(id_of.values()))
     return {
         name: [id_of[key] for key in own if id_of.get(key) in present][:1]
@@ -103,28 +102,32 @@ def _loose_matches(
         if in_folders and name:
             own = [*own, os.path.realpath(name)]
         for spelling in own:
-            names_of[unicodedata.normalize("NFC", spelling)].add(name)
-    matches: dict[str, dict[int, str]] = {name: {} for name in spellings}
+            names_of[as_key(spelling)].add(name)
+    matches: dict[str, dict[int, tuple[str, float]]] = {name: {} for name in spellings}
     for number, key in tables.keyed_items():
-        for whole in _wholes(unicodedata.normalize("NFC", key), in_folders):
+        for whole in _wholes(as_key(key), in_folders):
             for name in names_of.get(whole, ()):
-                matches[name][number] = key
+                matches[name][number] = _order_of(key)
     return {name: sorted(own, key=own.__getitem__) for name, own in matches.items()}
+
+
+def _order_of(key: str) -> tuple[str, float]:
+    whole, time_s = split_frame_name(key)
+    return whole, time_s or 0.0
 
 
 def _wholes(key: str, in_folders: bool) -> Iterator[str]:
     """Yield a key, the video that it is a frame of, and if asked the folders that it lies in."""
     yield key
-    video, mark, _ = key.rpartition("#t=")
-    if mark:
-        yield video
+    yield split_frame_name(key)[0]
     if in_folders and key.startswith("/"):
         yield from map(str, Path(key).parents)
 
 
-def is_valid_key(name: str) -> bool:
-    """Return whether a name is valid Unicode, which that of a file need not be."""
+def as_valid_key(name: str) -> str:
+    """Return a name as it is, unless it is not UTF-8, which that of a file need not be."""
     try:
-        return bool(name.encode())
+        name.encode()
     except UnicodeEncodeError:
-        return False
+        return as_key(name)
+    return name

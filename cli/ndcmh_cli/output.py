@@ -67,34 +67,24 @@ def print_results(tables: Iterable[ResultTable]) -> None:
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Show a bar for each stage that the library announces; without a terminal, a line."""
-    from rich.console import Console
-    from rich.progress import (
-        BarColumn,
-        MofNCompleteColumn,
-        Progress,
-        TextColumn,
-        TimeElapsedColumn,
-    )
+    if sys.stderr.isatty():
+        from ndcmh_cli.progress_bars import StageBars
 
-    title = TextColumn("{task.description}", markup=False)
-    columns = (title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    is_live = sys.stderr.isatty()
+        with (
+            StageBars() as bars,
+            progress.listening(lambda name, n: bars.begin(printable(name), n)),
+        ):
+            yield
+        return
     seen: set[str] = set()
-    bars = Progress(
-        *columns, console=Console(stderr=True), redirect_stdout=False, disable=not is_live
-    )
 
-    def begin(name: str, total: int) -> progress.Advance:
-        if not is_live and name not in seen:
+    def announce(name: str, total: int) -> progress.Advance:
+        if name not in seen:
             note(f"{name}...")
         seen.add(name)
-        for done in bars.tasks:
-            if done.finished and done.description == printable(name):
-                bars.remove_task(done.id)
-        task = bars.add_task(printable(name), total=total)
-        return lambda steps: bars.advance(task, steps)
+        return lambda steps: None
 
-    with bars, progress.listening(begin):
+    with progress.listening(announce):
         yield
 
 

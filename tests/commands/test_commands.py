@@ -15,7 +15,6 @@ from faults import command, is_running
 from ndcmh import NDCMH, NdcmhError
 from ndcmh.core import limits
 from ndcmh_cli import jsonl
-from ndcmh_cli.workflows import indexing
 from services import COMMAND, cloud_server, fog_server, free_address, process
 
 
@@ -119,21 +118,6 @@ def test_no_file_is_replaced_unasked(system, tmp_path):
     assert precious.read_text() == "mine"
     ndcmh("models", "fetch", "photos", "--out", precious, "--overwrite")
     assert precious.read_bytes() == system.model.read_bytes()
-
-
-def test_indexing_again_restores_what_was_deleted_after_an_interruption(
-    system, drawn_manifest, drawn, monkeypatch
-):
-    monkeypatch.setattr(
-        indexing.Journal, "finish", lambda self: None
-    )  # as if killed at the very end
-    ndcmh("models", "publish", system.model, "--collection", "photos")
-    index = ("index", drawn_manifest, "--modality", "text", "--json")
-    stored = json.loads(ndcmh(*index))["stored"]
-    ndcmh("items", "delete", "photos", drawn.items.keys[0])
-
-    assert json.loads(ndcmh(*index, "--resume"))["resumed"] == stored
-    assert json.loads(ndcmh(*index))["added"] == 1
 
 
 def test_queries_asked_together_get_the_hits_that_they_get_alone(

@@ -1,93 +1,101 @@
-"""ndcmh index: encoding whole sets of items at the fog."""
+"""ndcmh index: keeping a collection in step with folders, files and manifests."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
+from ndcmh_cli.commands.data import report_skipped
 from ndcmh_cli.options import (
     FOG_ADDRESS,
     Access,
     AsJson,
     CollectionName,
     DataOptions,
-    DataPath,
     FogAddresses,
 )
+from ndcmh_cli.workflows.sync.options import Keep, Split, SyncOptions
 
 if TYPE_CHECKING:
-    from ndcmh_cli.workflows.indexing import IndexingSummary
+    from ndcmh_cli.workflows.sync.summary import SyncSummary
+
+FAILURES_SHOWN = 20
 
 
 def index(
-    data: DataPath,
+    data: Annotated[
+        list[Path],
+        Argument(metavar="DATA...", help="Folders, single files, manifests or feature files."),
+    ],
     reading: DataOptions,
     access: Access,
     fog: FogAddresses = FOG_ADDRESS,
     collection: CollectionName = "",
+    prune: Annotated[
+        bool, Option("--prune", help="Remove the items that came from DATA and are gone.")
+    ] = False,
+    force: Annotated[bool, Option("--force", help="Encode unchanged items again too.")] = False,
     modality: Annotated[list[str] | None, Option(help="Index only these views.")] = None,
-    rows: Annotated[
-        Literal["all", "train", "query", "database"], Option(help="Index only this split.")
-    ] = "all",
+    rows: Annotated[Split, Option(help="Index only this split.")] = "all",
     keep: Annotated[
-        Literal["codes", "captions", "items"],
+        Keep,
         Option(
             help="What the cloud keeps: codes alone, also texts and files' URIs, or whole items."
         ),
     ] = "captions",
-    resume: Annotated[
-        bool, Option("--resume", help="Skip what an interrupted run of this command stored.")
-    ] = False,
+    resume: Annotated[bool, Option("--resume", hidden=True)] = False,  # as every run does
     as_json: AsJson = False,
 ) -> None:
-    """Encode a data set at the fog and store it, tagged with its labels."""
-    from ndcmh_cli.workflows.indexing import Journal, entries_of, index_entries
+    """Encode what is new or changed at the fog, and store it with its tags and date."""
+    from ndcmh_cli.workflows.sync.run import index_paths
 
-    dataset = reading.load(data)
-    items = dataset.items if rows == "all" else getattr(dataset, rows)
-    modalities = list(dict.fromkeys(modality or items.views))
-    with access.fog(fog) as node:
-        described = node.describe(collection)
-    for name in modalities:
-        if name not in items.views or name not in described.modalities:
-            raise InvalidInputError(
-                f"cannot index {name!r}: the data has {[*items.views]} and the fog encodes "
-                f"{[*described.modalities]}; choose with --modality, or rename with --view"
-            )
-    journal = Journal(described.uid, described.model, data.resolve(), keep)
-    if journal.done and not resume:  # those items may have been deleted or replaced since
-        output.note("An earlier run was interrupted. Starting afresh; --resume would carry it on.")
-        journal.done.clear()
+    if len(data) == 1 and not data[0].exists():  # before any wait for the fog
+        raise InvalidInputError(f"{data[0]} does not exist")
+    options = SyncOptions(collection, prune, force, keep, modality or (), rows, reading)
     with output.progress_bars():
-        summary = index_entries(
-            fog.split(","),
-            access.credentials(),
-            collection,
-            entries_of(items, modalities, dataset.classes, with_payloads=keep != "codes"),
-            len(items) * len(modalities),
-            store_items=keep == "items",
-            journal=journal,
-        )
-    _show_summary(summary, described.collection, as_json)
+        summary = index_paths(data, fog.split(","), access.credentials(), options)
+    if as_json:
+        _print_json(summary)
+    else:
+        _print_summary(summary)
     if summary.failures:
         sys.exit(1)
 
 
-def _show_summary(summary: "IndexingSummary", collection: str, as_json: bool) -> None:
+def _print_json(summary: "SyncSummary") -> None:
     failures = [
         dict(zip(("modality", "key", "reason"), each, strict=True)) for each in summary.failures
     ]
-    if as_json:
-        return output.print_json({**vars(summary), "collection": collection, "failures": failures})
-    for each in failures:
-        output.say("Failed: the {modality} of {key}: {reason}".format_map(each))
-    resumed = f"; {summary.resumed:,} were stored by the interrupted run" if summary.resumed else ""
-    return output.say(
-        f"Stored {summary.stored:,} codes in {collection!r}: {summary.added:,} new, "
-        f"{summary.stored - summary.added:,} replaced, {len(failures):,} failed{resumed}"
+    skipped = [each._asdict() for each in summary.skipped]
+    output.print_json({**vars(summary), "failures": failures, "skipped": skipped})
+
+
+def _print_summary(summary: "SyncSummary") -> None:
+    for modality, key, reason in summary.failures[:FAILURES_SHOWN]:
+        what = f"the {modality} of {key}" if modality else key
+        output.say(f"Failed: {what}: {reason}")
+    if len(summary.failures) > FAILURES_SHOWN:
+        output.say(f"Failed: {len(summary.failures) - FAILURES_SHOWN:,} more, which --json lists")
+    report_skipped(summary.skipped, output.say)
+    others = {
+        "unchanged": summary.unchanged,
+        "edited": summary.edited,
+        "removed": summary.removed,
+        "skipped": len(summary.skipped),
+    }
+    counts = ", ".join(f"{number:,} {word}" for word, number in others.items() if number)
+    output.say(
+        f"Stored {output.counted(summary.stored, 'code')} in {summary.collection!r}: "
+        f"{summary.added:,} new, {summary.stored - summary.added:,} replaced, "
+        f"{len(summary.failures):,} failed{'; ' if counts else ''}{counts}"
     )
+    if summary.gone:
+        output.say(f"--prune would remove {output.counted(summary.gone, 'code')} of what is gone.")
+    for note in filter(None, [*summary.notes, summary.refit_advice]):
+        output.say(note)
 
 
 COMMANDS = {"index": index}

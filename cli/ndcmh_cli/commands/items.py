@@ -95,10 +95,10 @@ def delete(
 ) -> None:
     """Remove items, and name those that are not there."""
     from ndcmh.core.names import ids_and_keys
-    from ndcmh_cli.item_names import Tables
+    from ndcmh_cli.item_names import Tables, as_valid_key
 
     # These go even if they are absent, since the collections that rollouts left may hold them.
-    doomed = ids_and_keys(_named(names, ids))[0].tolist()
+    doomed = ids_and_keys(_named(list(map(as_valid_key, names)), ids))[0].tolist()
     with server.client() as client:
         modalities = [modality] if modality else [*client.describe_collection(collection).counts]
         with suppress(DataLossError):  # a damaged item cannot be looked up, but can be deleted

@@ -1,10 +1,9 @@
-"""Indexing many items through a fleet of fog nodes, with a journal to resume from."""
+"""Sending many items through a fleet of fog nodes, in batches."""
 
-import hashlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ndcmh.client.blocking import EdgeClient
 from ndcmh.client.edge import Indexed
 from ndcmh.core import progress
-from ndcmh.core.files import user_cache
 from ndcmh.core.items import Payload
 from ndcmh.core.limits import MIB
 from ndcmh.errors import ResourceExhaustedError
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
     from ndcmh.datasets.dataset import Subset
 
 BATCH_ITEMS = 1000
+FEWEST_ITEMS = 8  # in a batch, which a network still encodes efficiently
+BATCH_S = 2.0  # from sending a batch to its receipt, so that progress shows and nothing times out
 BATCH_BYTES = 3 * MIB
 FILE_BYTES = 50_000  # a file counts as at least this, since it is slow to read
 IN_FLIGHT = 2  # per fog node
@@ -39,6 +39,7 @@ class Entry(NamedTuple):
     item: Any
     tags: Sequence[str] = ()
     payload: Payload | None = None
+    fields: Mapping[str, float] | None = None
 
 
 def raw_items(view: Any) -> Iterator[Any]:
@@ -76,7 +77,6 @@ class IndexingSummary:
 
     stored: int = 0
     added: int = 0
-    resumed: int = 0
     failures: list[tuple[str, str | int, str]] = field(default_factory=list)
 
     def count(self, batch: Sequence[Entry], indexed: Indexed) -> None:
@@ -86,68 +86,94 @@ class IndexingSummary:
             self.failures.append((batch[row].modality, batch[row].name, str(error)))
 
 
-class Journal:
-    """The batches that were acknowledged, by a digest of their contents; kept until all are."""
+class _Batcher:
+    """Cuts entries into batches, whose size follows the speed of the fog's model."""
 
-    def __init__(self, *identity: object) -> None:
-        name, cache = hashlib.sha256(repr(identity).encode()).hexdigest()[:24], user_cache()
-        self._path = cache and cache / "ndcmh" / "indexing" / name
-        self.done = set[str]()
-        if self._path:
-            with suppress(OSError):
-                self.done = set(self._path.read_text().split())
+    def __init__(self) -> None:
+        self._most_items = min(FEWEST_ITEMS, BATCH_ITEMS)
 
-    def add(self, digest: str) -> None:
-        if self._path:
-            with suppress(OSError):  # without it, an interrupted run only starts again
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with self._path.open("a") as file:
-                    print(digest, file=file)
+    def batches(self, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+        """Yield batches. Consecutive entries of one item are never parted."""
+        batch, n_bytes = list[Entry](), 0
+        for entry in entries:
+            is_full = len(batch) >= self._most_items or n_bytes >= BATCH_BYTES
+            if is_full and entry.name != batch[-1].name:
+                yield batch
+                batch, n_bytes = [], 0
+            n_bytes += _size_bytes(entry.item) + len(entry.payload.data if entry.payload else b"")
+            batch.append(entry)
+        if batch:
+            yield batch
 
-    def finish(self) -> None:
-        if self._path:
-            with suppress(OSError):
-                self._path.unlink()
+    def adapt(self, n_items: int, took_s: float) -> None:
+        """Size the next batches by how long one of `n_items` took."""
+        fitting = int(n_items * min(4, BATCH_S / took_s))
+        self._most_items = min(max(fitting, FEWEST_ITEMS), BATCH_ITEMS)
 
 
-def _size_and_signature(item: Any) -> tuple[int, bytes]:
-    """Return about how many bytes an item weighs, and what changes when the item does."""
+def _size_bytes(item: Any) -> int:
+    """Return about how many bytes an item weighs."""
     if isinstance(item, Path):
         with suppress(OSError):
-            stat = item.stat()
-            signature = ascii((item, stat.st_size, stat.st_mtime_ns)).encode()
-            return max(FILE_BYTES, stat.st_size), signature
-        return FILE_BYTES, b"missing"
+            return max(FILE_BYTES, item.stat().st_size)
+        return FILE_BYTES
     if isinstance(item, bytes):
-        return max(FILE_BYTES, len(item)), item
-    data = item.encode(errors="replace") if isinstance(item, str) else item.tobytes()
-    return len(data), data
-
-
-def _batches(entries: Iterable[Entry]) -> Iterator[tuple[list[Entry], str]]:
-    """Yield batches, each with a digest. Consecutive entries of one item are never parted."""
-    batch, n_bytes, digest = list[Entry](), 0, hashlib.sha256()
-    for entry in entries:
-        is_full = len(batch) >= BATCH_ITEMS or n_bytes >= BATCH_BYTES
-        if is_full and entry.name != batch[-1].name:
-            yield batch, digest.hexdigest()
-            batch, n_bytes, digest = [], 0, hashlib.sha256()
-        size, signature = _size_and_signature(entry.item)
-        digest.update(signature + ascii((entry.modality, entry.name, entry.tags)).encode())
-        n_bytes += size + len(entry.payload.data if entry.payload else b"")
-        batch.append(entry)
-    if batch:
-        yield batch, digest.hexdigest()
+        return max(FILE_BYTES, len(item))
+    return len(item) if isinstance(item, str) else int(item.nbytes)
 
 
 def _send(client: EdgeClient, batch: Sequence[Entry], **options: Any) -> Indexed:
-    modalities, names, items, tags, payloads = zip(*batch, strict=True)
+    modalities, names, items, tags, payloads, _ = zip(*batch, strict=True)
     options |= {"modality": modalities, "tags": tags, "payloads": payloads}
     for attempt in range(BUSY_TRIES):
         with suppress(ResourceExhaustedError):
             return client.index(names, items, **options)
         time.sleep(0.02 * 2**attempt)
     return client.index(names, items, **options)
+
+
+def connect(addresses: Sequence[str], credentials: Credentials) -> EdgeClient:
+    """Return a client with the patience for a long job."""
+    return EdgeClient(addresses, credentials, retry_s=RETRY_S, timeout_s=TIMEOUT_S)
+
+
+def send_entries(
+    addresses: Sequence[str],
+    credentials: Credentials,
+    collection: str,
+    entries: Iterable[Entry],
+    *,
+    store_items: bool = False,
+) -> Generator[tuple[list[Entry], Indexed], None, None]:
+    """Send batches to every fog node at once, and yield each with its outcome.
+
+    If a node fails, the others take its batches. With `store_items` the cloud keeps each raw item.
+    """
+    batcher = _Batcher()
+    pending: dict[Future[Indexed], tuple[EdgeClient, list[Entry], float]] = {}
+
+    def collect() -> tuple[list[Entry], Indexed]:
+        """Wait for one batch, which leaves its client free."""
+        future = next(as_completed(pending))
+        client, batch, sent_at = pending.pop(future)
+        batcher.adapt(len(batch), time.perf_counter() - sent_at)
+        free.append(client)
+        return batch, future.result()
+
+    with ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(IN_FLIGHT * len(addresses)))
+        rotations = ([*addresses[first:], *addresses[:first]] for first in range(len(addresses)))
+        free = [stack.enter_context(connect(each, credentials)) for each in rotations] * IN_FLIGHT
+        for batch in batcher.batches(entries):
+            if not free:
+                yield collect()
+            client = free.pop()
+            future = pool.submit(
+                _send, client, batch, collection=collection, store_items=store_items
+            )
+            pending[future] = client, batch, time.perf_counter()
+        while pending:
+            yield collect()
 
 
 def index_entries(
@@ -158,49 +184,12 @@ def index_entries(
     total: int,
     *,
     store_items: bool = False,
-    journal: Journal | None = None,
 ) -> IndexingSummary:
-    """Send batches to every fog node at once. If one fails, the others take its batches.
-
-    Args:
-        addresses: The fog nodes.
-        total: The number of entries, for the progress bar.
-        store_items: Whether the cloud keeps each raw item.
-        journal: Batches that it lists are skipped, and those that are stored are added to it.
-    """
+    """Encode and store every entry, as `send_entries` does. `total` is for the progress bar."""
     summary, advance = IndexingSummary(), progress.stage("Indexing", total)
-    pending: dict[Future[Indexed], tuple[EdgeClient, list[Entry], str]] = {}
-
-    def collect() -> EdgeClient:
-        """Wait for one batch, and return the client that it leaves free."""
-        future = next(as_completed(pending))
-        client, batch, digest = pending.pop(future)
-        summary.count(batch, future.result())
-        if journal and not future.result().errors:
-            journal.add(digest)
-        advance(len(batch))
-        return client
-
-    with ExitStack() as stack:
-        pool = stack.enter_context(ThreadPoolExecutor(IN_FLIGHT * len(addresses)))
-        rotations = ([*addresses[first:], *addresses[:first]] for first in range(len(addresses)))
-        free = [
-            stack.enter_context(EdgeClient(each, credentials, retry_s=RETRY_S, timeout_s=TIMEOUT_S))
-            for each in rotations
-        ]
-        free *= IN_FLIGHT
-        for batch, digest in _batches(entries):
-            if journal and digest in journal.done:
-                summary.resumed += len(batch)
-                advance(len(batch))
-                continue
-            client = free.pop() if free else collect()
-            future = pool.submit(
-                _send, client, batch, collection=collection, store_items=store_items
-            )
-            pending[future] = client, batch, digest
-        while pending:
-            collect()
-    if journal:
-        journal.finish()
+    outcomes = send_entries(addresses, credentials, collection, entries, store_items=store_items)
+    with closing(outcomes):
+        for batch, indexed in outcomes:
+            summary.count(batch, indexed)
+            advance(len(batch))
     return summary
