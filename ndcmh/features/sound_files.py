@@ -16,11 +16,12 @@ from ndcmh.core.formats import open_container
 from ndcmh.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from av import AudioStream
+    from av import AudioFrame, AudioStream
 
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
 DECODER_BYTES_PER_CHANNEL = 256 * 1024
 FFMPEG_BYTES = 64 * limits.MIB  # its index of the packets, its decoder, and a frame
+MOST_DAMAGED_SHARE = 0.1  # of the packets, as at the ends of a recorded broadcast
 UNKNOWN_LENGTH = 2**63 - 1  # as libsndfile gives it for a FLAC file that was written to a pipe
 
 
@@ -137,7 +138,7 @@ def _decode(data: bytes, n_samples: int, rate: int) -> Floats:
     n_filled = 0
     resampler, form = None, None
     with open_container(io.BytesIO(data)) as container:
-        for frame in container.decode(_main_stream(container)):
+        for frame in _frames(container):
             if resampler is None or form != (frame.format.name, frame.layout.name, frame.rate):
                 form = frame.format.name, frame.layout.name, frame.rate  # a broadcast's can change
                 resampler = av.AudioResampler("flt", frame.layout, rate)
@@ -148,3 +149,18 @@ def _decode(data: bytes, n_samples: int, rate: int) -> Floats:
                 samples[n_filled : n_filled + part.samples] = channels.mean(axis=1)
                 n_filled += part.samples
     return samples[:n_filled]
+
+
+def _frames(container: Any) -> Iterator["AudioFrame"]:
+    """Decode the sound. As a player does, pass over a few damaged packets."""
+    import av
+
+    n_packets = n_damaged = 0
+    for packet in container.demux(_main_stream(container)):
+        n_packets += 1
+        try:
+            yield from packet.decode()
+        except av.FFmpegError:
+            n_damaged += 1
+    if n_damaged > MOST_DAMAGED_SHARE * n_packets:
+        raise InvalidInputError("cannot read the sound: much of it is damaged")

@@ -115,13 +115,14 @@ class _Video:
         if stream is None or stream.codec_context is None or stream.time_base is None:
             raise InvalidInputError("the file holds no video that can be decoded")
         self.stated_s = (container.duration or 0) / av.time_base
-        limits.VIDEO_SECONDS.check(math.ceil(self.stated_s))
+        start_s = (container.start_time or 0) / av.time_base
+        limits.VIDEO_SECONDS.check(math.ceil(self.stated_s - start_s))  # Matroska states the end
         limits.VIDEO_PIXELS.check(stream.codec_context.width * stream.codec_context.height)
         stream.codec_context.options = {"max_pixels": str(limits.VIDEO_PIXELS.most)}
         self._container = container
         self._stream = stream
         self._tick_ms = 1000 * float(stream.time_base)
-        self._start_ms = 1000 * (container.start_time or 0) / av.time_base
+        self._start_ms = 1000 * start_s
         self._aspect = float(stream.sample_aspect_ratio or 1)  # before decoding can change it
         self._scaler = VideoReformatter()
 
@@ -182,7 +183,7 @@ class _Video:
         """Decode from a key frame at or before a time. As a player does, pass over damage."""
         for packet in self._packets_from(time_ms):
             frames = []
-            with suppress(av.InvalidDataError):
+            with suppress(av.FFmpegError):
                 frames = self._stream.decode(packet)
             for frame in frames:
                 if frame.pts is not None:
