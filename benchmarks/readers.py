@@ -47,7 +47,9 @@ def text(first, last):
 ITEMS = {
     "256 x 256 JPEG": partial(picture, "RGB", (256, 256), "JPEG"),
     "64M-pixel progressive CMYK JPEG": partial(picture, "CMYK", LARGEST, "JPEG", progressive=True),
-    "64M-pixel RGBA PNG": partial(picture, "RGBA", LARGEST, "PNG"),
+    "200M-pixel JPEG": partial(picture, "RGB", (16_320, 12_240), "JPEG"),
+    "80M-pixel RGBA PNG": partial(picture, "RGBA", (10_000, 8000), "PNG"),
+    "18M-pixel RGBA JPEG 2000": partial(picture, "RGBA", (6000, 3000), "JPEG2000"),
     "64M-pixel palette PNG": partial(picture, "P", LARGEST, "PNG", transparency=0),
     "64M-pixel 16-bit PNG": partial(picture, "I;16", LARGEST, "PNG"),
     "64M-pixel float TIFF in one strip": partial(picture, "F", LARGEST, "TIFF", **ONE_STRIP),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ndcmh.core.media import medium_of
+from ndcmh.core.media import has_image_signature
 from ndcmh.core.records import code_space_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.hashing.embedding_function import EmbeddingFunction
@@ -71,9 +71,15 @@ def _modalities_for(model: HashModel, item: Input) -> list[str]:
             if 4 * each.n_features == len(item.content)
             and not (isinstance(each, EmbeddingFunction) and each.n_fitted == 0)
         ]
-    medium = medium_of(item.content) if item.kind == "file" else "text"
+    medium = _file_medium(model, item.content) if item.kind == "file" else "text"
     fits = [name for name, takes in model.modalities.items() if takes == medium]
     return [medium] if medium in fits else fits
+
+
+def _file_medium(model: HashModel, data: bytes) -> str:
+    """Choose a file's decoder without parsing it, since this is on the event loop."""
+    takes_sounds = "audio" in model.modalities.values()
+    return "audio" if takes_sounds and not has_image_signature(data) else "image"
 
 
 def check_code_model(model: HashModel, named: str, messages: Iterable[RawItem]) -> None:

@@ -26,6 +26,7 @@ JPEG_PIXELS = Limit("pixels in a JPEG image", 256_000_000)  # it is decoded at a
 IMAGE_SIDE = Limit("pixels along a side of an image", 1_000_000)
 AUDIO_SECONDS = Limit("seconds in a sound", 8000)  # the limit on samples, at 8 kHz
 AUDIO_SAMPLES = Limit("samples in a sound, all channels together", 64_000_000)
+AUDIO_PACKETS = Limit("packets in an M4A sound", 1_000_000)
 VIDEO_SECONDS = Limit("seconds in a video", 4 * 3600)
 VIDEO_BYTES = Limit("bytes in a video's file", 64 * 1024 * MIB)
 VIDEO_PIXELS = Limit("pixels in a frame of a video", 40_000_000)  # 8K has 35 million

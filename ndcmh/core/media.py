@@ -87,19 +87,20 @@ def _content_medium(file: BinaryIO, named: Medium | None) -> Medium | None:
         return named
     is_text = not _CONTROL_BYTE.search(head) or head.startswith(_UTF_16_MARKS)
     # Some signatures are as short as the "BM" of a caption about a BMW.
-    if _has_image_signature(head) and (not is_text or _opens_as_image(file)):
+    if has_image_signature(head) and (not is_text or _opens_as_image(file)):
         return "image"
     if is_text:
         return None if named == "video" else named  # such as a program in a .ts file
     return _container_medium(file) or named
 
 
-def _has_image_signature(head: bytes) -> bool:
+def has_image_signature(data: bytes) -> bool:
+    """Return whether a picture decoder knows the first bytes of a file. Nothing is parsed."""
     from PIL import Image
 
     for name in formats.image_formats():
         _, accepts = Image.OPEN[name]
-        if accepts and accepts(head):
+        if accepts and accepts(data[:HEAD_BYTES]):
             return True
     return False
 

@@ -9,7 +9,7 @@ from typing import Any
 from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 # What these decoders hold beside Pillow's picture: whole frames, at up to 16 bits a sample.
-DECODER_BYTES_PER_PIXEL = {"WEBP": 10, "AVIF": 16, "GIF": 1, "JPEG2000": 32, "PSD": 4, "HEIF": 2}
+DECODER_BYTES_PER_PIXEL = {"WEBP": 10, "AVIF": 16, "GIF": 1, "JPEG2000": 32, "PSD": 4}
 JPEG_BYTES_PER_COLUMN = 512  # a few rows of blocks
 # TIFF compressions that decode straight into one strip's buffer.
 STREAMED = ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate")
@@ -54,7 +54,17 @@ def decoder_bytes(image: Image.Image, file_bytes: int) -> int:
         return contents + text + other_frames
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return contents + _tiff_buffer_bytes(image)
+    if image.format == "HEIF":
+        return contents + _heif_bytes_per_pixel(image) * pixels
     return contents + DECODER_BYTES_PER_PIXEL.get(image.format or "", 0) * pixels
+
+
+def _heif_bytes_per_pixel(image: Image.Image) -> int:
+    """Return what libheif's planes take beyond a second picture, which is made only after them."""
+    is_like_a_phones = image.info.get("chroma") == 420 and not image.has_transparency_data
+    if image.info.get("bit_depth", 8) > 8:
+        return 3 if is_like_a_phones else 13
+    return 2 if is_like_a_phones else 5
 
 
 def _has_one_scan(image: JpegImagePlugin.JpegImageFile) -> bool:

@@ -14,7 +14,7 @@ from PIL import Image, ImageFile, ImageOps, JpegImagePlugin, UnidentifiedImageEr
 from ndcmh.core import limits
 from ndcmh.core.arrays import Floats
 from ndcmh.core.formats import image_formats
-from ndcmh.core.media import Medium, bytes_medium, file_medium
+from ndcmh.core.media import Medium, file_medium
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.features import dates, descriptors, repair, rgb
 from ndcmh.features.decoders import GREY_IN_RED, decoder_bytes, low_byte_tiles
@@ -168,7 +168,8 @@ def _reading(item: Any) -> Iterator[None]:
 
 
 def _why_unidentified(file: Any) -> str:
-    medium = bytes_medium(file) if isinstance(file, bytes) else file_medium(file)
+    # A fog node runs FFmpeg on a device's bytes only for a modality of sounds.
+    medium = None if isinstance(file, bytes) else file_medium(file)
     if medium == "video":
         return (
             "a video, not an image; `ndcmh index` and `EdgeClient.index` store its frames given "

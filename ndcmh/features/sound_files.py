@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,6 +24,8 @@ DECODER_BYTES_PER_CHANNEL = 256 * 1024
 FFMPEG_BYTES = 64 * limits.MIB  # its index of the packets, its decoder, and a frame
 MOST_DAMAGED_SHARE = 0.1  # of the packets, as at the ends of a recorded broadcast
 UNKNOWN_LENGTH = 2**63 - 1  # as libsndfile gives it for a FLAC file that was written to a pipe
+# The counts in an MP4 header, for each of which FFmpeg makes an entry in its index as it opens it.
+_PACKET_COUNT = re.compile(rb"(?:stsz\0{4}.{4}|trun[\0\1]\0..)(.{4})", re.DOTALL)
 
 
 class Sound(NamedTuple):
@@ -94,6 +97,9 @@ def _libsndfile_sound(file: Any, file_bytes: int) -> Sound:
 def _ffmpeg_sound(data: bytes) -> Iterator[Sound]:
     import av
 
+    limits.AUDIO_PACKETS.check(
+        sum(int.from_bytes(found[1]) for found in _PACKET_COUNT.finditer(data))
+    )
     try:
         with open_container(io.BytesIO(data)) as container:
             n_samples, rate = _measure(container)

@@ -1,4 +1,5 @@
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -70,6 +71,9 @@ def test_sounds_and_texts_find_each_other_through_the_fog(tmp_path):
             edge.index([*names], [*names.values()], modality="text")
             assert edge.search(["whistle"], 1)[0].ids.tolist() == [2500]
             assert edge.search([sound(880, rate=16_000)], 1)[0].ids.tolist() == [900]
+            compressed = tone(900, "aac", "ipod"), tone(900, "libmp3lame", "mp3", rate=8000)
+            for file in (*compressed, streamed(sound(900, kind="FLAC"))):
+                assert edge.search(file, 1)[0].ids.tolist() == [900]
             assert edge.search([sound(310)], 1, target="audio")[0].ids.tolist() == [300]
 
 
@@ -101,6 +105,13 @@ def test_a_compressed_sound_keeps_its_pitch_and_length(codec, container, options
     assert len(samples) / rate == pytest.approx(options.get("seconds", 1), abs=0.2)
     assert np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples) == pytest.approx(700, abs=2)
     assert AudioFeatures().memory_needed(file) > samples.nbytes
+
+
+def test_a_header_that_claims_millions_of_packets_is_refused_before_they_are_indexed():
+    m4a = bytearray(tone(700, "aac", "ipod"))
+    struct.pack_into(">II", m4a, m4a.index(b"stsz") + 8, 1, 30_000_000)
+    with pytest.raises(LimitExceededError, match="packets in an M4A sound"):
+        AudioFeatures().memory_needed(bytes(m4a))
 
 
 def test_a_streamed_flac_has_the_samples_of_an_ordinary_one():
