@@ -1,21 +1,49 @@
-"""Loading a generated manifest of a million rows, with and without a split in it.
+"""Reading generated data sets: long manifests, wide matrices and a folder of many files.
 
-usage: python benchmarks/datasets.py
+Each read runs in a new process, and its CPU time is given, imports of Arrow included.
+
+usage: python benchmarks/datasets.py [manifests [OTHER_CHECKOUT] | matrices | folders]
 """
 
 import csv
+import io
 import json
+import os
+import subprocess
+import sys
 import tempfile
-import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
 from harness import heading, row
-from ndcmh import load_dataset
 
 N_ROWS, N_CLASSES = 1_000_000, 100
+MATRIX_SHAPE = (20_000, 512)
+
+# Prints the seconds that a statement takes, and the MiB by which it raises the peak of memory.
+MEASURE = """
+import re, sys, time
+import numpy as np
+from ndcmh.datasets import load
+def peak_kib():
+    return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+path, before, start = sys.argv[2], peak_kib(), time.process_time()
+exec(sys.argv[1])
+print(time.process_time() - start, (peak_kib() - before) / 1024)
+"""
+LOAD = "data = load.load_dataset(path)"
+STREAM = "for part in load.stream_dataset(path): part.items.tags"
+
+
+def measure(statement, path, checkout=Path(__file__).parents[1]):
+    """Return the CPU seconds and the MiB that `statement` takes with the code of `checkout`."""
+    command = [sys.executable, "-P", "-c", MEASURE, statement, path]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(checkout)})
+    return tuple(map(float, printed.split()))
 
 
 def records(captions_each, has_split):
@@ -41,19 +69,56 @@ def write(path, rows):
             csv.writer(file).writerows(record.values() for record in rows)
 
 
+def manifests(folder, other=None):
+    columns = ("Format", "Rows per image", "Split", "Seconds", "The other's", "Times faster")
+    heading(f"A manifest of {N_ROWS:,} rows", *columns)
+    cases = [(".csv", 1, True), (".csv", 1, False), (".csv", 5, False), (".jsonl", 1, True)]
+    for suffix, captions_each, has_split in [*cases, (".parquet", 1, True)]:
+        write(path := folder / f"pairs{suffix}", records(captions_each, has_split))
+        own_s, _ = measure(LOAD, path)
+        compared = ["", ""]
+        if other and suffix != ".parquet":  # which 0.1.0 does not read
+            other_s, _ = measure(LOAD, path, other)
+            compared = [f"{other_s:.1f}", f"{other_s / own_s:.1f}"]
+        row(suffix, captions_each, "given" if has_split else "made", f"{own_s:.1f}", *compared)
+        path.unlink()
+
+
+def matrices(folder):
+    title = "A CSV file of {:,} x {:,} numbers".format(*MATRIX_SHAPE)
+    heading(title, "Numbers", "Header", "Seconds", "np.loadtxt", "Times faster")
+    matrix = np.random.default_rng(0).normal(size=(1000, MATRIX_SHAPE[1]))
+    names = ",".join(f"img_{n}" for n in range(MATRIX_SHAPE[1])) + "\n"
+    for number_format in ("%.18e", "%.6f"):
+        np.savetxt(rows := io.StringIO(), matrix, number_format, ",")
+        for header in ("", names):
+            path = folder / "image.csv"
+            path.write_text(header + rows.getvalue() * (MATRIX_SHAPE[0] // len(matrix)))
+            own_s, _ = measure(LOAD, path)
+            peer_s, _ = measure(f"np.loadtxt(path, delimiter=',', skiprows={bool(header):d})", path)
+            figures = (f"{own_s:.2f}", f"{peer_s:.2f}", f"{peer_s / own_s:.1f}")
+            row(number_format, "yes" if header else "no", *figures)
+
+
+def folders(folder):
+    heading("Streaming a folder of pictures", "Files", "Folders", "Seconds", "MiB")
+    Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "JPEG")
+    for n_files, n_folders in ((10_000, 1), (100_000, 1), (100_000, 1000)):
+        with tempfile.TemporaryDirectory(dir=folder) as library:
+            for number in range(n_folders):
+                Path(library, f"album {number}").mkdir()
+            for number in range(n_files):
+                path = Path(library, f"album {number % n_folders}", f"{number}.jpg")
+                path.write_bytes(picture.getvalue())
+            taken_s, peak_mib = measure(STREAM, library)
+        row(f"{n_files:,}", f"{n_folders:,}", f"{taken_s:.1f}", f"{peak_mib:.0f}")
+
+
 def main():
-    heading(f"{N_ROWS:,} rows", "Format", "Rows per image", "Split", "MB", "Seconds")
-    for suffix in (".csv", ".jsonl", ".parquet"):
-        for captions_each, has_split in ((1, True), (1, False), (5, False)):
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "pairs").with_suffix(suffix)
-                write(path, records(captions_each, has_split))
-                start = time.perf_counter()
-                data = load_dataset(path)
-                taken_s, size_mb = time.perf_counter() - start, path.stat().st_size / 1e6
-                assert len(data.items) * captions_each == N_ROWS
-            split = "given" if has_split else "made"
-            row(suffix, captions_each, split, f"{size_mb:.0f}", f"{taken_s:.1f}")
+    parts = {part.__name__: part for part in (manifests, matrices, folders)}
+    for name in sys.argv[1:2] or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder), *sys.argv[2:])
 
 
 if __name__ == "__main__":

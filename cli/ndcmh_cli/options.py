@@ -95,6 +95,8 @@ def assignments(pairs: list[str] | None, option: str) -> dict[str, str]:
 class DataOptions(data_options.DataOptions, Group):
     """The library's options for reading DATA, on the command line."""
 
+    interface = "command"
+
     @classmethod
     def parameters(cls) -> list[Parameter]:
         parameters = []

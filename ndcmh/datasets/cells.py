@@ -105,6 +105,8 @@ def numbers(cell: Any, decimal_comma: bool) -> list[float]:
     listed = parse_list(cell)
     try:
         if isinstance(listed, list):
+            if len(listed) == 1 and isinstance(listed[0], list):
+                listed = listed[0]
             return list(map(float, listed))
         return [float(cell.replace(",", ".") if decimal_comma else cell)]
     except (ValueError, TypeError, AttributeError, OverflowError):

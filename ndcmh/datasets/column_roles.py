@@ -9,6 +9,7 @@ from ndcmh.datasets.options import DataOptions
 from ndcmh.datasets.paths import PathFinder
 from ndcmh.datasets.roles import (
     AUDIO,
+    EMBEDDING,
     FILE,
     IDS,
     IMAGE,
@@ -19,12 +20,14 @@ from ndcmh.datasets.roles import (
     TITLE,
     VIDEO,
     column_role,
+    parse_name,
 )
 from ndcmh.datasets.tables import Table, plain_name
 from ndcmh.errors import InvalidInputError
 
 SAMPLE_CELLS = 25  # of a column, to tell features from captions
 
+_FILE_ROLES = (IMAGE, AUDIO, VIDEO, FILE)
 _REMEDIES = {
     FILE: "choose with --view image=COLUMN",
     VIDEO: "choose with --view image=COLUMN",
@@ -57,7 +60,9 @@ class ColumnRoles:
             self.ids = self._find(IDS)
         self.split = self._find(SPLIT)
         if not self.views:
-            self.views = self._find_views()
+            self.views = self._find_embeddings() or self._find_views()
+        # Beside features, a column of the files that they were made from can name the items.
+        self.file_names = [name for name, role in self._free.items() if role in _FILE_ROLES][:1]
         if not self.views or not all(self.views.values()):
             raise InvalidInputError(
                 f"{table.path} has no column of images, texts or sounds among {[*table.columns]}; "
@@ -102,6 +107,22 @@ class ColumnRoles:
                 f"{self._table.path}: any of {found[:10]} could be the {role}; {remedy}"
             )
         return self._take(found)
+
+    def _find_embeddings(self) -> dict[str, list[str]]:
+        """Return the columns of embeddings, unless there is just one beside files and captions."""
+        roles = set(self._free.values())
+        names = [name for name, role in self._free.items() if role == EMBEDDING]
+        names = [name for name in names if are_features(self._table, [name])]
+        if len(names) == 1 and TEXT in roles and roles.intersection(_FILE_ROLES):
+            return {}
+        views = {parse_name(name).role or IMAGE: [name] for name in names}
+        if len(views) < len(names):
+            raise InvalidInputError(
+                f"{self._table.path}: which of {names} is which view? "
+                "Name them, as in --view image=COLUMN --view text=COLUMN"
+            )
+        self._take(names)
+        return views
 
     def _find_views(self) -> dict[str, list[str]]:
         views = {IMAGE: self._find(IMAGE), AUDIO: self._find(AUDIO)}
@@ -173,6 +194,8 @@ def _is_missing(cell: Any) -> bool:
 
 def _is_vector(cell: Any) -> bool:
     items = cells.parse_list(cell)
+    if isinstance(items, list) and len(items) == 1 and isinstance(items[0], list):
+        items = items[0]  # a batch of one, as a network gives it
     if not isinstance(items, list) or len(items) < 2:
         return False
     numbers = [item for item in items if item is not None]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -40,8 +40,44 @@ class Files(Sequence[Path]):
         return Files(self.paths[rows]) if isinstance(rows, slice) else Path(self.paths[rows])
 
 
+class Span(NamedTuple):
+    """Where in an archive a file's bytes lie."""
+
+    archive: str
+    start: int
+    size_bytes: int
+
+    def read(self) -> bytes:
+        """Return the bytes."""
+        with open(self.archive, "rb") as file:  # noqa: PTH123
+            file.seek(self.start)
+            return file.read(self.size_bytes)
+
+
+@dataclass(frozen=True)
+class PackedFiles(Sequence[bytes]):
+    """A view of pictures or sounds from inside Parquet or tar files. Each item is its bytes."""
+
+    contents: list[bytes | Span] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+    @overload
+    def __getitem__(self, rows: int) -> bytes: ...
+    @overload
+    def __getitem__(self, rows: slice) -> "PackedFiles": ...
+    def __getitem__(self, rows: int | slice) -> "bytes | PackedFiles":
+        if isinstance(rows, slice):
+            return PackedFiles(self.contents[rows])
+        item = self.contents[rows]
+        return item if isinstance(item, bytes) else item.read()
+
+
 def take_rows(view: Any, rows: Ints) -> Any:
-    """Return the `rows` of a matrix, a list or Files."""
+    """Return the `rows` of a view or a list."""
+    if isinstance(view, PackedFiles):
+        return PackedFiles(take_rows(view.contents, rows))
     if isinstance(view, Files):
         return Files(take_rows(view.paths, rows))
     if isinstance(view, list):
@@ -51,6 +87,8 @@ def take_rows(view: Any, rows: Ints) -> Any:
 
 def join_rows(views: Sequence[Any]) -> Any:
     """Join views of one kind, end to end."""
+    if isinstance(views[0], PackedFiles):
+        return PackedFiles(join_rows([view.contents for view in views]))
     if isinstance(views[0], Files):
         return Files(join_rows([view.paths for view in views]))
     if isinstance(views[0], list):
@@ -63,8 +101,8 @@ class Subset:
     """Some items of a data set.
 
     Attributes:
-        views: Per modality, a matrix with a row per item, a list of texts, or Files. An item's
-            several captions are one text, with a line each.
+        views: Per modality, a matrix with a row per item, a list of texts, or a sequence of
+            files' paths or bytes. An item's several captions are one text, with a line each.
         labels: (n, classes) flags, in the order of `Dataset.classes`. If the data names its
             classes, this is a LabelMatrix, which takes the names along.
         keys: What names each item in the cloud: its id if the data has ids, or else its full path.

@@ -1,7 +1,6 @@
 """CSV and TSV text as spreadsheets and scripts write it.
 
-The csv module parses it. Arrow's parser would take an unclosed quote in silence, refuse short rows,
-and lose the line numbers.
+The csv module parses it, and gives the line of each row. Large, regular files go to `arrow_text`.
 """
 
 import csv
@@ -43,7 +42,7 @@ class _QuoteError(InvalidInputError):
 
 def find_header(path: Path, text: str, count_known: Callable[[list[str]], int]) -> Header:
     """Return the early line, and the delimiter, that give the most known column names."""
-    early = [line[:20_000] for line in islice(io.StringIO(text[:1_000_000]), HEADER_WITHIN_LINES)]
+    early = [line[:20_000] for line in islice(io.StringIO(text), HEADER_WITHIN_LINES)]
     scores = {
         Header(number, delimiter): (count_known(line.split(delimiter)), delimiter in line)
         for number, line in enumerate(early, 1)

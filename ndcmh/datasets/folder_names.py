@@ -55,3 +55,8 @@ def is_download_shard(folder: Path) -> bool:
     """Return whether this is a folder such as 00000, with img2dataset's records beside it."""
     records = (f"{folder}_stats.json", f"{folder}.parquet")
     return folder.name.isdecimal() and any(Path(record).exists() for record in records)
+
+
+def is_download_record(parquet: Path) -> bool:
+    """Return whether this is img2dataset's table of the folder of pictures beside it."""
+    return parquet.stem.isdecimal() and parquet.with_suffix("").is_dir()

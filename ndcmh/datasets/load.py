@@ -18,6 +18,7 @@ from ndcmh.datasets import layouts, splits
 from ndcmh.datasets.copies import picture_groups
 from ndcmh.datasets.dataset import DATABASE, NO_SIDE, TRAIN, Dataset, Subset
 from ndcmh.datasets.label_matrix import label_matrix
+from ndcmh.datasets.option_names import spelled_for
 from ndcmh.datasets.options import DataOptions
 from ndcmh.datasets.roles import IMAGE
 from ndcmh.datasets.source import Contents, Source
@@ -51,7 +52,8 @@ def load_dataset(
         InvalidInputError: The data is unreadable or ambiguous. The message names the file, the
             row or variable, and the option that settles it.
     """
-    return read_dataset(Path(path), _options(views, split, seed, options), known_classes)
+    with spelled_for("python"):
+        return read_dataset(Path(path), _options(views, split, seed, options), known_classes)
 
 
 def stream_dataset(
@@ -72,7 +74,8 @@ def stream_dataset(
 
     The arguments and errors are those of `load_dataset`.
     """
-    yield from read_parts(Path(path), _options(views, split, seed, options), known_classes)
+    with spelled_for("python"):
+        yield from read_parts(Path(path), _options(views, split, seed, options), known_classes)
 
 
 def _options(
@@ -141,7 +144,8 @@ def _split(contents: Contents, options: DataOptions) -> tuple[Ints, str]:
     """Return each item's side, and where that comes from."""
     if options.split_file:
         names = [key.removeprefix(contents.key_prefix) for key in contents.keys]
-        return splits.saved_sides(options.split_file, names), f"read from {options.split_file}"
+        saved = splits.saved_sides(options.split_file, names, contents.groups is not None)
+        return saved, f"read from {options.split_file}"
     sides = contents.sides
     if sides is not None and np.isin(sides, (TRAIN, DATABASE)).any():
         if TRAIN not in sides:

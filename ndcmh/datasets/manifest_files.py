@@ -7,9 +7,11 @@ from pathlib import Path
 from ndcmh.datasets.column_roles import is_named
 from ndcmh.datasets.delimited import DELIMITERS, HEADER_WITHIN_LINES
 from ndcmh.datasets.file_list import group_name
-from ndcmh.datasets.folder_names import is_download_shard
+from ndcmh.datasets.folder_names import is_download_record
+from ndcmh.datasets.parquet import PARQUET, column_names
 from ndcmh.datasets.roles import (
     AUDIO,
+    EMBEDDING,
     FILE,
     IMAGE,
     LABELS,
@@ -20,8 +22,10 @@ from ndcmh.datasets.roles import (
     parse_name,
 )
 from ndcmh.datasets.source import Source
-from ndcmh.datasets.tables import JSON_LINES, PARQUET, parquet_column_names, plain_name, read_start
+from ndcmh.datasets.tables import JSON_LINES, plain_name
+from ndcmh.datasets.text_files import read_start
 from ndcmh.datasets.walk import files_in, role_or_reason
+from ndcmh.errors import InvalidInputError
 
 MOST_JSON_MANIFESTS = 100  # more JSON files in one folder are a record for each item
 
@@ -29,7 +33,7 @@ _TABLE_SUFFIXES = tuple(
     suffix + ending for suffix in (".csv", ".tsv", *JSON_LINES) for ending in ("", ".gz")
 )
 _JSON_KEY = re.compile(r'"([^"]{1,100})"\s*:')
-_LISTED_FILE = re.compile(r'\s*"?[^\n]*?\.[A-Za-z]\w{1,4}"?([ \t,;]+-?[\d.]+)+[\s,;]*')
+_LISTED_FILE = re.compile(r'\s*"?[^\n]*?\.[A-Za-z]\w{1,4}"?(([ \t,;]+-?[\d.]+)+[\s,;]*|#\d+\s.*)')
 
 
 def find_manifests(source: Source) -> list[Path]:
@@ -39,18 +43,26 @@ def find_manifests(source: Source) -> list[Path]:
     """
     folder = source.path
     records = list(islice(files_in(folder, (".json",)), MOST_JSON_MANIFESTS + 1))
-    lists = [path for path in files_in(folder, (".txt",)) if parse_name(path.stem).side is not None]
+    lists = [path for path in files_in(folder, (".txt", ".token")) if _is_named_as_a_list(path)]
     if len(records) > MOST_JSON_MANIFESTS:
         records = []
     tables = [*files_in(folder, _TABLE_SUFFIXES), *_without_sidecars(folder, records + lists)]
     # Parquet is often a copy of another manifest, or a tool's by-product beside class folders.
     parquets = [path for path in files_in(folder, (PARQUET,)) if _describes_items(path, source)]
     for candidates in (tables, parquets):
-        if naming_files := [path for path in candidates if _names_files(path, source)]:
+        if naming_files := [path for path in candidates if names_files(path, source)]:
             return sorted(naming_files)
     if (tables or parquets) and not source.holds_media:
         return sorted(tables or parquets)
     return []
+
+
+def _is_named_as_a_list(path: Path) -> bool:
+    """Return whether a text file is named as train.txt, captions.txt or Flickr's captions are."""
+    name = path.name.lower()
+    if name.endswith((".token", ".token.txt")):
+        return not name.endswith(".lemma.token.txt")
+    return name == "captions.txt" or parse_name(path.stem).side is not None
 
 
 def _without_sidecars(folder: Path, paths: list[Path]) -> list[Path]:
@@ -64,17 +76,25 @@ def _without_sidecars(folder: Path, paths: list[Path]) -> list[Path]:
     return [path for path in paths if group_name(path.name) not in taken]
 
 
-def _describes_items(parquet: Path, source: Source) -> bool:
-    if is_download_shard(parquet.with_suffix("")) and parquet.with_suffix("").is_dir():
+def _describes_items(path: Path, source: Source) -> bool:
+    if is_download_record(path):
         return False
-    roles = set(map(column_role, parquet_column_names(parquet)))
-    return bool(source.options.view or roles & {TEXT, TAGS, LABELS})
+    roles = set(map(column_role, _parquet_names(path)))
+    is_described = bool(source.options.view or roles & {TEXT, TAGS, LABELS, EMBEDDING})
+    return is_described or bool(roles & {IMAGE, AUDIO} and not source.holds_media)
 
 
-def _names_files(path: Path, source: Source) -> bool:
+def _parquet_names(path: Path) -> list[str]:
+    try:
+        return list(map(plain_name, column_names(path)))
+    except InvalidInputError:  # it is then named among the files that were not used
+        return []
+
+
+def names_files(path: Path, source: Source) -> bool:
     """Return whether a file's start has a column of pictures or sounds, or one of the options."""
     if path.suffix.lower() == PARQUET:
-        names = parquet_column_names(path)
+        names = _parquet_names(path)
     else:
         start = read_start(path, source.options.encoding).lstrip()
         if _LISTED_FILE.fullmatch(start.partition("\n")[0]):
@@ -82,7 +102,7 @@ def _names_files(path: Path, source: Source) -> bool:
         names = list(map(plain_name, _written_names(start)))
     if {"images", "annotations"} & set(names):  # COCO, and the Karpathy splits
         return True
-    is_of_files = any(column_role(name) in (IMAGE, AUDIO, VIDEO, FILE) for name in names)
+    is_of_files = any(column_role(name) in (IMAGE, AUDIO, VIDEO, FILE, EMBEDDING) for name in names)
     return is_of_files or any(is_named(name, source.options) for name in names)
 
 

@@ -1,12 +1,14 @@
 """The options that say how to read a data set, for Python, the commands and a scenario's [data].
 
-Every command imports this module for its `--help`, so it imports only the standard library.
+Every command imports this module for its `--help`, so it imports nothing that is slow to load.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from ndcmh.datasets.option_names import Interface, spelled_for
 
 if TYPE_CHECKING:
     from ndcmh.datasets.dataset import Dataset
@@ -21,6 +23,8 @@ class DataOptions:
     that start with `f`.
     """
 
+    interface: ClassVar[Interface] = "scenario"  # in whose terms errors name the options
+
     view: dict[str, str] | None = field(
         default=None,
         metadata={"help": "A modality's column or variable.", "metavar": "MODALITY=NAME"},
@@ -30,7 +34,8 @@ class DataOptions:
         metadata={"help": 'The labels\' column or variable; "" for none.', "metavar": "NAME"},
     )
     ids: str | None = field(
-        default=None, metadata={"help": 'The ids\' column; "" for none.', "metavar": "NAME"}
+        default=None,
+        metadata={"help": 'The ids\' column or variable; "" for none.', "metavar": "NAME"},
     )
     root: Path | None = field(
         default=None, metadata={"help": "The folder that relative paths start from."}
@@ -52,10 +57,12 @@ class DataOptions:
         """Read the data set at `path` with these options, as `load_dataset` does."""
         from ndcmh.datasets.load import read_dataset
 
-        return read_dataset(path, self, known_classes)
+        with spelled_for(self.interface):
+            return read_dataset(path, self, known_classes)
 
     def stream(self, path: Path) -> Iterator["Dataset"]:
         """Read the data set at `path` in parts, as `stream_dataset` does."""
         from ndcmh.datasets.load import read_parts
 
-        return read_parts(path, self, ())
+        with spelled_for(self.interface):
+            yield from read_parts(path, self, ())

@@ -6,16 +6,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ndcmh.core.media import file_medium
+from ndcmh.core.media import file_medium, named_medium
 from ndcmh.core.unicode import composed
+
+_PICTURE_FOLDERS = (
+    *("images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset", "flickr30k-images"),
+    *("flickr30k_images", "flickr30k_images/flickr30k_images"),
+)
 
 
 def as_key(name: str) -> str:
     """Spell a path or an id one way: accents composed, and bytes that are not UTF-8 escaped."""
     if name.isascii():
         return name
-    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return composed(text)
+    return composed(name.encode(errors="backslashreplace").decode())
 
 
 def as_keys(names: list[str]) -> list[str]:
@@ -26,6 +30,21 @@ def as_keys(names: list[str]) -> list[str]:
 def folder_prefix(folder: Path) -> str:
     """Return a folder's full path, with one slash after it."""
     return f"{folder.resolve()}/".replace("//", "/")
+
+
+def picture_folder(table: Path, first_cell: Any, *others: str) -> Path:
+    """Return where a table's relative paths start: its own folder, unless the first is not there.
+
+    It is then looked for in `others` and the usual folders, beside the table and one folder up.
+    """
+    here = table.parent.resolve()
+    if isinstance(first_cell, str) and named_medium(first_cell):
+        name = first_cell.replace("\\", "/")
+        usual = (*others, *_PICTURE_FOLDERS)
+        for folder in (here, *(top / each for top in (here, here.parent) for each in usual)):
+            if os.path.lexists(folder / name):
+                return folder
+    return here
 
 
 class PathFinder:

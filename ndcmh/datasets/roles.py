@@ -10,6 +10,7 @@ AUDIO = "audio"
 TEXT = "text"
 TAGS = "tags"
 VIDEO = "video"  # the image view, where there are no pictures
+EMBEDDING = "embedding"  # the view that its name says, or else the image view
 TITLE = "title"  # the text, where there are neither captions nor tags
 FILE = "file"  # a picture, video or sound, as the file itself says
 LABELS = "labels"
@@ -44,7 +45,7 @@ _PATH_OR_FEATURE = rf"(_?(path|file|name|file_?name|file_?path))?{_REPEAT}|{_FEA
 VOCABULARY = {
     IMAGE: Words(
         anywhere="image img",
-        in_columns="photo picture",
+        in_columns="photo picture jpg",
         in_variables="images imgs im visual i x f",
         column_ending=_PATH_OR_FEATURE,
     ),
@@ -79,6 +80,9 @@ def _column_pattern(words: Words) -> re.Pattern[str]:
 
 
 _COLUMN_PATTERNS = {role: _column_pattern(words) for role, words in VOCABULARY.items()}
+_COLUMN_PATTERNS[EMBEDDING] = re.compile(
+    r"((?:\w+_)?(?:image|img|audio|text|txt|caption)_|clip_)?(emb|embed|embedding|vector)s?"
+)
 _VARIABLE_ROLES = {
     word: role
     for role, words in VOCABULARY.items()

@@ -14,7 +14,7 @@ from ndcmh.datasets.options import DataOptions
 from ndcmh.datasets.paths import folder_prefix
 from ndcmh.datasets.roles import AUDIO, IMAGE
 from ndcmh.datasets.skipped import Skipped
-from ndcmh.datasets.tables import format_suffix, parse_json, read_text
+from ndcmh.datasets.text_files import format_suffix, parse_json, read_text
 from ndcmh.datasets.walk import role_or_reason, walk
 
 PART_ITEMS = 2000  # in a part of a streamed folder
@@ -24,8 +24,8 @@ PART_ITEMS = 2000  # in a part of a streamed folder
 class Source:
     """A file or folder to read, with the options and `known_classes` of `load_dataset`.
 
-    Layouts add the full paths of the files that they read to `files_read`, so that the others in a
-    folder can be named.
+    `files_read` has the full paths of the files that were read, so that a folder's other files can
+    be named.
     """
 
     path: Path
@@ -37,6 +37,10 @@ class Source:
     def suffix(self) -> str:
         """The file's suffix in lower case, or the one before .gz, or "" for a folder."""
         return "" if self.path.is_dir() else format_suffix(self.path)
+
+    def mark_read(self, *paths: Path) -> None:
+        """Note that files were read."""
+        self.files_read.update(folder_prefix(path.parent) + path.name for path in paths)
 
     @cached_property
     def holds_media(self) -> bool:
@@ -61,7 +65,7 @@ class Contents:
 
     Attributes:
         layout: The layout's name, as `ndcmh inspect` prints it.
-        views: Per modality, a matrix with a row per item, a list of texts, or Files.
+        views: Per modality, a matrix with a row per item, a list of texts, Files or PackedFiles.
         labels: A row per item, and no classes if the data has no labels.
         keys: What names each item in the cloud.
         key_prefix: The start of the keys that depends on where the data lies.

@@ -8,7 +8,8 @@ import numpy as np
 
 from ndcmh.core.arrays import Flags, Ints
 from ndcmh.datasets.dataset import QUERY, SIDES, TRAIN
-from ndcmh.datasets.tables import parse_json, read_text
+from ndcmh.datasets.paths import as_key
+from ndcmh.datasets.text_files import parse_json, read_text
 from ndcmh.errors import InvalidInputError
 
 QUERY_SHARE = 0.2
@@ -62,17 +63,22 @@ def _rarest_classes(labels: Flags) -> Ints:
     return rarest
 
 
-def saved_sides(path: Path, names: Sequence[str]) -> Ints:
-    """Return the sides that `Dataset.save_split` wrote for the items called `names`."""
+def saved_sides(path: Path, names: Sequence[str], has_own_names: bool) -> Ints:
+    """Return the sides that `Dataset.save_split` wrote for the items called `names`.
+
+    Items without ids or files of their own may have been saved by their row numbers instead.
+    """
     saved = parse_json(read_text(path), path)
     # A database that includes the training items names them twice, in the order of the rows.
     sides_of = defaultdict(list)
     try:
         for side, members in saved.items():
             for name in members:
-                sides_of[name].append(SIDES.index(side))
+                sides_of[as_key(name)].append(SIDES.index(side))
     except (AttributeError, TypeError, ValueError):
         raise InvalidInputError(f"{path} is not a split that --save-split wrote") from None
+    if not has_own_names and sides_of.keys() == set(map(str, range(len(names)))):
+        names = list(map(str, range(len(names))))
     sides = np.empty(len(names), np.int8)
     for row, name in enumerate(names):
         if not sides_of[name]:

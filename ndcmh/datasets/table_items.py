@@ -1,26 +1,36 @@
 """A table's rows as items: their views, labels, keys and sides."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ndcmh.core.arrays import Ints
-from ndcmh.core.labels import Labels
+from ndcmh.core.media import named_medium
 from ndcmh.datasets import cells
 from ndcmh.datasets.column_roles import ColumnRoles
 from ndcmh.datasets.content_keys import content_keys
-from ndcmh.datasets.dataset import Files, take_rows
-from ndcmh.datasets.paths import PathFinder, as_key, as_keys
-from ndcmh.datasets.roles import LABELS, SIDE_WORDS
+from ndcmh.datasets.dataset import Files, PackedFiles
+from ndcmh.datasets.merging import merge_rows
+from ndcmh.datasets.paths import PathFinder, as_key, as_keys, picture_folder
+from ndcmh.datasets.roles import IMAGE, LABELS, SIDE_WORDS
 from ndcmh.datasets.source import Contents, Source, usage_notes
 from ndcmh.datasets.table_labels import labels_from_tags, read_labels, read_tags
 from ndcmh.datasets.table_views import read_view
 from ndcmh.datasets.tables import Table, group_rows, plain_name
 from ndcmh.errors import InvalidInputError
 
+# The layouts whose columns the user named, and may want to be told about.
+_WITH_OWN_COLUMNS = ("manifest", "set of embeddings")
+
 
 def table_items(
-    table: Table, source: Source, layout: str = "manifest", root: Path | None = None
+    table: Table,
+    source: Source,
+    layout: str = "manifest",
+    root: Path | None = None,
+    keys: list[str] | None = None,
 ) -> Contents:
     """Read items from a table. Rows with the same id, or else the same file, are one item.
 
@@ -29,19 +39,25 @@ def table_items(
         source: The options and known classes to read them with.
         layout: The layout's name, as `ndcmh inspect` prints it.
         root: Where relative paths start, in place of the option or the table's own folder.
+        keys: Keys for rows that have neither an id nor a file's name, in place of digests.
 
     Raises:
         InvalidInputError: A role is ambiguous, or a cell is wrong. The message names the row.
     """
     if not len(table):
         raise InvalidInputError(f"{table.path} has no items")
-    finder = PathFinder(Path(root or source.options.root or table.path.parent))
+    root = root or source.options.root
+    finder = PathFinder(Path(root or table.path.parent))
     roles = ColumnRoles(table, source.options, finder)
+    if not root and IMAGE in roles.views:
+        first_cell = next(iter(table.columns[roles.views[IMAGE][0]]))
+        finder = PathFinder(picture_folder(table.path, first_cell))
     views = {
         modality: read_view(table, modality, names, finder, source)
         for modality, names in roles.views.items()
     }
-    files = next((as_keys(view.paths) for view in views.values() if isinstance(view, Files)), None)
+    labels = read_labels(table, roles.labels, source.known_classes)
+    files = _file_names(table, views, roles, finder)
     ids = _ids(table, roles.ids[0]) if roles.ids else None
     if ids:
         prefix, keys = "", ids
@@ -49,9 +65,10 @@ def table_items(
         prefix, keys = as_key(finder.prefix), files
     else:
         prefix = as_key(f"{table.path.resolve()}#")
-        keys = content_keys(prefix, views.values())
-    labels = read_labels(table, roles.labels, source.known_classes)
-    contents = Contents(layout, views, labels, keys, prefix, groups=files or ids)
+        keys = keys or content_keys(prefix, views.values())
+    is_packed = any(isinstance(view, PackedFiles) for view in views.values())
+    groups = files or ids or (keys if is_packed else None)
+    contents = Contents(layout, views, labels, keys, prefix, groups=groups)
     used = roles.by_role()
     if roles.tags:
         tags = read_tags(table, roles.tags[0])
@@ -59,7 +76,9 @@ def table_items(
         if not roles.labels and source.options.labels is None:
             contents.labels = labels_from_tags(tags, source.known_classes)
             used[LABELS] = roles.tags
-    if layout == "manifest":  # the columns of other layouts are not the user's own
+    if layout in _WITH_OWN_COLUMNS:
+        if files and not ids and not any(isinstance(view, Files) for view in views.values()):
+            used["keys"] = roles.file_names
         contents.notes = usage_notes(used, table.columns, "columns")
     repeats_keys = len(set(keys)) < len(keys)
     if roles.split:
@@ -69,8 +88,32 @@ def table_items(
         if ids and files:
             _check_one_side(table, contents.sides, files)
     if repeats_keys:
-        _merge_rows(contents, table)
+        merge_rows(contents, partial(_conflict, table, keys))
     return contents
+
+
+def _file_names(
+    table: Table, views: dict[str, Any], roles: ColumnRoles, finder: PathFinder
+) -> list[str] | None:
+    """Return each row's file as a key: that of a view, or the one that its features came from."""
+    for view in views.values():
+        if isinstance(view, Files):
+            return as_keys(view.paths)
+    if not roles.file_names or not any(isinstance(view, np.ndarray) for view in views.values()):
+        return None
+    written = table.cells(roles.file_names[0])
+    if set(map(type, written)) != {str} or len(set(written)) < len(written):
+        return None
+    is_local = "://" not in "".join(written) and named_medium(written[0])
+    return as_keys(table.read(written, finder.find) if is_local else written)
+
+
+def _conflict(table: Table, keys: list[str], row: int, first_row: int, modality: str) -> Exception:
+    return table.error(
+        row,
+        f"{keys[row]!r} is also on {table.unit} {table.places[first_row]}, "
+        f"with another {modality}; give each item an id of its own",
+    )
 
 
 def _ids(table: Table, name: str) -> list[str]:
@@ -99,48 +142,3 @@ def _check_one_side(table: Table, sides: Ints, names: list[str]) -> None:
     if differs.any():
         row = int(differs.argmax())
         raise table.error(row, f"{names[row]} is in two splits, which would flatter scores")
-
-
-def _merge_rows(contents: Contents, table: Table) -> None:
-    """Make one item of the rows that share a key, with all their captions, labels and tags."""
-    first_rows, item_of_row = group_rows(contents.keys)
-    order = np.argsort(item_of_row, kind="stable")
-    ends = np.cumsum(np.bincount(item_of_row)).tolist()
-    spans = list(map(slice, [0, *ends], ends))
-    for modality, view in contents.views.items():
-        if isinstance(view, list):
-            texts = take_rows(view, order)
-            contents.views[modality] = ["\n".join(filter(None, texts[span])) for span in spans]
-        else:
-            _check_rows_agree(contents, table, modality, first_rows[item_of_row])
-            contents.views[modality] = take_rows(view, first_rows)
-    if contents.tags is not None:
-        tags = take_rows(contents.tags, order)
-        contents.tags = [tuple(dict.fromkeys(sum(tags[span], ()))) for span in spans]
-    matrix = np.zeros((len(first_rows), len(contents.labels.classes)), bool)
-    rows, columns = np.divmod(np.flatnonzero(contents.labels.matrix), max(1, matrix.shape[1]))
-    matrix[item_of_row[rows], columns] = True
-    contents.labels = Labels(matrix, contents.labels.classes)
-    contents.keys = take_rows(contents.keys, first_rows)
-    if contents.sides is not None:
-        contents.sides = contents.sides[first_rows]
-    if contents.groups:
-        contents.groups = take_rows(contents.groups, first_rows)
-
-
-def _check_rows_agree(contents: Contents, table: Table, modality: str, first_rows: Ints) -> None:
-    """Refuse a row whose file or features are not those of the first row with its key."""
-    view = contents.views[modality]
-    if isinstance(view, Files):
-        names = as_keys(view.paths)
-        if names == contents.keys:
-            return
-        view = np.array(names, object)[:, None]
-    differs = (view != view[first_rows]).any(axis=1)
-    if differs.any():
-        row = int(differs.argmax())
-        raise table.error(
-            row,
-            f"{contents.keys[row]!r} is also on {table.unit} {table.places[first_rows[row]]}, "
-            f"with another {modality}; give each item an id of its own",
-        )

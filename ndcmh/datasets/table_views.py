@@ -10,11 +10,12 @@ import numpy as np
 from ndcmh.core.arrays import Floats, Matrix
 from ndcmh.datasets import cells
 from ndcmh.datasets.column_roles import are_features
-from ndcmh.datasets.dataset import Files
+from ndcmh.datasets.dataset import Files, PackedFiles
 from ndcmh.datasets.paths import PathFinder
 from ndcmh.datasets.roles import AUDIO, IMAGE, TAGS, TEXT
 from ndcmh.datasets.source import Source
-from ndcmh.datasets.tables import Table, read_text
+from ndcmh.datasets.tables import Table
+from ndcmh.datasets.text_files import read_text
 from ndcmh.errors import InvalidInputError
 
 
@@ -23,7 +24,7 @@ def read_view(
 ) -> Any:
     """Return the view that the columns `names` hold."""
     column = table.columns[names[0]]
-    if isinstance(column, Files):
+    if isinstance(column, Files | PackedFiles | np.ndarray):
         return column
     if are_features(table, names):
         return _vectors(table, names)
@@ -31,6 +32,8 @@ def read_view(
         if len(names) > 1:
             raise InvalidInputError(f"the {modality} files are one column, not {names}")
         written = table.cells(names[0])
+        if isinstance(next(filter(None, written), None), bytes):
+            return PackedFiles([cell or b"" for cell in written])  # an empty one fails alone
         return Files(finder.find_plain(written) or table.read(table.filled(names[0]), finder.find))
     columns = [_texts(table, table.cells(name), finder, source) for name in names]
     if len(columns) == 1:
@@ -40,6 +43,8 @@ def read_view(
 
 def _numbers(table: Table, name: str) -> Floats:
     """Return a column's number, or its list of numbers, in a row for each item."""
+    if (matrix := table.numbers(name)) is not None:
+        return matrix
     column = table.filled(name)
     with suppress(ValueError, TypeError, OverflowError):  # plain numbers need no look at each cell
         return np.fromiter(map(float, column), float)[:, None]
@@ -51,7 +56,9 @@ def _numbers(table: Table, name: str) -> Floats:
 
 
 def _vectors(table: Table, names: list[str]) -> Matrix:
-    matrix = np.hstack([_numbers(table, name) for name in names])
+    # Joining along the other axis copies whole columns, which is several times quicker.
+    columns = [_numbers(table, name).T for name in names]
+    matrix = np.require((np.vstack(columns) if len(names) > 1 else columns[0]).T, None, ["C", "W"])
     is_finite = np.isfinite(matrix).all(axis=1)
     if not is_finite.all():
         raise table.error(int(is_finite.argmin()), "the features have NaN or infinity")

@@ -1,26 +1,22 @@
-"""Tables in CSV, TSV, JSON Lines and Parquet files, as columns of Python values."""
+"""Tables in CSV, TSV, JSON Lines and Parquet files, as columns of cells."""
 
-import gzip
-import io
-import json
 import re
-import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ndcmh.core.arrays import Ints
-from ndcmh.datasets import delimited
+from ndcmh.core.arrays import Floats, Ints
+from ndcmh.datasets import delimited, parquet
+from ndcmh.datasets.text_files import format_suffix, parse_json, read_utf8
 from ndcmh.errors import InvalidInputError
 
 JSON_LINES = (".jsonl", ".ndjson")
-PARQUET = ".parquet"
-START_BYTES = 1 << 18
+ARROW_FROM_BYTES = 1 << 20  # a smaller file is parsed sooner than Arrow is imported
 
 T = TypeVar("T")
 
@@ -30,65 +26,14 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """Return a text file's contents. It is UTF-8 unless `encoding` says otherwise."""
-    try:
-        with open_bytes(path) as file, io.TextIOWrapper(file, encoding or "utf-8") as decoded:
-            text = decoded.read().removeprefix("\ufeff")
-    except (UnicodeError, LookupError):
-        text = None
-    if text is None or "\0" in text:
-        raise InvalidInputError(
-            f"{path} is not {encoding or 'UTF-8'} text; save it as UTF-8, or name its encoding "
-            "with --encoding (such as cp1252 or utf-16)"
-        )
-    return text
-
-
-def read_start(path: Path, encoding: str | None = None) -> str:
-    """Return the start of a text file, to tell its layout by. This never fails, as reading may."""
-    try:
-        with open_bytes(path) as file:
-            start = file.read(START_BYTES).decode(encoding or "utf-8", "ignore")
-    except (OSError, LookupError, InvalidInputError):
-        return ""
-    return start.removeprefix("\ufeff").replace("\0", "").replace("\r", "\n")
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
-    """Open a file to read, unpacking it if its name ends in .gz."""
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield file
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InvalidInputError(f"{path} is damaged, or not a gzip file: {error}") from None
-
-
-def format_suffix(path: Path) -> str:
-    """Return a file's suffix in lower case, or the one before .gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def parse_json(text: str, path: Path, line: int | None = None) -> Any:
-    """Parse a file's JSON, or that of one of its lines."""
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InvalidInputError(
-            f"{path}, line {line or error.lineno}: bad JSON: {error.msg}"
-        ) from None
-    except (RecursionError, ValueError):
-        raise InvalidInputError(f"{path}: the JSON is too deep, or a number too long") from None
-
-
 @dataclass(frozen=True)
 class Table:
     """Columns of equal length, and where their rows come from.
 
     Attributes:
         columns: The cells under each `plain_name`. An empty cell is None, and text has no outer
-            spaces. All cells of CSV and TSV are text.
+            spaces. Cells of CSV and TSV are text, except in a long run of numbered columns of
+            numbers. A layout may also give a finished view as a column.
         places: The number or name by which an error points to each row.
         unit: What the places are, such as "line" or "record".
         delimiter: What parted the fields, in CSV and TSV.
@@ -115,7 +60,12 @@ class Table:
     def cells(self, name: str) -> list[Any]:
         """Return the cells of a column, as a list."""
         column = self.columns[name]
-        return column if isinstance(column, list) else list(column)
+        return column if isinstance(column, list) else getattr(column, "cells", None) or [*column]
+
+    def numbers(self, name: str) -> Floats | None:
+        """Return a column as an (n, d) matrix, if it has one without a look at each cell."""
+        column = self.columns[name]
+        return column.numbers() if hasattr(column, "numbers") else None
 
     def filled(self, name: str) -> list[Any]:
         """Return the cells of a column, none of which may be empty."""
@@ -153,12 +103,12 @@ def read_table(path: Path, is_known: Callable[[str], object], encoding: str | No
     Raises:
         InvalidInputError: The file is malformed. The message names the line.
     """
-    if path.suffix.lower() == PARQUET:
-        return _from_parquet(path)
-    text = read_text(path, encoding)
-    if format_suffix(path) in JSON_LINES or text.lstrip().startswith("{"):
-        return _from_json_lines(path, text)
-    return _from_delimited(path, text, is_known)
+    if path.suffix.lower() == parquet.PARQUET:
+        return _from_arrow(path, *parquet.read_columns(path), first_place=1, unit="row")
+    data = read_utf8(path, encoding)
+    if format_suffix(path) in JSON_LINES or re.match(rb"\s*\{", data):
+        return _from_json_lines(path, data)
+    return _from_delimited(path, data, is_known)
 
 
 def from_records(
@@ -186,9 +136,9 @@ def _as_cells(values: Iterable[Any]) -> list[Any]:
     return [cell if cell == cell else None for cell in stripped]
 
 
-def _named_columns(names: Iterable[str], columns: Iterable[list[Any]]) -> dict[str, list[Any]]:
+def _named_columns(names: Iterable[str], columns: Iterable[Sequence[Any]]) -> dict[str, Any]:
     """Give columns plain names, numbering equal ones. Drop those without a name or a value."""
-    named: dict[str, list[Any]] = {}
+    named = {}
     for number, (name, cells) in enumerate(zip(map(plain_name, names), columns, strict=True), 1):
         if name or any(cells):
             name = name or "column"
@@ -196,53 +146,44 @@ def _named_columns(names: Iterable[str], columns: Iterable[list[Any]]) -> dict[s
     return named
 
 
-def _from_json_lines(path: Path, text: str) -> Table:
-    # Arrow's reader would refuse a key that holds one caption here and a list of them there.
+def _from_arrow(
+    path: Path, names: list[str], columns: Sequence[Sequence[Any]], first_place: int, unit: str
+) -> Table:
+    places = range(first_place, first_place + (len(columns[0]) if columns else 0))
+    return Table(path, _named_columns(names, columns), places, unit)
+
+
+def _from_json_lines(path: Path, data: bytes) -> Table:
+    if len(data) >= ARROW_FROM_BYTES:
+        from ndcmh.datasets.arrow_text import read_json_lines
+
+        found = read_json_lines(data)
+        if found and len(set(map(plain_name, found[0]))) == len(found[0]):
+            return _from_arrow(path, *found, first_place=1, unit="line")
     records, numbers = [], []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(data.decode().split("\n"), 1):
         if line.strip():
             records.append(parse_json(line, path, number))
             numbers.append(number)
     return from_records(path, records, numbers, "line")
 
 
-def _from_delimited(path: Path, text: str, is_known: Callable[[str], object]) -> Table:
-    def count_known(names: list[str]) -> int:
-        return sum(bool(is_known(name)) for name in set(map(plain_name, names)))
+def _from_delimited(path: Path, data: bytes, is_known: Callable[[str], object]) -> Table:
+    @cache
+    def is_known_as_written(name: str) -> bool:
+        return bool(is_known(plain_name(name)))
 
-    header = delimited.find_header(path, text, count_known)
-    names, fields, lines = delimited.read_rows(path, text, header)
+    def count_known(names: list[str]) -> int:
+        return len(set(map(plain_name, filter(is_known_as_written, names))))
+
+    header = delimited.find_header(path, data[:1_000_000].decode(errors="ignore"), count_known)
+    if len(data) >= ARROW_FROM_BYTES:
+        from ndcmh.datasets.arrow_text import read_delimited
+
+        if found := read_delimited(data, header):
+            table = _from_arrow(path, *found, first_place=header.line + 1, unit="line")
+            return replace(table, delimiter=header.delimiter)
+    names, fields, lines = delimited.read_rows(path, data.decode(), header)
     width = len(names)
     columns = ([field.strip() or None for field in fields[n::width]] for n in range(width))
     return Table(path, _named_columns(names, columns), lines, delimiter=header.delimiter)
-
-
-def parquet_column_names(path: Path) -> list[str]:
-    """Return the plain names of a Parquet file's columns, without reading its rows."""
-    with _open_parquet(path) as file:
-        return [plain_name(name) for name in file.schema_arrow.names]
-
-
-def _from_parquet(path: Path) -> Table:
-    import pyarrow as pa
-
-    with _open_parquet(path) as file:
-        table = file.read()
-        # Python's own times cannot hold nanoseconds.
-        columns = [
-            column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
-            for column in table.columns
-        ]
-        cells = [_as_cells(column.to_pylist()) for column in columns]
-    return Table(path, _named_columns(table.column_names, cells), range(1, len(table) + 1), "row")
-
-
-@contextmanager
-def _open_parquet(path: Path) -> Iterator[Any]:
-    import pyarrow.parquet  # here, so that only those who read Parquet wait for it
-
-    with path.open("rb") as file:
-        try:
-            yield pyarrow.parquet.ParquetFile(file)
-        except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise InvalidInputError(f"{path} is damaged, or not a Parquet file: {error}") from None

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ndcmh.datasets.cells import MISSING
-from ndcmh.datasets.tables import read_text
+from ndcmh.datasets.tables import ARROW_FROM_BYTES
+from ndcmh.datasets.text_files import read_utf8
 from ndcmh.errors import InvalidInputError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -27,7 +28,20 @@ def starts_with_numbers(path: Path) -> bool:
 
 def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
     """Return a file's rows of numbers, or its one name on each line."""
-    text = read_text(path, encoding)
+    data = read_utf8(path, encoding)
+    matrix = None
+    if len(data) >= ARROW_FROM_BYTES:
+        from ndcmh.datasets.arrow_text import read_numbers
+
+        matrix = read_numbers(data)
+    if matrix is None:
+        matrix = _parse(path, data.decode())
+    if matrix.ndim == 2:
+        _refuse_header_or_index(path, matrix)
+    return matrix
+
+
+def _parse(path: Path, text: str) -> np.ndarray:
     if re.search(r"[;\t]", text.lstrip().partition("\n")[0].strip()):
         text = text.replace(",", ".")  # where commas do not part the fields, they are decimal
     lines = {
@@ -39,15 +53,17 @@ def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
         return np.array([line.strip(' "') for line in lines.values()], str)
     try:
         rows = (line.translate(_TO_SPACES) for line in lines.values())
-        matrix = np.loadtxt(rows, comments=None, ndmin=2)
+        return np.loadtxt(rows, comments=None, ndmin=2)
     except ValueError:
         raise _first_bad_line(path, lines) from None
+
+
+def _refuse_header_or_index(path: Path, matrix: np.ndarray) -> None:
     for what, first in (("line", matrix[0]), ("column", matrix[:, 0])):
         if min(matrix.shape) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all():
             raise InvalidInputError(
                 f"{path}: the first {what} only counts up, as a header or an index does; remove it"
             )
-    return matrix
 
 
 def _is_name(line: str) -> bool:

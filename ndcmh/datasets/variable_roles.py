@@ -9,6 +9,7 @@ import numpy as np
 from ndcmh.core.matrices import dense, values
 from ndcmh.datasets.options import DataOptions
 from ndcmh.datasets.roles import IMAGE, LABELS, TEXT, ParsedName, parse_name
+from ndcmh.datasets.variables import MATLAB_OBJECT, MATLAB_OBJECT_REASON
 from ndcmh.errors import InvalidInputError
 
 _NAME_THEM = "name the variables, as in --view image=X --view text=Y --labels L"
@@ -35,6 +36,10 @@ class Variable(NamedTuple):
     @property
     def is_matrix(self) -> bool:
         return any(p.ndim == 2 and min(p.shape) > 1 and p.dtype.kind in "biuf" for p in self.parts)
+
+    @property
+    def is_one_row(self) -> bool:
+        return all(p.ndim == 2 and p.shape[0] == 1 and p.dtype.kind == "f" for p in self.parts)
 
     @property
     def is_scalar(self) -> bool:
@@ -70,11 +75,15 @@ def choose_variables(
         likely_views = [variable for variable in free if _is_surely_a_view(variable)]
         labels = _labels(free, [*views.values()] or likely_views)
     if not views:
-        views = _views(
-            [variable for variable in free if variable is not labels and variable.is_matrix]
-        )
+        candidates = [variable for variable in free if variable is not labels]
+        matrices = [variable for variable in candidates if variable.is_matrix]
+        views = _views(matrices or [variable for variable in candidates if variable.is_one_row])
     if not views:
-        raise InvalidInputError(f"no features were recognised among {[*arrays]}; {_NAME_THEM}")
+        shapes = {name: array.shape for name, array in arrays.items()}
+        raise InvalidInputError(
+            f"no features were recognised among {shapes}. A view has a row of numbers for each "
+            f"item; {_NAME_THEM}"
+        )
     chosen = [*views.values(), labels] if labels else [*views.values()]
     if len({tuple(variable.sides) for variable in chosen}) > 1:
         names = [variable.names for variable in chosen]
@@ -113,6 +122,8 @@ def _named(names: str, arrays: Mapping[str, Any]) -> Variable:
     chosen = [name.strip() for name in names.split(",")]
     if missing := [name for name in chosen if name not in arrays]:
         raise InvalidInputError(f"there is no variable {missing[0]!r}; there are {[*arrays]}")
+    if objects := [name for name in chosen if arrays[name] is MATLAB_OBJECT]:
+        raise InvalidInputError(f"{objects[0]} is {MATLAB_OBJECT_REASON}")
     return Variable(chosen, [arrays[name] for name in chosen])
 
 
@@ -170,6 +181,8 @@ def _views(matrices: Sequence[Variable]) -> dict[str, Variable]:
                 f"{views[modality].names[0]} or {variable.names[0]} could be the {modality}; "
                 + _NAME_THEM
             )
+    if len(views) == 1 and not any(view.parsed_name.role for view in views.values()):
+        return {IMAGE: views.popitem()[1]}
     order = sorted(views, key=lambda modality: (modality not in (IMAGE, TEXT), modality))
     return {modality: views[modality] for modality in order}
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,6 +78,13 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
                 yield folder / name
 
 
+def folders_in(folder: Path, names: Container[str]) -> list[Path]:
+    """Return the subfolders that have one of `names`, in any case, and that can be read."""
+    with os.scandir(folder) as entries:
+        found = [folder / entry.name for entry in entries if entry.name.lower() in names]
+    return sorted(path for path in found if path.is_dir() and os.access(path, os.R_OK | os.X_OK))
+
+
 def _identity(path: str | Path) -> Identity:
     status = os.stat(path)  # noqa: PTH116
     return status.st_dev, status.st_ino
@@ -120,7 +127,7 @@ def role_or_reason(path: str) -> str:
         return UNUSED_CAPTIONS
     if not os.access(path, os.R_OK):
         return unreadable("Permission denied")
-    medium = file_medium(Path(path))
+    medium = file_medium(path)
     if medium is None:
         return NOT_MEDIA
     return AUDIO if medium == "audio" else IMAGE  # a video is searched by its frames

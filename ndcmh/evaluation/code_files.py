@@ -24,8 +24,8 @@ def score_files(
 ) -> Scores:
     """Score saved arrays. Each is named as FILE, or as FILE:VARIABLE if the file has several.
 
-    Codes have a bit per column as 0/1 or -1/+1, or are packed uint8. With `cosine` they are
-    real-valued embeddings. Items may lie in rows or in columns, as their labels tell.
+    Codes have a bit per column as 0/1 or -1/+1, or are packed as uint8 or int8. With `cosine` they
+    are real-valued embeddings. Items may lie in rows or in columns, as their labels tell.
 
     Raises:
         InvalidInputError: A file is missing or malformed, or the arrays do not fit each other.
@@ -37,9 +37,16 @@ def score_files(
     if cosine:
         return score(rank_vectors(query_rows, item_rows), query_classes, item_classes, k)
     per_bit = _read_labelled(weights, query_labels)[0] if weights else None
-    are_bytes = query_rows.dtype == item_rows.dtype == np.uint8
-    is_packed = are_bytes and max(query_rows.max(), item_rows.max()) > 1
-    if not is_packed:
+    if _is_packed(query_rows) or _is_packed(item_rows):
+        if query_rows.dtype != item_rows.dtype:
+            raise InvalidInputError(
+                f"{queries} is {query_rows.dtype} and {database} is {item_rows.dtype}; "
+                "save packed codes in the same type on both sides"
+            )
+        # An int8 is the packed byte itself, or that less 128. The two differ in one bit that is
+        # flipped in every code, which changes no distance.
+        query_rows, item_rows = query_rows.view(np.uint8), item_rows.view(np.uint8)
+    else:
         query_rows, item_rows = _as_bits(query_rows, queries), _as_bits(item_rows, database)
         if query_rows.shape[1] != item_rows.shape[1]:
             raise InvalidInputError(
@@ -47,6 +54,11 @@ def score_files(
             )
     ranking = rank_codes(Queries.of(query_rows, per_bit, None), item_rows)
     return score(ranking, query_classes, item_classes, k)
+
+
+def _is_packed(codes: Any) -> bool:
+    """Return whether codes are bytes with values that single bits do not have."""
+    return codes.dtype in (np.uint8, np.int8) and bool(codes.max() > 1 or codes.min() < -1)
 
 
 def _read_array(source: str) -> Any:
@@ -82,8 +94,11 @@ def _read_labelled(source: str, label_source: str) -> tuple[Any, Any]:
 def _as_bits(array: Any, source: str) -> Any:
     bits = np.ascontiguousarray(array == 1)
     if not any((bits | (array == off)).all() for off in (0, -1)):
+        # Thresholding packed bytes would keep one bit in eight.
+        are_whole = (array == np.round(array)).all()
+        remedy = "save packed bits as uint8" if are_whole else "threshold them into bits"
         raise InvalidInputError(
             f"{source} holds values such as {np.unique(array)[:4]}, not only 0/1 or only -1/+1; "
-            "threshold them into bits, or rank real values with --cosine"
+            f"{remedy}, or rank real values with --cosine"
         )
     return bits

@@ -1,4 +1,5 @@
 import pickle
+import struct
 
 import h5py
 import numpy as np
@@ -176,8 +177,8 @@ def test_stray_variables_are_left_alone_and_named(load, stray):
         ({"I": X, "T": Y[:5], "L": L}, r"number of items.*'T': \(5, 3\)"),
         ({"I": X, "T": Y, "L": L[:5]}, "number of items"),
         ({"I": X, "T": Y, "L": L / 3}, "labels in L.*whole number"),
-        ({"I": X[:4], "T": X[2:], "L": L[:4]}, "--items-in"),
-        ({"I": X.T, "T": X.T, "L": np.eye(4)[L]}, "rows or columns of I.*--items-in"),
+        ({"I": X[:4], "T": X[2:], "L": L[:4]}, "items_in="),
+        ({"I": X.T, "T": X.T, "L": np.eye(4)[L]}, "rows or columns of I.*items_in="),
         ({"I": np.where(X == 9, np.nan, X), "T": Y}, "I has NaN or infinity, first in row 2"),
         ({"I_tr": X, "I_te": X, "T_tr": Y, "L_tr": L, "L_te": L}, "same parts of the split"),
         ({"I_tr": X, "I_te": X, "T_tr": Y, "T_te": Y, "labels": np.tile(L, 2)}, "same parts"),
@@ -242,3 +243,29 @@ def test_a_truncated_file_is_refused(tmp_path, file):
     (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:-20])
     with pytest.raises(InvalidInputError, match=f"{file} is damaged"):
         load_dataset(tmp_path / file)
+
+
+def matlab_string(name):
+    """Return a variable as MATLAB saves a `string`: an opaque object that points elsewhere."""
+
+    def element(kind, data):
+        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def flags(matlab_class):
+        return element(6, struct.pack("<II", matlab_class, 0))
+
+    pointer = flags(13) + element(5, struct.pack("<ii", 6, 1)) + element(1, b"")
+    pointer += element(6, struct.pack("<6I", 0xDD000000, 2, 1, 1, 1, 1))
+    names = b"".join(element(1, text) for text in (name.encode(), b"MCOS", b"string"))
+    return element(14, flags(17) + names + element(14, pointer))
+
+
+@pytest.mark.filterwarnings("error")
+def test_matlab_s_strings_are_named_and_the_matrices_beside_them_are_read(tmp_path):
+    scipy.io.savemat(path := tmp_path / "set.mat", {"I": X, "T": Y, "L": L})
+    path.write_bytes(path.read_bytes() + matlab_string("title") + matlab_string("author"))
+    data = load_dataset(path)
+    np.testing.assert_array_equal(data.items.views["image"], X)
+    assert [name for name, _ in data.skipped] == [f"{path}#title", f"{path}#author"]
+    with pytest.raises(InvalidInputError, match=r"title is a MATLAB string.*cellstr"):
+        load_dataset(path, labels="title")

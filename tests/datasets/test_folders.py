@@ -112,7 +112,7 @@ def test_odd_names_are_items_whose_keys_can_be_sent(tmp_path):
     data = load_dataset(lay_out(tmp_path, dict.fromkeys(names, JPEG)))
     assert all(path.read_bytes() == JPEG for path in data.items.views["image"])
     assert tags_by_name(data) == {
-        "caf\\xe9/\\xff.jpg": ("caf\\xe9",),
+        "caf\\udce9/\\udcff.jpg": ("caf\\udce9",),
         "two\nlines.jpg": (),
         " a\\b.jpg": (),
         "Zürich/café.jpg": ("Zürich",),

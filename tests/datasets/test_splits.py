@@ -71,7 +71,7 @@ def test_a_query_that_is_also_a_training_item_is_refused(tmp_path):
 def test_ids_that_start_again_in_each_file_are_refused_until_dropped(tmp_path):
     (tmp_path / "train.csv").write_text("id,image\n1,a.jpg")
     (tmp_path / "test.csv").write_text("id,image\n1,b.jpg")
-    with pytest.raises(InvalidInputError, match="--ids"):
+    with pytest.raises(InvalidInputError, match="ids="):
         load_dataset(tmp_path)
     assert len(set(load_dataset(tmp_path, ids="").items.keys)) == 2
 

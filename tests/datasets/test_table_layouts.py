@@ -1,18 +1,25 @@
 import csv
+import gzip
 import json
 import subprocess
 import sys
+import unicodedata
+import warnings
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from data_files import JPEG
+from data_files import JPEG, lay_out
 from ndcmh import load_dataset
+from ndcmh.datasets import tables
+from ndcmh.datasets.options import DataOptions
+from ndcmh.datasets.roles import column_role
 from ndcmh.errors import InvalidInputError
+from ndcmh_cli.options import DataOptions as CommandOptions
 
 
 def understood(data, root):
@@ -170,7 +177,7 @@ def test_a_resaved_manifest_reads_as_the_clean_one(load, tmp_path, form):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_refused_until_it_is_named(load, encoding):
-    with pytest.raises(InvalidInputError, match="--encoding"):
+    with pytest.raises(InvalidInputError, match="with encoding="):
         load(CLEAN.encode(encoding))
     assert load(CLEAN.encode(encoding), encoding=encoding).items.views["text"][1] == "café"
 
@@ -233,8 +240,8 @@ def test_a_caption_that_looks_like_something_else_stays_as_it_is(load, caption):
         ("image,caption\n1.jpg,a\n\n,b", "line 4: the column 'image' is empty"),
         ("image,caption\nhttp://example.invalid/1.jpg,a", "line 2: .* not the path of a local"),
         ("image,caption\n1.jpg,gone.txt", "line 2: .*gone.txt"),
-        ("image,label,category\n1.jpg,a,b", "--labels COLUMN"),
-        ("image,image\n1.jpg,2.jpg", "--view image=COLUMN"),
+        ("image,label,category\n1.jpg,a,b", 'labels="COLUMN"'),
+        ("image,image\n1.jpg,2.jpg", 'views={"image": "COLUMN"}'),
         ("image,split\n1.jpg,train\n2.jpg,holdout", "line 3: the split 'holdout'"),
         ("image,text,split\n1.jpg,a,train\n1.jpg,b,test", "line 3: .*1.jpg is in two splits"),
         ("id,image\n7,1.jpg\n7.0,2.jpg", "line 3: '7' is also on line 2, with another image"),
@@ -405,3 +412,120 @@ def test_a_key_without_an_id_does_not_depend_on_the_row(load):
     keys = load("text,label\na cat,x\na dog,y\na dog,z\na bird,x").items.keys
     assert len(set(keys)) == 4
     assert load("text,label\na bird,y\na dog,y\na dog,z").items.keys == [keys[3], *keys[1:3]]
+
+
+def test_an_error_names_an_option_as_the_interface_in_use_does(tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("label,bild\ncat,1.jpg")
+    for read, spelling in {
+        load_dataset: 'views={"image": "COLUMN", "text": "COLUMN"}',
+        DataOptions().load: 'view = {image = "COLUMN", text = "COLUMN"}',
+        CommandOptions().load: "--view image=COLUMN --view text=COLUMN",
+    }.items():
+        with pytest.raises(InvalidInputError) as raised:
+            read(path)
+        assert str(raised.value).endswith(spelling)
+
+
+def test_the_table_of_open_clip_has_pictures_and_texts(load, tmp_path):
+    data = load("filepath\ttitle\n1.jpg\ta cat, asleep\n")
+    assert understood(data, tmp_path) == [("1.jpg", ["a cat, asleep"], set())]
+
+
+@pytest.mark.parametrize("name", ["pairs.jsonl.gz", "pairs.csv.gz", "pairs.json.gz"])
+def test_a_manifest_packed_with_gzip_is_read(load, tmp_path, name):
+    record = '{"image": "1.jpg", "caption": "a cat"}'
+    text = {"jsonl": record, "json": f"[{record}]", "csv": "image,caption\n1.jpg,a cat"}
+    packed = gzip.compress(text[name.split(".")[1]].encode())
+    assert understood(load(packed, name), tmp_path) == [("1.jpg", ["a cat"], set())]
+    with pytest.raises(InvalidInputError, match="damaged, or not a gzip file"):
+        load(packed[:-9], name)
+
+
+@pytest.mark.parametrize(("written", "stored"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_a_manifest_finds_files_stored_in_another_unicode_form(load, tmp_path, written, stored):
+    name = "Zürich/café.jpg"
+    lay_out(tmp_path, {unicodedata.normalize(stored, name): JPEG})
+    items = load(unicodedata.normalize(written, f"image,caption\n{name},a")).items
+    assert items.views["image"][0].read_bytes() == JPEG
+    assert items.keys == [f"{tmp_path}/{name}"]
+    assert load_dataset(tmp_path).skipped == []
+
+
+def test_what_a_folder_holds_beside_its_manifest_is_named(tmp_path):
+    files = {"pairs.csv": "image,caption\n1.jpg,1.txt", "1.jpg": JPEG, "1.txt": "a cat"}
+    lay_out(tmp_path, files | {"2.jpg": JPEG, "old/captions.jsonl": "{}"})
+    (picture, why), (captions, reason) = load_dataset(tmp_path).skipped
+    assert (picture, captions) == (f"{tmp_path}/2.jpg", f"{tmp_path}/old/captions.jsonl")
+    assert "not among the items of the manifest" in why and "may hold captions" in reason
+
+
+def test_a_split_saved_by_row_numbers_still_places_a_manifest_without_ids(load, tmp_path):
+    (split := tmp_path / "split.json").write_text('{"train": ["0", "2"], "query": ["1"]}')
+    assert load("text\na\nb\nc", split=split).query.views["text"] == ["b"]
+
+
+def outcome(path, arrow_from_bytes):
+    """Return all that is read from a table, or the error."""
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        patch.setattr(tables, "ARROW_FROM_BYTES", arrow_from_bytes)
+        try:
+            table = tables.read_table(path, column_role)
+        except InvalidInputError as error:
+            return str(error)
+    cells = {name: table.cells(name) for name in table.columns}
+    return cells, list(table.places), [str(each.message) for each in warned]
+
+
+awkward_cells = st.sampled_from(
+    [
+        "a",
+        "b c",
+        "",
+        " ",
+        " é\x1f",
+        '"',
+        '""',
+        '"a,b"',
+        '"a""b"',
+        ' "a"',
+        'a"',
+        '"a',
+        '"a\nb"',
+        "image",
+    ]
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.lists(awkward_cells, min_size=1, max_size=3), max_size=4), st.sampled_from(",\t")
+)
+@example([["1.jpg", '"a""b"'], ["2.jpg", " é "], ["3.jpg", ""]], ",")
+def test_the_quick_reader_of_large_tables_agrees_with_the_careful_one(tmp_path_factory, rows, mark):
+    path = tmp_path_factory.getbasetemp() / "quick.csv"
+    path.write_text("".join(mark.join(row) + "\n" for row in [["image", "text"], *rows]))
+    assert outcome(path, 0) == outcome(path, 1 << 30)
+
+
+json_cells = st.sampled_from(
+    [" a ", "", None, "2020-01-01", 7, 2**70, ["a", " b"], [], {"raw": "a"}]
+)
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["id", "ID", "text"]), json_cells), max_size=4))
+@example([{"id": "2020-01-01", "text": ["a"]}, {"id": " a "}, {"text": []}])
+def test_the_quick_reader_of_json_lines_agrees_with_the_careful_one(tmp_path_factory, records):
+    path = tmp_path_factory.getbasetemp() / "quick.jsonl"
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert outcome(path, 0) == outcome(path, 1 << 30)
+
+
+def test_a_large_table_of_features_is_exact_and_names_a_bad_line(load):
+    matrix = np.random.default_rng(0).normal(size=(2000, 32))
+    lines = [",".join(f"img_{n}" for n in range(32))]
+    lines += [",".join(map(repr, row)) for row in matrix.tolist()]
+    np.testing.assert_array_equal(load("\n".join(lines)).items.views["image"], matrix)
+    lines[1500] = "NA," + lines[1500].partition(",")[2]
+    with pytest.raises(InvalidInputError, match="line 1501: 'NA' is not a number"):
+        load("\n".join(lines))

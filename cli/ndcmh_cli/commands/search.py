@@ -60,7 +60,7 @@ def _queries(argument: str, is_text: bool) -> list[Query]:
         rows = np.atleast_2d(*read_variables(path).values())
         return [Query(f"{argument}, row {n}", row, row.shape) for n, row in enumerate(rows)]
     if path.suffix.lower() == ".txt":
-        from ndcmh.datasets.tables import read_text
+        from ndcmh.datasets.text_files import read_text
 
         return [Query(argument, read_text(path), "text")]
     is_path = "/" in argument and os.path.isfile(argument)  # noqa: PTH113 (a sentence may be long)

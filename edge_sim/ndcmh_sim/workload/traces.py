@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ndcmh.core.arrays import Floats, Ints
-from ndcmh.datasets.tables import Table, plain_name, read_table, read_text
+from ndcmh.datasets.tables import Table, plain_name, read_table
+from ndcmh.datasets.text_files import read_text
 from ndcmh.errors import InvalidInputError
 from ndcmh_sim.scenario.schema import Scenario, Trace
 from ndcmh_sim.wire.framing import MTU_BYTES

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
+from ndcmh.datasets.paths import picture_folder
 from ndcmh.datasets.roles import IMAGE, LABELS, TEXT
 from ndcmh.datasets.source import Contents, Source
 from ndcmh.datasets.table_items import table_items
-from ndcmh.datasets.tables import Table, parse_json, read_text
+from ndcmh.datasets.tables import Table
+from ndcmh.datasets.text_files import parse_json, read_text
 from ndcmh.errors import InvalidInputError
 
 _COUNTERPARTS = {"captions": "instances", "instances": "captions"}
@@ -27,13 +28,16 @@ def read(source: Source) -> Contents:
     other_name = re.sub("|".join(_COUNTERPARTS), lambda match: _COUNTERPARTS[match[0]], path.name)
     other = path.with_name(other_name)
     if other != path and other.exists():
+        source.mark_read(other)
         documents.append(parse_json(read_text(other, source.options.encoding), other))
     try:
         columns = _columns(documents)
-        root = source.options.root or _picture_folder(path, columns[IMAGE])
     except (KeyError, TypeError, AttributeError) as error:
         raise InvalidInputError(f"{path} is not laid out as COCO's files are: {error!r}") from None
     table = Table(path, columns, range(1, len(columns[IMAGE]) + 1), "image")
+    subset = path.stem.rpartition("_")[2]  # such as val2017
+    first = next(iter(columns[IMAGE]), None)
+    root = source.options.root or picture_folder(path, first, subset, f"images/{subset}", "")
     return table_items(table, source, "COCO", root)
 
 
@@ -53,14 +57,3 @@ def _columns(documents: list[Any]) -> dict[str, list[Any]]:
     if labels:
         columns[LABELS] = [labels.get(image["id"]) for image in images]
     return columns
-
-
-def _picture_folder(path: Path, file_names: list[str]) -> Path:
-    """Return the usual place that holds the first picture, or else the annotations' folder."""
-    subset = path.stem.rpartition("_")[2]  # such as val2017
-    here = path.resolve().parent
-    for top in (here, here.parent):
-        for folder in (top / subset, top / "images" / subset, top / "images", top):
-            if file_names and (folder / file_names[0]).exists():
-                return folder
-    return here

@@ -8,16 +8,21 @@ import numpy as np
 
 from ndcmh.core.labels import Labels, as_labels
 from ndcmh.core.matrices import as_matrix, dense
+from ndcmh.datasets.cells import as_name
 from ndcmh.datasets.dataset import join_rows
-from ndcmh.datasets.roles import LABELS, parse_name
+from ndcmh.datasets.paths import as_key
+from ndcmh.datasets.roles import IDS, LABELS, parse_name
+from ndcmh.datasets.skipped import Skipped
 from ndcmh.datasets.source import Contents, Source, usage_notes
 from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, starts_with_numbers
 from ndcmh.datasets.variable_roles import Variable, choose_variables
-from ndcmh.datasets.variables import SUFFIXES, read_variables
+from ndcmh.datasets.variables import MATLAB_OBJECT, MATLAB_OBJECT_REASON, SUFFIXES, read_variables
 from ndcmh.datasets.walk import files_in
 from ndcmh.errors import InvalidInputError
 
 ROWS, COLUMNS = 0, 1
+
+_ID_NAMES = ("id", "ids", "key", "keys", "paths", "image_paths", "files", "filenames", "file_names")
 
 
 def matches(source: Source) -> bool:
@@ -32,18 +37,21 @@ def matches(source: Source) -> bool:
 
 def read(source: Source) -> Contents:
     """Read a file of variables, or the files of one variable each in a folder or beside one."""
-    arrays, first_file = _gather(source.path, source.options.encoding)
+    arrays, first_file = _gather(source)
     try:
         chosen, label_variable = choose_variables(arrays, source.options)
+        if not (label_variable or source.options.items_in or first_file.suffix.lower() == ".mat"):
+            _check_rows_agree(chosen)
         counts, axes = _orient([*chosen.values()], label_variable, source.options.items_in)
         views = {
             modality: _view(variable, axis)
             for (modality, variable), axis in zip(chosen.items(), axes, strict=True)
         }
         labels = _labels(label_variable, counts, source.known_classes)
+        id_variable = _id_variable(arrays, chosen, sum(counts), source.options.ids)
     except InvalidInputError as error:
         raise InvalidInputError(f"{source.path}: {error}") from None
-    prefix = f"{first_file.resolve()}#"
+    prefix = as_key(f"{first_file.resolve()}#")
     keys = [f"{prefix}{row}" for row in range(sum(counts))]
     contents = Contents("feature set", views, labels, keys, key_prefix=prefix)
     first_view = next(iter(chosen.values()))
@@ -52,8 +60,57 @@ def read(source: Source) -> Contents:
     used = {modality: variable.names for modality, variable in chosen.items()}
     if label_variable:
         used[LABELS] = label_variable.names
+    if id_variable:
+        used[IDS] = [id_variable]
+        contents.keys, contents.key_prefix = _ids(arrays[id_variable]), ""
     contents.notes = usage_notes(used, arrays, "variables")
+    contents.skipped = [
+        Skipped(prefix + name, MATLAB_OBJECT_REASON)
+        for name, array in arrays.items()
+        if array is MATLAB_OBJECT
+    ]
     return contents
+
+
+def _check_rows_agree(views: dict[str, Variable]) -> None:
+    """Refuse matrices that share only their width, as embeddings of different things do."""
+    rows = {view.names[0]: _counts(view, ROWS) for view in views.values()}
+    counts = {name: sum(each) for name, each in rows.items() if each}
+    if len(counts) == len(rows) and len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name} has {count:,} rows" for name, count in counts.items())
+        modality, first = next(iter(views.items()))
+        raise InvalidInputError(
+            f"the variables do not agree on the number of items: {listed}. Pick those that go "
+            f"together, as in --view {modality}={first.names[0]}, or pass --items-in columns"
+        )
+
+
+def _id_variable(
+    arrays: dict[str, Any], views: dict[str, Variable], n_items: int, option: str | None
+) -> str | None:
+    """Return the variable that names the items: the option's, or strings called ids or paths."""
+
+    def names_each_item(name: str) -> bool:
+        array = arrays.get(name)
+        if not (isinstance(array, np.ndarray) and n_items in array.shape):
+            return False
+        return array.size == len(set(_ids(array))) == n_items
+
+    if option is None:
+        taken = {name for view in views.values() for name in view.names}
+        found = [name for name in arrays if name.lower() in _ID_NAMES and name not in taken]
+        strings = [name for name in found if arrays[name].dtype.kind == "U"]
+        return next(filter(names_each_item, strings), None)
+    if option and not names_each_item(option):
+        raise InvalidInputError(
+            f"the ids must be a variable of {n_items:,} distinct values, which {option!r} is not; "
+            f"there are {[*arrays]}"
+        )
+    return option or None
+
+
+def _ids(array: Any) -> list[str]:
+    return [as_key(as_name(value)) for value in array.ravel().tolist()]
 
 
 def _feature_files(folder: Path) -> list[Path]:
@@ -73,14 +130,16 @@ def _is_named_for_a_role(path: Path) -> bool:
     return bool(name.role) and not name.unknown
 
 
-def _gather(path: Path, encoding: str | None) -> tuple[dict[str, Any], Path]:
+def _gather(source: Source) -> tuple[dict[str, Any], Path]:
     """Return the arrays, and one file that stands for the set whichever of them was named."""
+    path, encoding = source.path, source.options.encoding
     if path.is_dir():
         own_arrays = {}
         files = _feature_files(path)
     else:
         own_arrays = read_variables(path, encoding)
         files = _files_of_same_set(path, len(own_arrays))
+    source.mark_read(*files)
     arrays = {}
     for file in files:
         found = own_arrays if file == path else read_variables(file, encoding)

@@ -3,11 +3,13 @@
 import re
 from pathlib import Path
 
+from ndcmh.datasets.parquet import PARQUET
 from ndcmh.datasets.paths import PathFinder
 from ndcmh.datasets.roles import AUDIO, IMAGE, LABELS
 from ndcmh.datasets.source import Contents, Source
 from ndcmh.datasets.table_items import table_items
-from ndcmh.datasets.tables import JSON_LINES, PARQUET, Table, read_start, read_text
+from ndcmh.datasets.tables import JSON_LINES, Table
+from ndcmh.datasets.text_files import read_start, read_text
 from ndcmh.errors import InvalidInputError
 
 _LINE = re.compile(r"\s*\"?(?P<path>.*?\.\w+)\"?(?P<labels>(?:[ \t,;]+-?\d+(?:\.0+)?)+)[\s,;]*")

@@ -18,6 +18,7 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> Contents:
     """Read the manifest's rows as items."""
     options = source.options
+    source.mark_read(source.path)
     if source.json_document is None:
         table = read_table(source.path, partial(is_known, options=options), options.encoding)
     else:

@@ -21,7 +21,8 @@ from ndcmh.datasets.roles import AUDIO, IMAGE, SPLIT, TEXT
 from ndcmh.datasets.skipped import LEFT_BY_A_PROGRAM, UNUSED_CAPTIONS, Skipped, unreadable
 from ndcmh.datasets.source import PART_ITEMS, Contents, Source
 from ndcmh.datasets.table_items import table_items
-from ndcmh.datasets.tables import Table, plain_name, read_text
+from ndcmh.datasets.tables import Table, plain_name
+from ndcmh.datasets.text_files import read_text
 from ndcmh.datasets.walk import CAPTION_SUFFIXES, role_or_reason, walk
 from ndcmh.errors import InvalidInputError
 

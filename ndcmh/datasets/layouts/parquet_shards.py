@@ -1,0 +1,68 @@
+"""One table in several Parquet files, such as data/train-00000-of-00002.parquet."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ndcmh.datasets import parquet
+from ndcmh.datasets.folder_names import is_download_record
+from ndcmh.datasets.joining import read_together
+from ndcmh.datasets.layouts import manifest
+from ndcmh.datasets.manifest_files import find_manifests, names_files
+from ndcmh.datasets.shards import Part, apart, find_shards, join_shards
+from ndcmh.datasets.source import Contents, Source
+
+_NUMBERED = re.compile(r"(^|[-_.])\d")  # as part-0 is, and pairs_v2 is not
+
+
+def matches(source: Source) -> bool:
+    """Return whether this is a folder of numbered Parquet files, and of nothing better to read."""
+    shards = _shards(source) if source.path.is_dir() else []
+    if not shards or not set(find_manifests(source)) <= set(shards):
+        return False
+    return names_files(shards[0], source) or not source.holds_media
+
+
+def read(source: Source) -> Contents:
+    """Read the shards as one manifest."""
+    paths = _filled_shards(source)
+    if parquet.holds_files(paths[0]):
+        return join_shards(source, _one_by_one(source, paths))
+    return join_shards(source, zip(paths, read_together(source, paths, _read_shard), strict=True))
+
+
+def parts(source: Source) -> Iterator[Contents]:
+    """Yield a part for each shard if they hold pictures. Otherwise an item may span several."""
+    paths = _filled_shards(source)
+    if not parquet.holds_files(paths[0]):
+        yield read(source)
+        return
+    yield from (part for _, part in _one_by_one(source, paths))
+
+
+def _shards(source: Source) -> list[Path]:
+    return [
+        path for path in find_shards(source.path, (parquet.PARQUET,)) if _is_shard(path, source)
+    ]
+
+
+def _is_shard(path: Path, source: Source) -> bool:
+    if path.stem == "metadata" or is_download_record(path):
+        return False
+    return path.parent != source.path or bool(_NUMBERED.search(path.stem))
+
+
+def _filled_shards(source: Source) -> list[Path]:
+    """Return the shards that have rows. If none has, reading the first says so."""
+    paths = _shards(source)
+    source.mark_read(*paths)
+    return list(filter(parquet.count_rows, paths)) or paths
+
+
+def _one_by_one(source: Source, paths: list[Path]) -> Iterator[Part]:
+    return apart(source, ((path, _read_shard(replace(source, path=path))) for path in paths))
+
+
+def _read_shard(source: Source) -> Contents:
+    return replace(manifest.read(source), layout="set of Parquet shards")
