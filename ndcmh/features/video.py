@@ -21,6 +21,7 @@ from ndcmh.core.formats import moving_pictures, open_container
 from ndcmh.errors import InvalidInputError
 
 INTERVAL_MS = 2000
+ROUNDING_MS = 0.01  # more than floating point loses, which would seek a whole key frame too far
 SHORT_SIDE, LONG_SIDE = 384, 1024  # the most pixels along a sampled frame's sides
 JPEG_QUALITY = 85
 SCALING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
@@ -128,7 +129,7 @@ class _Video:
 
     def _time_ms(self, ticks: int) -> int:
         """Round up, so that a player which is sent to this time shows this frame."""
-        return math.ceil(ticks * self._tick_ms - self._start_ms - 0.01)
+        return math.ceil(ticks * self._tick_ms - self._start_ms - ROUNDING_MS)
 
     def samples(self) -> list[_Sample]:
         """Choose a frame in each interval without decoding any: a key frame, or else the first.
@@ -193,7 +194,7 @@ class _Video:
         """Seek further and further back, since a file without an index may land too late."""
         back_ms = 0
         while True:
-            ticks = (time_ms - back_ms + self._start_ms) / self._tick_ms
+            ticks = (time_ms - back_ms + self._start_ms + ROUNDING_MS) / self._tick_ms
             is_at_start = back_ms > time_ms + 1000
             try:
                 self._container.seek(math.floor(ticks), stream=self._stream)
