@@ -123,8 +123,9 @@ def _size_bytes(item: Any) -> int:
 
 
 def _send(client: EdgeClient, batch: Sequence[Entry], **options: Any) -> Indexed:
-    modalities, names, items, tags, payloads, _ = zip(*batch, strict=True)
+    modalities, names, items, tags, payloads, fields = zip(*batch, strict=True)
     options |= {"modality": modalities, "tags": tags, "payloads": payloads}
+    options["fields"] = [own or {} for own in fields]
     for attempt in range(BUSY_TRIES):
         with suppress(ResourceExhaustedError):
             return client.index(names, items, **options)

@@ -3,11 +3,13 @@
 import json
 import os
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
 from commands_in_process import run_command
 from media_files import write_tone
+from ndcmh import Payload
 from ndcmh.core import limits
 from ndcmh.core.sources import source_of
 from ndcmh.errors import InvalidInputError
@@ -177,6 +179,74 @@ def test_whole_items_are_compared_within_the_limit_of_a_reply(library, monkeypat
     monkeypatch.setattr(stored, "GATHERING_S", 60)
 
     assert library.index(keep="items").unchanged == library.index().unchanged == 30
+
+
+def test_other_tags_in_a_manifest_are_an_edit(library):
+    def index(*labels):
+        lines = ({"image": f"{n}.jpg", "label": label} for n, label in enumerate(labels))
+        return library.index(library.manifest("list.jsonl", *lines))
+
+    for number in range(3):
+        library.picture(f"{number}.jpg")
+    index("cat", "cat", "cat")
+
+    again = index("dog", "x" * 300, "cat")
+
+    assert (again.stored, again.edited, again.unchanged, len(again.failures)) == (0, 1, 1, 1)
+    tags = {key: row.tags[0] for key, row in library.stored().items()}
+    assert tags == {"0.jpg": ["dog"], "1.jpg": ["cat"], "2.jpg": ["cat"]}
+
+
+def test_what_was_added_to_an_item_outlives_a_change_of_its_file(library):
+    key = str(library.picture("beach/a.jpg"))
+    library.index()
+    added = {"fields": {"stars": 5}, "metadata": {"note": "mine"}}
+    library.cloud.edit(library.collection, "image", [key], tags=["favourite"], uri="x:", **added)
+
+    assert library.index().edited == 1
+    library.picture("beach/a.jpg")
+    assert library.index().stored == 1
+    row = library.stored()["beach/a.jpg"]
+    assert (row.tags, row.fields) == ([["beach", "favourite"]], [added["fields"]])
+    assert row.payloads == [Payload(uri=f"file://{key}", metadata=added["metadata"])]
+
+
+def test_another_choice_of_what_to_keep_is_an_edit(library):
+    library.picture("a.jpg")
+    library.write("a.txt", "red circles")
+    library.video("clip.mp4", [1])
+
+    def payloads():
+        return [row.payloads for m in ("image", "text") for row in library.stored(m).values()]
+
+    library.index()
+    kept = payloads()
+    assert library.index(keep="codes").edited == 3 and payloads() == [[Payload()]] * 3
+    assert library.index().edited == 3 and payloads() == kept
+
+
+def test_the_time_is_the_date_of_the_photo_or_frame(library):
+    noon = datetime(2020, 5, 17, 12, tzinfo=UTC)
+    library.picture("dated.jpg", taken="2020:05:17 12:00:00")
+    library.write("dated.txt", "red circles")
+    library.picture("undated.jpg")
+    library.video("clip.mp4", [1, 2], metadata={"creation_time": noon.isoformat()})
+
+    def times(modality):
+        return {key: row.fields[0].get("time") for key, row in library.stored(modality).items()}
+
+    library.index()
+    assert times("text") == {"dated.jpg": noon.timestamp()}
+    assert times("image") == {
+        "dated.jpg": noon.timestamp(),
+        "undated.jpg": None,
+        "clip.mp4#t=0.0": noon.timestamp(),
+        "clip.mp4#t=2.0": noon.timestamp() + 2,
+    }
+    assert library.index().unchanged == 5
+    library.picture("dated.jpg")
+    library.index()
+    assert times("image")["dated.jpg"] is times("text")["dated.jpg"] is None
 
 
 def test_a_stopped_run_removes_nothing_and_the_next_goes_on(library):

@@ -41,12 +41,6 @@ def entry_of(row: Row, stored: StoredRow | None, keep: Keep, *, is_replaced: boo
     return Entry(row.modality, row.key, row.content, sorted(tags), payload, fields)
 
 
-def agrees(entry: Entry, stored: StoredRow) -> bool:
-    """Return whether the cloud has the entry's tags, payload and fields."""
-    has_tags = {*entry.tags} == {*stored.tags}
-    return has_tags and entry.payload == stored.payload
-
-
 def _payload(row: Row, stored: StoredRow, keep: Keep) -> Payload:
     metadata = dict(stored.payload.metadata.items())
     if keep == "codes":

@@ -73,7 +73,6 @@ class StoredRows:
             records = self.fog.get(self.collection, modality, keys, with_payloads=True)
             known = records.sources
             sources = [UNKNOWN] * len(records) if known is None else known.tolist()
-            fields: list[dict[str, float]] = [{}] * len(records)
-            rows = map(StoredRow, sources, records.tags, records.payloads or (), fields)
+            rows = map(StoredRow, sources, records.tags, records.payloads or (), records.fields)
             found.update(zip(((modality, key) for key in records.keys or ()), rows, strict=True))
         return found

@@ -19,6 +19,7 @@ from ndcmh.core.batches import batched
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli.workflows.indexing import Entry
 from ndcmh_cli.workflows.sync import changes
+from ndcmh_cli.workflows.sync.editing import Editor
 from ndcmh_cli.workflows.sync.moves import Moves
 from ndcmh_cli.workflows.sync.options import SyncOptions
 from ndcmh_cli.workflows.sync.reading import Item
@@ -73,6 +74,7 @@ class Updater:
     ) -> None:
         self._stored, self._maker, self._send = stored, maker, send
         self._options, self._summary, self._stop = options, summary, stop
+        self._editor = Editor(stored.fog, stored.collection, summary)
         self._filled_tables = set[str]()
         self._n_taken_over = 0
         self.seen, self.moves = Seen(), Moves()
@@ -92,6 +94,7 @@ class Updater:
                 self._encode_stills(stills, on_stage(ENCODING, stills.n_steps))
             if videos.n_steps:
                 self._encode_videos(videos, on_stage(ENCODING_VIDEOS, videos.n_steps))
+        self._editor.flush()
         if self._n_taken_over:
             self._summary.notes.append(
                 f"{self._n_taken_over:,} codes took the place of others that have the same ids and "
@@ -141,19 +144,12 @@ class Updater:
             if row.key != item.key:
                 self.seen.rows[row.modality].add(row.key)
             if stored is not None:
-                self._settle(changes.entry_of(row, stored, self._options.keep), stored)
+                self._editor.settle(changes.entry_of(row, stored, self._options.keep), stored)
         if pairs and pairs[0][0].key != item.key:
             self.seen.videos.add(item.key)
 
     def _needs_encoding(self, row: Row, stored: StoredRow | None) -> bool:
-        keep = self._options.keep
-        if self._options.force or changes.needs_encoding(row, stored, keep):
-            return True
-        return stored is None or not changes.agrees(changes.entry_of(row, stored, keep), stored)
-
-    def _settle(self, entry: Entry, stored: StoredRow) -> None:
-        """Finish a row whose code is right."""
-        self._summary.unchanged += 1
+        return self._options.force or changes.needs_encoding(row, stored, self._options.keep)
 
     def _encode_stills(self, spool: _Spool, advance: progress.Advance) -> None:
         def entries() -> Iterator[Entry]:
@@ -219,7 +215,7 @@ class Updater:
             if stored is None or self._needs_encoding(row, stored):
                 yield entry
             else:
-                self._settle(entry, stored)
+                self._editor.settle(entry, stored)
 
     def _refusal(self, other: StoredRow) -> str:
         """Say why a row of other data may not be replaced, or return "" if it may."""
