@@ -1,8 +1,9 @@
 """Killing a cloud at random moments, while everything that users do to it is checked.
 
 A History writes and reads bare codes. Beside it an Operator indexes texts through a fog node,
-deletes them, rolls models out and back, moves aliases, takes backups, pauses exports and fills the
-disk. After each step the whole collection must be what a dict says, encoded by the right model.
+edits and deletes them, rolls models out and back, moves aliases, takes backups, pauses exports and
+fills the disk. After each step the whole collection must be what a dict says, encoded by the right
+model.
 """
 
 import shutil
@@ -19,7 +20,7 @@ import numpy as np
 
 from forking import can_mount, clouds
 from history import AWAY, History
-from ndcmh import Client, Credentials, EdgeClient, Payload, errors
+from ndcmh import Client, Credentials, EdgeClient, Payload, Range, errors
 from ndcmh_cli.workflows import indexing, rollout
 from ndcmh_server.store import backups
 from services import cloud_server, eventually, fog_server
@@ -36,6 +37,7 @@ class Item(NamedTuple):
     text: str
     kept: bool
     stamp: str  # in its metadata, and in no other item's
+    rank: float  # a field
 
 
 class Retired(NamedTuple):
@@ -59,7 +61,7 @@ class Operator:
         self.index()
 
     def step(self):
-        steps = [self.index] * 3 + [self.delete] + [self.roll_out, self.roll_back] * 2
+        steps = [self.index] * 3 + [self.delete, self.edit] + [self.roll_out, self.roll_back] * 2
         steps += [self.abandon_rollout, self.move_alias, self.back_up, self.pause_export]
         steps += [self.fill_disk] * self.may_fill
         self.rng.choice(steps)()
@@ -73,7 +75,10 @@ class Operator:
 
     def index(self):
         kept, request_id = bool(self.rng.random() < 0.7), f"request {self.rng.random()}"
-        new = {k: Item(sentence(self.rng), kept, f"{self.rng.random()}") for k in self.some_keys()}
+        new = {
+            key: Item(sentence(self.rng), kept, f"{self.rng.random()}", self.rng.random())
+            for key in self.some_keys()
+        }
         payloads = [
             Payload(
                 b"" if kept else b"other red", metadata={"stamp": item.stamp, "x": "." * 30_000}
@@ -82,6 +87,7 @@ class Operator:
         ]
         texts = [item.text for item in new.values()]
         options = {"modality": "text", "store_items": kept, "request_id": request_id}
+        options["fields"] = {"rank": [item.rank for item in new.values()]}
         indexed = self.edge.index(
             [*new], texts, collection=self.name(), payloads=payloads, **options
         )
@@ -92,18 +98,50 @@ class Operator:
             self.data |= dict(zip(new, texts, strict=True))
         self.counts["index"] += 1
 
-    def delete(self):
-        keys = set(self.some_keys())
-        assert self.cloud.delete(self.name(), None, [*keys]).changed == len(
-            keys & self.items.keys()
+    def edit(self):
+        key, change = (
+            self.some_keys()[0],
+            {"stamp": f"{self.rng.random()}", "rank": self.rng.random()},
         )
+        receipt = self.edge.edit(
+            self.name(),
+            None,
+            key,
+            fields={"rank": change["rank"]},
+            metadata={"stamp": change["stamp"]},
+        )
+        assert receipt.changed == (key in self.items)
+
+        def edited(items):
+            if key not in items:
+                return items
+            self.gone.append(items[key].stamp)
+            return items | {key: items[key]._replace(**change)}
+
+        self.change_every_copy(edited)
+        self.n_writes += receipt.changed
+        self.counts["edit"] += 1
+
+    def delete(self):
+        if self.rng.random() < 0.7:
+            keys, below = set(self.some_keys()), 0
+            receipt = self.cloud.delete(self.name(), None, [*keys])
+        else:
+            below = 0.3 * self.rng.random()
+            keys = {key for key, item in self.items.items() if item.rank < below}
+            receipt = self.cloud.delete(self.name(), None, where={"rank": Range(lt=below)})
+        assert receipt.changed == len(keys & self.items.keys())
         self.gone += [item.stamp for key, item in self.items.items() if key in keys]
-        self.items = {key: item for key, item in self.items.items() if key not in keys}
-        for name, earlier in self.retired.items():
-            kept = {key: item for key, item in earlier.items.items() if key not in keys}
-            self.retired[name] = earlier._replace(items=kept)
-        self.n_writes += 1
+        self.change_every_copy(
+            lambda items: {k: v for k, v in items.items() if k not in keys and v.rank >= below}
+        )
+        self.n_writes += bool(keys)
         self.counts["delete"] += 1
+
+    def change_every_copy(self, change):
+        self.items = change(self.items)
+        for name, earlier in self.retired.items():
+            self.retired[name] = earlier._replace(items=change(earlier.items))
 
     def other_model(self):
         return self.rng.choice([model for model in self.models if model is not self.model])
@@ -247,6 +285,8 @@ class Operator:
         keys = [key for page in pages for key in page.keys]
         stamps = [payload.metadata["stamp"] for page in pages for payload in page.payloads]
         assert dict(zip(keys, stamps, strict=True)) == {k: item.stamp for k, item in items.items()}
+        ranks = [fields["rank"] for page in pages for fields in page.fields]
+        assert ranks == [items[key].rank for key in keys]
         if keys:
             margins = self.model.margins("text", [items[key].text for key in keys])
             bits = np.unpackbits(np.vstack([page.codes for page in pages]), axis=1)

@@ -1,6 +1,7 @@
 """Random writes and concurrent searches against a live cloud, checked against a dict.
 
-Write number v stores codes and payloads that depend on v, so any mixture of two states shows.
+Write number v stores codes, fields and payloads that depend on v, and an edit replaces the last two
+with its own, so any mixture of two states shows.
 No read may show an older state than an earlier read or an acknowledged write did.
 """
 
@@ -10,11 +11,17 @@ from collections import Counter
 
 import numpy as np
 
-from ndcmh import Client, Payload, errors
+from ndcmh import Client, Payload, Range, errors
 from references import nearest
 
 N_BITS, N_IDS = 32, 3000
+EDITED = 2**32  # a state adds this many times the number of an id's last edit
 AWAY = (errors.UnavailableError, errors.DeadlineExceededError)
+
+
+def stamps_of(state):
+    """Return the number of the last write, be it an upsert or an edit, to each id."""
+    return np.maximum(state % EDITED, state // EDITED)
 
 
 class History:
@@ -23,7 +30,7 @@ class History:
     def __init__(self, address, seed=0, searchers=2, retry_s=0.0, pause_s=0.0, all_reads=False):
         self.client, self.seed, self.pause_s = Client(address, retry_s=retry_s), seed, pause_s
         self.client.create_collection("history", N_BITS, modalities=["m"])
-        # For each state, the write that last set each id, or 0 if it is absent.
+        # For each state, the write that last upserted each id, and any edit since, or 0 if it is absent.
         self.states, self.acknowledged = {0: np.zeros(N_IDS, np.int64)}, 0
         self._seen = [0]  # states that some read has shown to be reached
         self.counts, self.faults, self.slowest_s = Counter(), [], Counter()
@@ -65,28 +72,37 @@ class History:
 
     @staticmethod
     def codes(ids, writes):
-        mixed = (ids * 2654435761 + writes * 40503) % 2**32
+        mixed = (ids * 2654435761 + writes % EDITED * 40503) % 2**32
         return mixed.astype(">u4").view(np.uint8).reshape(-1, 4)
 
     def _write(self, _):
         """Make the next write, or retry the last, whose fate is unknown."""
         number = self.acknowledged + 1
         rng = np.random.default_rng([self.seed, 99, number])
-        ids, is_delete = (
-            rng.choice(N_IDS, rng.choice([1, 30, 1500]), replace=False),
-            rng.random() < 0.3,
-        )
-        state = self.states[number - 1].copy()
-        state[ids] = 0 if is_delete else number
-        self.states[number] = state
-        options = {"request_id": f"write {number}"}
-        if is_delete:
-            receipt = self.client.delete("history", "m", ids, **options)
+        kind = rng.choice(["upsert", "edit", "delete"], p=[0.6, 0.2, 0.2])
+        before = self.states[number - 1]
+        ids = rng.choice(N_IDS, rng.choice([1, 30, 1500]), replace=False)
+        options = {"ids": ids}
+        if kind != "upsert" and rng.random() < 0.5:
+            least, most = number - 6, number - 3
+            options = {"where": {"stamp": Range(gte=least, lt=most)}}
+            ids = np.flatnonzero((least <= stamps_of(before)) & (stamps_of(before) < most))
+        options["request_id"] = f"write {number}"
+        present, state = ids[before[ids] > 0], before.copy()
+        payload, fields = Payload(b"%d" % number), {"stamp": number}
+        if kind == "upsert":
+            state[ids] = number
+            payloads = [payload if each % 10 == 0 else None for each in ids]
+            options |= {"codes": self.codes(ids, number), "payloads": payloads, "fields": fields}
+        elif kind == "edit":
+            state[present] = before[present] % EDITED + number * EDITED
+            options |= {"payload": payload, "fields": fields}
         else:
-            payloads = [Payload(b"%d" % number) if each % 10 == 0 else None for each in ids]
-            codes = self.codes(ids, number)
-            receipt = self.client.upsert("history", "m", ids, codes, payloads=payloads, **options)
-        assert receipt.changed == ((state > 0) != (self.states[number - 1] > 0)).sum()
+            state[ids] = 0
+        self.states[number] = state
+        receipt = getattr(self.client, kind)("history", "m", **options)
+        assert receipt.changed == (len(ids) - len(present) if kind == "upsert" else len(present))
+        self.counts[f"{kind} by filter" if "where" in options else kind] += 1
         self.acknowledged = number
         self.states.pop(number - 5000, None)
 
@@ -126,11 +142,18 @@ class History:
             [number for page in pages for number in page.ids.tolist()] == ids.tolist()
             and b"".join(p.codes.tobytes() for p in pages) == self.codes(ids, state[ids]).tobytes()
             and [each.data for page in pages for each in page.payloads] == self._data(state, ids)
+            and [each for page in pages for each in page.fields] == self._fields(state, ids)
         )
 
     @staticmethod
     def _data(state, ids):
-        return [b"%d" % state[each] if each % 10 == 0 else b"" for each in ids.tolist()]
+        has_data = (ids % 10 == 0) | (state[ids] >= EDITED)
+        stamps = zip(stamps_of(state[ids]).tolist(), has_data, strict=True)
+        return [b"%d" % stamp if has else b"" for stamp, has in stamps]
+
+    @staticmethod
+    def _fields(state, ids):
+        return [{"stamp": stamp} for stamp in stamps_of(state[ids]).tolist()]
 
     def shows(self, state, hits, query, k):
         found = list(zip(hits.ids.tolist(), hits.distances.tolist(), strict=True))

@@ -31,6 +31,7 @@ def test_across_kills_nothing_is_lost_revived_or_wrongly_encoded(tmp_path):
     counts = crash_repeatedly(tmp_path, kills=25)
 
     assert min(counts["write"], counts["search"], counts["export"]) > 25
+    assert counts["edit by filter"] and counts["delete by filter"]
     assert counts["failed write"] and counts["compactions"] and counts["rollout"]
 
 
