@@ -11,10 +11,7 @@ import numpy as np
 
 from harness import clustered_codes, heading, race, row, uniform_codes
 from ndcmh import HammingIndex, Range
-from ndcmh.core.items import Items
 from ndcmh.core.query import Queries
-from ndcmh.core.tagging import Tagging
-from ndcmh.search.table import Table
 
 N_TAGS, N_QUERIES, BATCH = 100, 200, 50
 TAGS = [f"tag {number:02}" for number in range(N_TAGS)]
@@ -23,12 +20,9 @@ TAGS = [f"tag {number:02}" for number in range(N_TAGS)]
 def index_of(codes, times):
     """Return an index whose items each have a time, and the tag of that time's hundredth."""
     n_items = len(codes)
-    sizes = np.full(N_TAGS, n_items // N_TAGS)
-    tagging = Tagging.from_postings(TAGS, sizes, np.argsort(times).astype(np.uint32), n_items)
-    timed = Items.of(np.arange(n_items), codes, None, 64, {"time": times})
+    tags = np.array(TAGS, object)[(times * N_TAGS // n_items).astype(int)]
     index = HammingIndex(64, n_threads=1)
-    # `upsert` would take a Python string for each item's tag.
-    index._table = Table().upsert(Items(timed.ids, timed.codes, tagging, timed.field_values))
+    index.upsert(np.arange(n_items), codes, tags=tags, fields={"time": times})
     return index
 
 
