@@ -30,7 +30,7 @@ class History:
     def __init__(self, address, seed=0, searchers=2, retry_s=0.0, pause_s=0.0, all_reads=False):
         self.client, self.seed, self.pause_s = Client(address, retry_s=retry_s), seed, pause_s
         self.client.create_collection("history", N_BITS, modalities=["m"])
-        # For each state, the write that last upserted each id, and any edit since, or 0 if it is absent.
+        # For each state, each id's last upsert and any edit since, or 0 if it is absent.
         self.states, self.acknowledged = {0: np.zeros(N_IDS, np.int64)}, 0
         self._seen = [0]  # states that some read has shown to be reached
         self.counts, self.faults, self.slowest_s = Counter(), [], Counter()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from faults import TEXTS, searching
-from ndcmh import NDCMH, Client, Credentials, EdgeClient, Payload, errors
+from ndcmh import NDCMH, Client, Credentials, EdgeClient, Payload, Range, errors
 from ndcmh_cli.workflows import indexing
 from ndcmh_cli.workflows.rollout import MissingItemsError, roll_back, roll_out
 from references import listed
@@ -320,3 +320,20 @@ def test_a_model_that_was_published_during_its_failed_rollout_stays(texts):
     texts.cloud.drop_collection("next")
 
     assert texts.cloud.list_models()[-1].version == text_model(B).version
+
+
+def test_fields_go_through_a_rollout_and_edits_reach_the_copy_that_it_leaves(texts, tmp_path):
+    cloud, secret = texts.cloud, Payload(metadata={"owner": "secret name"})
+    options = {"tags": ["pet", "pet"], "payloads": [secret, None], "store_items": True}
+    texts.edge.index(["cat", "dog"], ["red cat", "blue dog"], fields={"time": [0.1, 2]}, **options)
+    old = roll(texts, B)
+
+    assert cloud.get("c", "text", ["cat", "one"]).fields == [{"time": 0.1}, {}]
+    assert cloud.edit("c", None, "cat", metadata={"owner": None}).changed == 1
+    assert cloud.delete("c", None, where={"time": Range(gt=1)}).changed == 1
+    cloud.backup(tmp_path / "backup")
+    assert cloud.get(old, "text", ["cat", "dog"]).keys == ["cat"]
+    for gone in (b"secret name", b"blue dog"):
+        assert gone not in (tmp_path / "backup").read_bytes()
+    with pytest.raises(errors.FailedPreconditionError):
+        roll_back(cloud, "c", old)

@@ -6,21 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
 
 from ndcmh.client.blocking import Client
 from ndcmh.client.raw_items import raw_message
 from ndcmh.core.arrays import Bytes, Floats
-from ndcmh.core.frames import split_frame_name
 from ndcmh.core.items import Payload
 from ndcmh.core.records import CollectionInfo, Records, code_space_of
 from ndcmh.core.sources import UNKNOWN, source_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.hashing.model import HashModel
+from ndcmh_cli.linked_files import linked_file
 from ndcmh_cli.workflows.indexing import Entry
 
 Data = Mapping[str, Mapping[str, Any]]  # for each modality, the raw item of each key
@@ -51,6 +49,7 @@ class _Item:
     source: int
     tags: Sequence[str]
     payload: Payload
+    fields: Mapping[str, float]
     given: Content | None = None  # what `data` has under its key
     candidates: dict[Content, list[str]] = field(default_factory=dict)  # and the places of each
     matches: list[Content] = field(default_factory=list)
@@ -111,7 +110,7 @@ class Originals:
         self._data_by_source: dict[str, dict[int, Any]] = {}
 
     def entries(self, select: Selector) -> Iterator[Entry]:
-        """Yield every item that can be had, with its name, tags and payload.
+        """Yield every item that can be had, with its name, tags, payload and fields.
 
         `select` is given each modality's records, a page at a time, and returns those to look for.
         """
@@ -129,7 +128,7 @@ class Originals:
             names = [key or number for number, key in zip(ids, page.keys or (), strict=True)]
             sources = [UNKNOWN] * len(page) if page.sources is None else page.sources.tolist()
             payloads = page.payloads or [Payload()] * len(page)
-            rows = zip(names, page.codes, sources, page.tags, payloads, strict=True)
+            rows = zip(names, page.codes, sources, page.tags, payloads, page.fields, strict=True)
             while items := [_Item(*row) for row in islice(rows, step)]:
                 yield from self._find(modality, kind, items)
         self.n_matched_by_code += len(self._matched_by_code)
@@ -164,7 +163,8 @@ class Originals:
         for item in items:
             content = self._decide(item, modality, kind)
             if content is not None:
-                yield Entry(modality, item.name, _raw_item(content, kind), item.tags, item.payload)
+                raw = _raw_item(content, kind)
+                yield Entry(modality, item.name, raw, item.tags, item.payload, item.fields)
 
     def _decide(self, item: _Item, modality: str, kind: str) -> Content | None:
         """Return what to encode the item from, or record that it is missing."""
@@ -246,33 +246,10 @@ def _match_by_source(item: _Item, kind: str) -> None:
         item.add_candidate(data, PAYLOAD)
     item.matches = [each for each in item.candidates if source_of(kind, each) == item.source]
     if kind == "file" and not item.matches:
-        linked = _linked_file(item.payload.uri)
+        linked = linked_file(item.payload.uri)
         item.add_candidate(linked, URI)
         if linked is not None and source_of(kind, linked) == item.source:
             item.matches = [linked]
-
-
-def _linked_file(uri: str) -> Content | None:
-    """Return the contents of the local file, or the frame of a video, that a URI names."""
-    uri, time_s = split_frame_name(uri)
-    file = _local_file(uri)
-    if file is None or time_s is None:
-        return _content(file, "file")
-    from ndcmh.features.video import frame_at
-
-    with suppress(InvalidInputError):
-        return frame_at(file, time_s)
-    return None
-
-
-def _local_file(uri: str) -> Path | None:
-    """Return the regular file on this machine that a URI names, if there is one."""
-    with suppress(ValueError, OSError):
-        scheme, host, path, *_ = urlsplit(uri)
-        file = Path(unquote(path, errors="surrogateescape"))
-        if scheme == "file" and host in ("", "localhost") and file.is_file():
-            return file
-    return None
 
 
 def _content(item: Any, kind: str) -> Content | None:
