@@ -28,7 +28,7 @@ class Readable(NamedTuple):
 
     rows: Ints
     views: dict[str, ReadItems]
-    failures: list[str]
+    failures: list[tuple[str, str]]
 
 
 def readable_rows(
@@ -55,12 +55,12 @@ def readable_rows(
             if isinstance(reading, InvalidInputError):
                 item = read[name].items[row]
                 label = item if isinstance(item, str | os.PathLike) else f"{name} {row}"
-                failures.append(f"{label}: {reading}")
+                failures.append((str(label), str(reading)))
                 is_readable[row] = False
     rows = np.flatnonzero(is_readable)
     if len(rows) < LEAST_READABLE_SHARE * len(is_readable):
         summary = f"only {len(rows):,} of {len(is_readable):,} items can be read; mend or remove:"
-        raise InvalidInputError("\n".join([summary, *failures]))
+        raise InvalidInputError("\n".join([summary, *map(": ".join, failures)]))
     return Readable(rows, {name: view[rows] for name, view in read.items()}, failures)
 
 

@@ -131,8 +131,7 @@ class EmbeddingHasher(Hasher):
         """Return the estimator that holds `model`, and that `fit` would make another like it."""
         if not model.is_embedding:
             raise InvalidInputError(f"the model {model.version} is not an embedding model")
-        networks = {n: f.extractor for n, f in model.functions.items() if f.extractor is not None}
-        estimator = cls(model.n_bits, features=networks or None)
+        estimator = cls(model.n_bits, features=model.extractors or None)
         estimator.model_ = model
         return estimator
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ndcmh.core.arrays import Floats, Matrix
-from ndcmh.core.matrices import dense, unit_rows
+from ndcmh.core.matrices import as_float32, dense, unit_rows
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.hashing.basis import Basis, BasisFunction
@@ -76,8 +76,9 @@ class EmbeddingFunction(BasisFunction):
 
 
 def unit_vectors(features: Matrix) -> Floats:
-    """Return each row at length 1, as float64, or raise InvalidInputError if one is all zeros."""
-    rows = dense(features).astype(np.float64)
-    if not rows.any(axis=1).all():
-        raise InvalidInputError("an embedding is all zeros, so it has no direction; leave it out")
-    return np.asarray(unit_rows(rows))
+    """Return each row at length 1, as float64, or raise InvalidInputError."""
+    with np.errstate(over="ignore"):
+        rows = as_float32(dense(features))  # as they reach a fog node, so that their codes agree
+    if not (np.isfinite(rows).all() and rows.any(axis=1).all()):
+        raise InvalidInputError("an embedding is all zeros, or too large for float32; leave it out")
+    return np.asarray(unit_rows(rows.astype(np.float64)))

@@ -14,6 +14,7 @@ from ndcmh.core.matrices import unit_rows
 from ndcmh.core.media import Medium
 from ndcmh.core.query import Queries
 from ndcmh.errors import InvalidInputError
+from ndcmh.features.extractor import Extractor
 from ndcmh.features.views import count_rows, extract
 from ndcmh.hashing.basis import BasisFunction
 from ndcmh.hashing.embedding_function import EmbeddingFunction
@@ -88,6 +89,11 @@ class HashModel:
             name: "vector" if function.extractor is None else function.extractor.medium
             for name, function in self.functions.items()
         }
+
+    @property
+    def extractors(self) -> dict[str, Extractor]:
+        """The extractor of each modality that takes raw items."""
+        return {name: f.extractor for name, f in self.functions.items() if f.extractor is not None}
 
     @property
     def is_embedding(self) -> bool:

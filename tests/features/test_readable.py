@@ -24,7 +24,7 @@ def test_training_goes_on_without_unreadable_files_and_decodes_the_rest_once(
     model = NDCMH(8, random_state=0).fit(good.views | readable.views, good.labels)
 
     assert readable.rows.tolist() == list(range(1, 61))
-    assert [line.split(":")[0] for line in readable.failures] == [*map(str, pictures[::61])]
+    assert [name for name, _ in readable.failures] == [*map(str, pictures[::61])]
     assert model.model_.version == expected
 
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from pathlib import Path
 from runpy import run_path
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import services
-from ndcmh import NDCMH, Client, HashModel
+from ndcmh import NDCMH, Client, HashModel, load_dataset
 from ndcmh_cli.main import main
 
 
@@ -112,3 +113,22 @@ def test_a_mistake_is_one_line_and_loses_no_training(train, features, options, m
 def test_the_annotation_example_finds_an_images_tags(capsys):
     run_path(Path(__file__).parents[2] / "examples/annotate.py")["main"]([])
     assert float(capsys.readouterr().out.split()[-1].rstrip("%")) > 70
+
+
+def test_training_goes_on_without_unreadable_files_and_names_them(train, drawn_manifest, tmp_path):
+    data = shutil.copytree(drawn_manifest.parent, tmp_path / "data") / drawn_manifest.name
+    dataset = load_dataset(data)
+    emptied, removed = dataset.train.views["image"][0], dataset.query.views["image"][0]
+    emptied.write_bytes(b"")
+    removed.unlink()
+    status, out, notes = train(data, "--out", "model", "--json")
+    report = json.loads(out)
+    assert not status and {each["name"] for each in report["skipped"]} == {
+        str(emptied),
+        str(removed),
+    }
+    assert (report["items"], report["held_out_items"]) == (
+        len(dataset.train) - 1,
+        len(dataset.query) - 1,
+    )
+    assert emptied.name in notes

@@ -11,6 +11,7 @@ from ndcmh_cli.options import Group, assignments
 
 if TYPE_CHECKING:
     from ndcmh.datasets.dataset import Subset
+    from ndcmh.features.extractor import Extractor
     from ndcmh.hashing.estimator import NDCMH
 
 DEFAULT_BITS = 32
@@ -39,12 +40,10 @@ class NewModel(Group):
         bool, Option("--grid", help="Search the paper's trade-offs on some training rows.")
     ] = False
 
-    def estimator(self, rows: "Subset", seed: int) -> "NDCMH":
-        """Return an unfitted estimator for `rows`. With --grid, its trade-offs are searched."""
+    def features(self, rows: "Subset") -> "dict[str, Extractor]":
+        """Return the extractors that --pretrained names."""
         from ndcmh.core.media import view_medium
         from ndcmh.features.pretrained import pretrained
-        from ndcmh.hashing.estimator import NDCMH
-        from ndcmh.hashing.tuning import KernelSettings
 
         sources = assignments(self.pretrained, "--pretrained")
         if unknown := sources.keys() - rows.views.keys():
@@ -54,6 +53,13 @@ class NewModel(Group):
         features = {}
         for modality, source in sources.items():
             features[modality] = pretrained(view_medium(rows.views[modality]), source)
+        return features
+
+    def estimator(self, rows: "Subset", features: "dict[str, Extractor]", seed: int) -> "NDCMH":
+        """Return an unfitted estimator for `rows`. With --grid, its trade-offs are searched."""
+        from ndcmh.hashing.estimator import NDCMH
+        from ndcmh.hashing.tuning import KernelSettings
+
         estimator = NDCMH(
             self.bits or DEFAULT_BITS,
             detail_bits=DEFAULT_BITS if self.detail_bits is None else self.detail_bits,

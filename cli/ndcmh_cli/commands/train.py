@@ -18,6 +18,7 @@ from ndcmh_cli.options import Access, AsJson, DataOptions, DataPath, Seed
 
 if TYPE_CHECKING:
     from ndcmh.datasets.dataset import Subset
+    from ndcmh.datasets.skipped import Skipped
     from ndcmh.hashing.model import HashModel
     from ndcmh.hashing.updating import Update
 
@@ -59,6 +60,7 @@ def train(
     """Train or update a model from pairs and labels, or fit one to embeddings, and save it."""
     from ndcmh.hashing.class_matching import name_classes
     from ndcmh.hashing.estimator import NDCMH
+    from ndcmh_cli.workflows.readable import readable_items
 
     if update and (new != NewModel() or embedding.is_asked):
         raise InvalidInputError(
@@ -89,7 +91,9 @@ def train(
     else:
         rows = dataset.items if all_rows else dataset.train
         with output.progress_bars():
-            estimator = parent or new.estimator(rows, seed)
+            features = parent.model_.extractors if parent else new.features(rows)
+            rows = readable_items(rows, features, skipped)
+            estimator = parent or new.estimator(rows, features, seed)
             estimator.set_params(random_state=seed).partial_fit(
                 rows.views,
                 rows.labels,
@@ -101,7 +105,7 @@ def train(
                 estimator.shrink(int(max_mb * 1e6)).save(out)
             model = estimator.model_
             report = _describe_model(model, out, start) | {"items": len(rows)}
-            report |= _score(model, None if all_rows else dataset.query)
+            report |= _score(model, None if all_rows else dataset.query, skipped)
         report["update"] = _describe_update(estimator.update_) if update else None
     report["skipped"] = report_skipped(skipped)
     if not as_json:
@@ -142,7 +146,9 @@ def _describe_embedding(model: "HashModel") -> dict[str, Any]:
         "items": max(function.n_fitted for function in functions),
         "held_out_cosine": math.sqrt(max(0, 1 - error)) if error else None,
         "update": None,
-    } | _score(model, None)
+        "held_out_items": 0,
+        "held_out": [],
+    }
 
 
 def _describe_update(update: "Update") -> dict[str, Any]:
@@ -150,15 +156,16 @@ def _describe_update(update: "Update") -> dict[str, Any]:
     return update._asdict() | {"trials": trials}
 
 
-def _score(model: "HashModel", query: "Subset | None") -> dict[str, Any]:
+def _score(model: "HashModel", query: "Subset | None", skipped: "list[Skipped]") -> dict[str, Any]:
     import numpy as np
 
     from ndcmh.evaluation.held_out import score_held_out
+    from ndcmh_cli.workflows.readable import readable_items
 
     if not query:
         return {"held_out_items": 0, "held_out": []}
     step = math.ceil(len(query) / MAX_SCORED_ROWS)
-    query = query.take(np.arange(0, len(query), step))
+    query = readable_items(query.take(np.arange(0, len(query), step)), model.extractors, skipped)
     scores = score_held_out(model, query.views, query.labels)
     return {"held_out_items": len(query), "held_out": [each._asdict() for each in scores]}
 

@@ -11,7 +11,7 @@ from ndcmh.core import progress
 from ndcmh.core.arrays import Floats
 from ndcmh.core.media import file_medium, view_medium
 from ndcmh.datasets.dataset import Subset, take_rows
-from ndcmh.datasets.skipped import Skipped
+from ndcmh.datasets.skipped import Skipped, unreadable
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.two_tower import two_tower
@@ -107,13 +107,13 @@ def _embed(
         try:
             named += [(key, each) for each in _frames_or_itself(item)]
         except InvalidInputError as error:
-            skipped.append(Skipped(key, str(error)))
+            skipped.append(Skipped(key, unreadable(error)))
     advance = progress.stage(f"Embedding {extractor.medium} items", len(named))
     readings = []
     outcomes = extractor.read_each([item for _, item in named])
     for (key, _), outcome in zip(named, outcomes, strict=True):
         if isinstance(outcome, InvalidInputError):
-            skipped.append(Skipped(key, str(outcome)))
+            skipped.append(Skipped(key, unreadable(outcome)))
         elif outcome.any():  # an item without a caption has nothing to embed
             readings.append(outcome)
         advance(1)
