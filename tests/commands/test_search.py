@@ -45,6 +45,12 @@ def test_bad_queries_fail_alone_and_are_all_listed(search, tmp_path):
     assert [result.stderr.count(f"error: {name!r}") for name in bad] == [1] * len(bad)
 
 
+def test_the_words_that_were_ignored_are_named(search):
+    result = search("rèd zeppelin circle")
+    assert result.stderr.endswith("as unknown to the model: zeppelin\n")
+    assert hits_of(result) == hits_of(search("red circles"))
+
+
 def test_a_picture_query_finds_pictures_or_says_how(search, system, drawn):
     picture = drawn.query.views["image"][0]
     assert "--target image" in search(picture).stderr
