@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import tarfile
 import unicodedata
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from commands_in_process import run_command
 from ndcmh import EdgeClient, Payload
 from ndcmh.errors import InvalidInputError
-from ndcmh_cli.workflows.sync import pruning
+from ndcmh_cli.workflows.sync import pruning, updating
 
 
 def store_bare(library, drawn_model, modality, keys, payloads=None):
@@ -128,6 +129,43 @@ def test_a_manifest_prunes_its_own_lines_only(library, has_ids):
     assert library.index("mine.jsonl", prune=True).removed == 1
     left = {key.removesuffix(".jpg") for key in library.stored_keys() | library.stored_keys("text")}
     assert left == {"a", "tested", "c"}
+
+
+def write_shard(library, name, captions):
+    """Write a WebDataset shard. A caption of None is left out."""
+    with tarfile.open(library.write(name, b""), "w") as shard:
+        for sample, caption in captions.items():
+            shard.add(library.picture("../sample.jpg", int(sample)), f"{sample}.jpg")
+            if caption:
+                shard.add(library.write("../sample.txt", caption), f"{sample}.txt")
+
+
+@pytest.mark.parametrize("given", ["", "0.tar"])
+def test_shards_are_kept_in_step_and_a_damaged_one_loses_nothing(library, monkeypatch, given):
+    monkeypatch.setattr(updating, "SPOOL_BYTES", 1)
+    write_shard(library, "0.tar", {"001": "red", "002": "red", "003": "red"})
+    assert library.index(given).added == 6
+
+    write_shard(library, "0.tar", {"001": "red", "002": None})
+    again = library.index(given)
+    assert (again.stored, again.unchanged, again.removed, again.gone) == (0, 3, 0, 3)
+    assert library.index(given, prune=True).removed == 3
+    assert library.stored_keys() == {"0.tar#001", "0.tar#002"}
+    os.truncate(
+        library.root / "0.tar", (library.root / "0.tar").read_bytes().index(b"002.jpg") + 600
+    )
+    assert library.index(given, prune=True).failures
+    assert library.stored_keys() == {"0.tar#001", "0.tar#002"}
+
+
+def test_a_manifest_without_ids_stores_each_text_once(library):
+    lines = [{"text": text} for text in ("red circles", "blue squares", "green bars")]
+    library.index(library.manifest("texts.jsonl", *lines))
+
+    again = library.index(library.manifest("texts.jsonl", *lines[1:]))
+
+    assert (again.stored, again.unchanged, again.gone) == (0, 2, 1)
+    assert library.index("texts.jsonl", prune=True).removed == 1
 
 
 def test_a_shortened_video_loses_its_stale_frames_and_a_damaged_one_none(library):

@@ -46,6 +46,7 @@ class Pruner:
         self._by_mark = {data.origin.mark: data for data in data_sets if data.origin.mark}
         self._folders = tuple(data.origin.folder for data in data_sets if data.is_folder)
         self._row_prefixes = tuple(filter(None, (data.origin.row_prefix for data in data_sets)))
+        self._numbered_prefixes = tuple(filter(None, (data.numbered_prefix for data in data_sets)))
         self._has_manifest = any(
             data.origin.is_listed and not data.origin.row_prefix for data in data_sets
         )
@@ -82,7 +83,7 @@ class Pruner:
         return (
             (self._options.prune and self._has_manifest)
             or as_key(key) != key
-            or key.startswith(self._folders + self._row_prefixes)
+            or key.startswith(self._folders + self._row_prefixes + self._numbered_prefixes)
             or (time_s is not None and whole in self._seen.videos)
             or self._moves.may_have_moved(key)
         )
@@ -90,18 +91,14 @@ class Pruner:
     def _is_stale(self, modality: str, key: str, stored: StoredRow) -> bool:
         whole, time_s = split_frame_name(key)
         if time_s is not None and whole in self._seen.videos:
-            return self._is_of_a_file(whole, stored) or self._data_of(stored) is not None
+            return self._is_of_a_file(whole, stored) or self._data_of(whole, stored) is not None
         spelled = as_key(key)
         if spelled != key and spelled in self._seen.rows[modality]:
             return bool(self._stored.fog.get(self._stored.collection, modality, [spelled]))
-        prefix, _, number = spelled.rpartition("#")
-        if not number.isdecimal() or len(number) > ROW_NUMBER_DIGITS:
-            return False
+        number = spelled.rpartition("#")[2]
+        is_numbered = number.isdecimal() and len(number) <= ROW_NUMBER_DIGITS
         is_whole = self._options.rows == "all" and len(self._seen.rows[modality]) > 0
-        return is_whole and any(
-            data.origin.row_prefix == f"{prefix}#" and not data.has_row_numbers
-            for data in self._data_sets
-        )
+        return is_numbered and is_whole and spelled.removesuffix(number) in self._numbered_prefixes
 
     def _is_of_a_file(self, key: str, stored: StoredRow) -> bool:
         """Return whether a row is as `index` stores the file whose path is `key`."""
@@ -110,57 +107,51 @@ class Pruner:
         is_raw = stored.source != UNKNOWN or named_medium(key) is not None
         return self._options.keep == "codes" and is_raw
 
-    def _data_of(self, stored: StoredRow) -> DataSet | None:
+    def _data_of(self, key: str, stored: StoredRow) -> DataSet | None:
+        """Return the data set of this run that a row's key or mark says it came from."""
+        for data in self._data_sets:
+            if data.origin.row_prefix and key.startswith(data.origin.row_prefix):
+                return data
         return self._by_mark.get(str(stored.payload.metadata.get(ORIGIN)))
 
     def _note_if_gone(self, modality: str, key: str, stored: StoredRow) -> bool:
         """Return whether the row came from the data and is no longer in it."""
         whole = as_key(split_frame_name(key)[0])
-        data = self._data_of(stored)
-        is_of_a_file = self._is_of_a_file(whole, stored)
-        if whole.startswith(self._folders) and (is_of_a_file or data):
-            path = file_of(stored.payload) if is_of_a_file and stored.payload.uri else whole
-            try:
-                folder = _folder_that_lacks(path)
-            except (OSError, ValueError):
-                self._n_in_doubt += 1
-                return False
-            if folder is not None:
-                return self._note_missing_file(key, whole, folder)
-        if whole != key and whole in self._seen.rows[modality]:
+        if whole in self._seen.rows[modality]:
             return False  # a frame of a video that failed, or that is in another split
-        for each in self._data_sets:
-            if each.origin.row_prefix and whole.startswith(each.origin.row_prefix):
-                data = each
-        if data is None:
+        data = self._data_of(whole, stored)
+        is_of_a_file = self._is_of_a_file(whole, stored)
+        if data is None and not (is_of_a_file and whole.startswith(self._folders)):
             return False
-        if self._may_be_unread(whole, data):
+        path = file_of(stored.payload) if is_of_a_file and stored.payload.uri else whole
+        has_other_rows = any(whole in keys for keys in self._seen.rows.values())
+        try:
+            is_in_folder = whole.startswith(self._folders) and not has_other_rows
+            folder = _folder_that_lacks(path) if is_in_folder else None
+        except (OSError, ValueError):
             self._n_in_doubt += 1
             return False
-        self._unlisted[modality].add(key)
+        if folder is None and data is None:
+            return False
+        if self._lies_in_unreadable(whole) or (data and _may_be_unread(data, folder is not None)):
+            self._n_in_doubt += 1
+            return False
+        if folder is None:
+            self._unlisted[modality].add(key)
+        else:
+            self._note_missing_file(key, whole, folder)
         return True
 
-    def _note_missing_file(self, key: str, file: str, folder: Path) -> bool:
-        if self._lies_in_unreadable(file):
-            self._n_in_doubt += 1
-            return False
+    def _note_missing_file(self, key: str, file: str, folder: Path) -> None:
         empty_folder = str(folder) if _is_empty(folder) else ""
         self._without_file[empty_folder].add(key)
         files = self._files_of_empty[empty_folder]
         if len(files) <= MOST_FROM_EMPTY_FOLDER:
             files.add(file)
-        return True
 
     def _lies_in_unreadable(self, file: str) -> bool:
         places = (file, *map(str, Path(file).parents)) if self._unreadable else ()
         return not self._unreadable.isdisjoint(places)
-
-    def _may_be_unread(self, key: str, data: DataSet) -> bool:
-        """Return whether what gave a row its text or its line may be among what was unreadable."""
-        if data.origin.is_listed:
-            return bool(data.unreadable)
-        names = (skipped.name.lower() for skipped in data.unreadable)
-        return self._lies_in_unreadable(key) or any(n.endswith(CAPTION_SUFFIXES) for n in names)
 
     def finish(self, summary: SyncSummary) -> None:
         """Remove what is stale, and with `prune` what is gone. Say what stays, and why."""
@@ -198,6 +189,14 @@ class Pruner:
         fog, collection = self._stored.fog, self._stored.collection
         parts = batched(map(int, keys.ids()), DELETES_AT_ONCE)
         return sum(fog.delete(collection, modality, part).changed for part in parts)
+
+
+def _may_be_unread(data: DataSet, lacks_file: bool) -> bool:
+    """Return whether an item's line, or its caption, may be in what could not be read."""
+    if data.origin.is_listed:
+        return bool(data.unreadable)
+    names = (skipped.name.lower() for skipped in data.unreadable)
+    return not lacks_file and any(name.endswith(CAPTION_SUFFIXES) for name in names)
 
 
 def _folder_that_lacks(path: str) -> Path | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ndcmh.core.codes import key_ids
-from ndcmh.datasets.dataset import Dataset, Files, Subset
+from ndcmh.datasets.dataset import Dataset, Files, PackedFiles, Subset
 from ndcmh.datasets.paths import as_key, folder_prefix
 from ndcmh.datasets.roles import AUDIO, IMAGE
 from ndcmh.datasets.skipped import Skipped
@@ -45,7 +45,7 @@ class Item(NamedTuple):
     Attributes:
         key: Its name in the cloud.
         files: By modality, the path of a picture, video or sound.
-        values: By modality, a text, a vector or a file's bytes.
+        values: By modality, a text, a vector, or the bytes or Span of a file in an archive.
         tags: Its tags in the data.
         has_all_tags: Whether the data's tags replace those in the cloud, or are added to them.
         origin: Where it comes from.
@@ -70,7 +70,8 @@ class DataSet:
         n_items: The number of items, or 0 if that is not known yet.
         origin: What its items say of it.
         is_folder: Whether it is all of `origin.folder`.
-        has_row_numbers: Whether its keys end in the numbers of its rows.
+        numbered_prefix: If release 0.1.0 named its items by their row numbers, and they have other
+            keys now, what came before the number.
         unreadable: What could not be read so far.
     """
 
@@ -78,7 +79,7 @@ class DataSet:
     n_items: int
     origin: Origin = field(default_factory=Origin)
     is_folder: bool = False
-    has_row_numbers: bool = False
+    numbered_prefix: str = ""
     unreadable: list[Skipped] = field(default_factory=list)
 
 
@@ -133,8 +134,10 @@ class Reader:
             row_prefix=first.key_prefix if is_listed and first.key_prefix.endswith("#") else "",
         )
         n_items = first.n_whole if self._options.rows == "all" else None
-        has_row_numbers = first.items.keys[0] == f"{origin.row_prefix}0"
-        return DataSet(parts, n_items or 0, origin, path.is_dir(), has_row_numbers)
+        numbered_prefix = origin.row_prefix if first.layout == "manifest" else ""
+        if first.layout == "feature set" and not origin.row_prefix:
+            numbered_prefix = as_key(f"{path}#")
+        return DataSet(parts, n_items or 0, origin, path.is_dir(), numbered_prefix)
 
     def _first_part(
         self, path: Path, view: dict[str, str] | None = None
@@ -192,7 +195,11 @@ def _items(
     """Yield the items of a subset. One without a caption has no text."""
     views = {name: subset.views[name] for name in modalities}
     paths = {name: view.paths for name, view in views.items() if isinstance(view, Files)}
-    others = {name: raw_items(view) for name, view in views.items() if name not in paths}
+    others = {
+        name: raw_items(view.contents if isinstance(view, PackedFiles) else view)
+        for name, view in views.items()
+        if name not in paths
+    }
     for row, (key, tags) in enumerate(zip(subset.keys, subset.tags, strict=True)):
         files = {name: own[row] for name, own in paths.items()}
         values = {name: next(own) for name, own in others.items()}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote_from_bytes
@@ -13,6 +14,7 @@ from ndcmh.core.frames import frame_name, frame_payload
 from ndcmh.core.items import NO_PAYLOAD, Payload
 from ndcmh.core.media import file_medium
 from ndcmh.core.sources import source_of
+from ndcmh.datasets.dataset import Span
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli.workflows.sync.file_cache import FileCache, FileFacts, stamp_of
 from ndcmh_cli.workflows.sync.reading import Item
@@ -25,7 +27,7 @@ class Row(NamedTuple):
         item: The item that it belongs to.
         modality: Its table.
         key: The item's key, or a frame's.
-        content: A text, a vector or bytes. It is None for a file or frame that has not been read.
+        content: A text, a vector, a Path or bytes. It is None in a row that is only for comparing.
         source: The content's digest. It is None if the content cannot be read.
         payload: The text, or the file's URI.
         time: When the item or the frame was taken, if that is known.
@@ -40,9 +42,15 @@ class Row(NamedTuple):
     time: float | None
 
 
-def file_uri(path: str) -> str:
-    """Return what `Path.as_uri` does, in a third of the time."""
-    return f"file://{quote_from_bytes(os.fsencode(path))}"
+def _file_uri(path: str) -> str:
+    """Return what `Path.as_uri` does, in a fraction of the time."""
+    folder, _, name = path.rpartition("/")
+    return f"{_folder_uri(folder)}/{quote_from_bytes(os.fsencode(name))}"
+
+
+@lru_cache(64)
+def _folder_uri(folder: str) -> str:
+    return f"file://{quote_from_bytes(os.fsencode(folder))}"
 
 
 class RowMaker:
@@ -62,7 +70,7 @@ class RowMaker:
         return self._media[modality] == "image" and file_medium(path) == "video"
 
     def remembered(self, item: Item) -> list[Row] | None:
-        """Return an item's rows without reading a file, or None if one would have to be read."""
+        """Return an item's rows without their contents, or None if a file would have to be read."""
         rows: list[Row] = []
         time = item.time
         for modality, path in item.files.items():
@@ -75,7 +83,7 @@ class RowMaker:
                 rows += [_frame_row(whole, time_s, None, source) for time_s, source in facts.frames]
             else:
                 rows.append(whole)
-        return [*rows, *_value_rows(item, time)]
+        return [*rows, *(row._replace(content=None) for row in _value_rows(item, time))]
 
     def read(self, item: Item) -> Iterator[Row]:
         """Yield an item's rows with their contents. A damaged video raises InvalidInputError."""
@@ -128,7 +136,7 @@ def _source(content: Any) -> int | None:
 
 
 def _file_row(item: Item, modality: str, path: str, source: int | None, time: float | None) -> Row:
-    return Row(item, modality, item.key, None, source, Payload(uri=file_uri(path)), time)
+    return Row(item, modality, item.key, None, source, Payload(uri=_file_uri(path)), time)
 
 
 def _frame_row(video: Row, time_s: float, jpeg: bytes | None, source: int | None) -> Row:
@@ -149,6 +157,7 @@ def _sampled_rows(video: Row, path: str) -> Iterator[tuple[float, Row]]:
 
 
 def _value_rows(item: Item, time: float | None) -> Iterator[Row]:
-    for modality, value in item.values.items():
+    for modality, given in item.values.items():
+        value = given.read() if isinstance(given, Span) else given
         payload = Payload(value.encode(errors="replace")) if isinstance(value, str) else NO_PAYLOAD
         yield Row(item, modality, item.key, value, _source(value), payload, time)

@@ -18,6 +18,8 @@ from ndcmh_cli.workflows.sync.stored import StoredRows
 from ndcmh_cli.workflows.sync.summary import SyncSummary
 from ndcmh_cli.workflows.sync.updating import Updater
 
+LISTING = "Listing files"
+
 
 def index_paths(
     paths: Sequence[Path],
@@ -36,8 +38,8 @@ def index_paths(
         credentials: What to present to them.
         options: The collection, whether to prune, and the rest.
         on_stage: Called with the name and the total of each stage, which is 0 if unknown. It
-            returns a function that is then called with each number of steps done. The stages are
-            those of `updating`: COMPARING and ENCODING in items, and ENCODING_VIDEOS in seconds.
+            returns a function that is then called with each number of steps done. The stages
+            count files and items, except ENCODING_VIDEOS of `updating`, which counts seconds.
         stop: Once it is set, the batches on their way are awaited, and nothing is removed.
 
     Raises:
@@ -56,6 +58,7 @@ def index_paths(
         stored = StoredRows(fog, collection)
         updater = Updater(stored, RowMaker(before.modalities, cache), send, options, summary, stop)
         data_sets = []
+        on_stage(LISTING, 0)
         for data in reader.data_sets(paths):
             if stop.is_set():
                 break

@@ -16,6 +16,7 @@ from typing import IO, TypeVar
 from ndcmh.client.edge import Indexed
 from ndcmh.core import progress
 from ndcmh.core.batches import batched
+from ndcmh.core.limits import MIB
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli.workflows.indexing import Entry
 from ndcmh_cli.workflows.sync import changes
@@ -31,6 +32,7 @@ from ndcmh_cli.workflows.sync.summary import SyncSummary
 COMPARING, ENCODING, ENCODING_VIDEOS = "Comparing", "Encoding", "Encoding seconds of video"
 
 ITEMS_AT_ONCE = 1000
+SPOOL_BYTES = 256 * MIB  # a million files' paths, but vectors and packed pictures take many rounds
 
 T = TypeVar("T")
 Pair = tuple[Row, StoredRow | None]
@@ -48,11 +50,15 @@ class _Spool:
         pickle.dump((item, n_steps), self._file)
         self.n_steps += n_steps
 
-    def __iter__(self) -> Iterator[tuple[Item, int]]:
+    def drain(self) -> Iterator[tuple[Item, int]]:
+        """Yield what was added, and then be empty."""
         self._file.seek(0)
         with suppress(EOFError):
             while True:
                 yield pickle.load(self._file)
+        self._file.seek(0)
+        self._file.truncate()
+        self.n_steps = 0
 
 
 class Updater:
@@ -90,10 +96,10 @@ class Updater:
                     videos.add(item, duration_s(video))
                 else:
                     stills.add(item)
-            if stills.n_steps:
-                self._encode_stills(stills, on_stage(ENCODING, stills.n_steps))
-            if videos.n_steps:
-                self._encode_videos(videos, on_stage(ENCODING_VIDEOS, videos.n_steps))
+                if one_file.tell() > SPOOL_BYTES and not self._stop.is_set():
+                    self._encode_stills(stills, on_stage)
+            self._encode_stills(stills, on_stage)
+            self._encode_videos(videos, on_stage)
         self._editor.flush()
         if self._n_taken_over:
             self._summary.notes.append(
@@ -151,9 +157,13 @@ class Updater:
     def _needs_encoding(self, row: Row, stored: StoredRow | None) -> bool:
         return self._options.force or changes.needs_encoding(row, stored, self._options.keep)
 
-    def _encode_stills(self, spool: _Spool, advance: progress.Advance) -> None:
+    def _encode_stills(self, spool: _Spool, on_stage: progress.Listener) -> None:
+        if not spool.n_steps:
+            return
+        advance = on_stage(ENCODING, spool.n_steps)
+
         def entries() -> Iterator[Entry]:
-            items = self._until_stopped(item for item, _ in spool)
+            items = self._until_stopped(item for item, _ in spool.drain())
             rows = chain.from_iterable(map(self._read, items))
             for pairs in self._until_stopped(self._by_item(rows)):
                 own = list(self._entries(pairs))
@@ -164,9 +174,13 @@ class Updater:
         for batch in self._store(entries()):
             advance(len({entry.name for entry in batch}))
 
-    def _encode_videos(self, spool: _Spool, advance: progress.Advance) -> None:
+    def _encode_videos(self, spool: _Spool, on_stage: progress.Listener) -> None:
+        if not spool.n_steps:
+            return
+        advance = on_stage(ENCODING_VIDEOS, spool.n_steps)
+
         def entries() -> Iterator[Entry]:
-            for item, n_seconds in self._until_stopped(spool):
+            for item, n_seconds in self._until_stopped(spool.drain()):
                 for pairs in self._by_item(self._read(item)):
                     yield from self._entries(timed(self._until_stopped(pairs), n_seconds))
 
