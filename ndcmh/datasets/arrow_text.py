@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Sequence
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,30 +22,29 @@ import pyarrow.json
 from ndcmh.datasets.arrow_columns import ArrowColumn
 from ndcmh.datasets.delimited import Header
 
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 21
+BLOCK_BYTES_PER_COLUMN = 4096  # since each column of each block has a fixed cost
 LEAST_NUMBERED_COLUMNS = 16  # such as f0, f1 ...; from this many on, they are parsed as numbers
 SCHEMA_LINES = 1000
 
 _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*\s*")
-_QUOTE, _NEWLINE = b'"\n'
+_LINE_END = re.compile(rb"\r\n?|\n")
+_QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 
 Columns = tuple[list[str], list[ArrowColumn]]  # their names as written, and their cells
 
 
 def read_delimited(data: bytes, header: Header) -> Columns | None:
-    """Return the columns under the header of UTF-8 text whose lines end in a line feed."""
-    start = 0
-    for _ in range(header.line - 1):
-        start = data.index(b"\n", start) + 1
-    body_start = data.find(b"\n", start) + 1
-    first_row_end = data.find(b"\n", body_start)
-    lines = memoryview(data)[start : _end_of_rows(data)]
-    if not body_start or first_row_end < 0 or not header.delimiter.isascii():
+    """Return the columns under the header of UTF-8 text."""
+    starts = [0, *(end.end() for end in islice(_LINE_END.finditer(data), header.line + 1))]
+    if len(starts) < header.line + 2:
         return None
+    start, body_start, first_row_end = starts[-3:]
+    lines = memoryview(data)[start : _end_of_rows(data)]
     if data.find(b'"', start) >= 0 and not _has_regular_quotes(lines, ord(header.delimiter)):
         return None
     try:
-        early = data[start:first_row_end].decode().split("\n")
+        early = [line.decode() for line in data[start:first_row_end].splitlines()]
         names, first_row = csv.reader(early, delimiter=header.delimiter, skipinitialspace=True)
         table = _parse_csv(lines[body_start - start :], header.delimiter, _types(names, first_row))
     except (csv.Error, ValueError, pa.ArrowException):
@@ -55,7 +55,7 @@ def read_delimited(data: bytes, header: Header) -> Columns | None:
 
 def _end_of_rows(data: bytes) -> int:
     tail = data[-1000:]
-    return len(data) - (len(tail) - len(tail.rstrip(b"\n")))
+    return len(data) - (len(tail) - len(tail.rstrip(b"\r\n")))
 
 
 def _has_regular_quotes(lines: memoryview, delimiter: int) -> bool:
@@ -67,9 +67,11 @@ def _has_regular_quotes(lines: memoryview, delimiter: int) -> bool:
     opening, closing = quotes[::2], quotes[1::2]
     before = codes[opening[opening > 0] - 1]
     after = codes[closing[closing < len(codes) - 1] + 1]
-    if not np.isin(np.concatenate([before, after]), (delimiter, _NEWLINE, _QUOTE)).all():
+    if not np.isin(np.concatenate([before, after]), (delimiter, _RETURN, _NEWLINE, _QUOTE)).all():
         return False
-    return not (np.searchsorted(quotes, np.flatnonzero(codes == _NEWLINE)) % 2).any()
+    controls = np.flatnonzero(codes <= _RETURN)
+    line_ends = controls[np.isin(codes[controls], (_RETURN, _NEWLINE))]
+    return not (np.searchsorted(quotes, line_ends) % 2).any()
 
 
 def _types(names: Sequence[str], first_row: Sequence[str]) -> list[pa.DataType]:
@@ -83,9 +85,10 @@ def _types(names: Sequence[str], first_row: Sequence[str]) -> list[pa.DataType]:
 
 def _parse_csv(rows: memoryview | bytes, delimiter: str, types: Sequence[pa.DataType]) -> pa.Table:
     numbers = list(map(str, range(len(types))))
+    block_bytes = min(max(BLOCK_BYTES, len(types) * BLOCK_BYTES_PER_COLUMN), 1 << 30)
     return pyarrow.csv.read_csv(
         pa.BufferReader(pa.py_buffer(rows)),
-        pyarrow.csv.ReadOptions(column_names=numbers, block_size=BLOCK_BYTES, use_threads=False),
+        pyarrow.csv.ReadOptions(column_names=numbers, block_size=block_bytes, use_threads=False),
         pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(
             column_types=dict(zip(numbers, types, strict=True)), null_values=[], check_utf8=False
@@ -141,7 +144,7 @@ def _schema(records: list[Any]) -> pa.Schema | None:
 def read_numbers(data: bytes) -> np.ndarray | None:
     """Return lines with equally many numbers, parted by one comma, space or tab, as a matrix."""
     end = _end_of_rows(data)
-    first_line = data[: data.find(b"\n")]
+    first_line = _LINE_END.split(data[:BLOCK_BYTES], maxsplit=1)[0]
     delimiter = next((mark for mark in (b",", b"\t", b" ") if mark in first_line), b",")
     if delimiter == b"," and re.search(rb"[;\t]", first_line):
         return None

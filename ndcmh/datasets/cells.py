@@ -3,7 +3,8 @@
 import ast
 import json
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ndcmh.core.labels import class_name
 
@@ -13,8 +14,27 @@ _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+]?\.?\d[\d.e+-]*+|
 _LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0*")
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+\d+")
-_OTHER_SPACES = [space for space in map(chr, range(0x3001)) if space.isspace() and space != " "]
 _SPACED_NUMBERS = re.compile(r"-?\d+(\.0*)?(\s+-?\d+(\.0*)?)+")
+
+
+class PlainText(NamedTuple):
+    """The texts that a reader of cells only puts `prefix` before, so that it need not see them.
+
+    Attributes:
+        marks: One or two bytes of UTF-8 each. A plain text has none of them.
+        is_absolute: Whether a plain text starts with a slash, if that matters.
+    """
+
+    marks: Sequence[bytes]
+    prefix: str = ""
+    is_absolute: bool | None = None
+
+
+_OTHER_SPACES = {space.encode()[:2] for space in map(chr, range(0x3001)) if space.isspace()} - {
+    b" "
+}
+PLAIN_CAPTION = PlainText([b"[", b"  ", *_OTHER_SPACES])
+PLAIN_NAME = PlainText([b".", b","])
 
 
 def parse_list(cell: Any) -> Any:
@@ -50,28 +70,6 @@ def captions(cell: Any) -> str:
     if isinstance(cell, bytes):  # Parquet's strings, as some programs write them
         return captions(cell.decode())
     return "" if cell is None else str(cell)
-
-
-def are_plain_captions(column: list[Any]) -> bool:
-    """Return whether `captions` would leave every cell of a column as it is."""
-    text = _joined(column)
-    if text is None or "\0[" in text or "  " in text:
-        return False
-    return not any(space in text for space in _OTHER_SPACES)
-
-
-def are_plain_names(column: list[Any]) -> bool:
-    """Return whether `as_name` would leave every cell of a column as it is."""
-    text = _joined(column)
-    return text is not None and not re.search(r"[.,]0*(\0|$)", text)
-
-
-def _joined(column: list[Any]) -> str | None:
-    """Return all cells as one text, which is far quicker to search, or None if some are no text."""
-    try:
-        return "\0" + "\0".join(column)
-    except TypeError:
-        return None
 
 
 def as_name(cell: Any) -> str:

@@ -6,9 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ndcmh.core.media import file_medium, named_medium
+from ndcmh.core.media import file_medium
 from ndcmh.core.unicode import composed
+from ndcmh.datasets.cells import PlainText
 
+_NOT_ASCII = [bytes([first_byte]) for first_byte in range(0xC2, 0xF5)]
+_ODD_IN_PATHS = (b"\\", b"\0", b":", b"./", b"//", *_NOT_ASCII)
 _PICTURE_FOLDERS = (
     *("images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset", "flickr30k-images"),
     *("flickr30k_images", "flickr30k_images/flickr30k_images"),
@@ -38,7 +41,7 @@ def picture_folder(table: Path, first_cell: Any, *others: str) -> Path:
     It is then looked for in `others` and the usual folders, beside the table and one folder up.
     """
     here = table.parent.resolve()
-    if isinstance(first_cell, str) and named_medium(first_cell):
+    if isinstance(first_cell, str):
         name = first_cell.replace("\\", "/")
         usual = (*others, *_PICTURE_FOLDERS)
         for folder in (here, *(top / each for top in (here, here.parent) for each in usual)):
@@ -66,18 +69,12 @@ class PathFinder:
             path = os.path.normpath(path)
         return path if cell.isascii() else self._as_stored(path)
 
-    def find_plain(self, cells: list[Any]) -> list[str] | None:
-        """Return the full paths at once, or None if any cell needs a closer look by `find`."""
-        try:
-            text = "\n" + "\n".join(cells)
-        except TypeError:
-            return None
-        if not text.isascii() or any(mark in text for mark in ("\\", "\0", ":", "./", "//")):
-            return None
-        n_absolute = text.count("\n/")
-        if n_absolute:
-            return cells if n_absolute == text.count("\n") else None
-        return list(map(self.prefix.__add__, cells))
+    def plain_paths(self, first_cell: Any) -> PlainText:
+        """Return the paths that need no closer look, in a column that starts with this one."""
+        is_utf8 = self.prefix == as_key(self.prefix)  # as Arrow needs it
+        if str(first_cell).startswith("/") or not is_utf8:
+            return PlainText(_ODD_IN_PATHS, is_absolute=True)
+        return PlainText(_ODD_IN_PATHS, self.prefix, is_absolute=False)
 
     def medium(self, cells: Iterable[Any]) -> str | None:
         """Return the medium of the first file that a column names, or None if it names none."""

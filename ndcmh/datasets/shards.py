@@ -9,6 +9,7 @@ from ndcmh.datasets.joining import check_same_views, join, join_sides
 from ndcmh.datasets.merging import merge_rows
 from ndcmh.datasets.roles import SIDE_WORDS, parse_name
 from ndcmh.datasets.source import Contents, Source
+from ndcmh.datasets.tables import may_repeat
 from ndcmh.datasets.walk import files_in, folders_in
 from ndcmh.errors import InvalidInputError
 
@@ -53,7 +54,7 @@ def join_shards(source: Source, parts: Iterable[Part]) -> Contents:
 def _merged(root: Path, parts: list[Contents]) -> Contents:
     """Join shards, and merge the rows of an item that runs on from one into the next."""
     whole = join(root, parts) if len(parts) > 1 else parts[0]
-    if len(set(whole.keys)) < len(whole.keys):
+    if may_repeat(whole.keys):
         merge_rows(whole, lambda row, *_: _repeated_id(root, whole.keys[row]))
     return whole
 

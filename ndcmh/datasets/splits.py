@@ -9,6 +9,7 @@ import numpy as np
 from ndcmh.core.arrays import Flags, Ints
 from ndcmh.datasets.dataset import QUERY, SIDES, TRAIN
 from ndcmh.datasets.paths import as_key
+from ndcmh.datasets.tables import may_repeat
 from ndcmh.datasets.text_files import parse_json, read_text
 from ndcmh.errors import InvalidInputError
 
@@ -46,9 +47,11 @@ def stratified_sides(
 
 def _number_groups(groups: Sequence[str] | Ints) -> tuple[Ints, Ints]:
     """Number groups by name. Return each group's first row, and each row's group."""
-    by_name = np.array(sorted(range(len(groups)), key=groups.__getitem__))
-    names = np.array(groups, object)[by_name]
-    is_new = np.append(True, names[1:] != names[:-1])
+    by_name = np.fromiter(sorted(range(len(groups)), key=groups.__getitem__), int, len(groups))
+    is_new = np.ones(len(groups), bool)
+    if may_repeat(groups):
+        names = np.array(groups, object)[by_name]
+        is_new[1:] = names[1:] != names[:-1]
     group_of_row = np.empty_like(by_name)
     group_of_row[by_name] = np.cumsum(is_new) - 1
     return by_name[is_new], group_of_row

@@ -18,7 +18,7 @@ from ndcmh.datasets.roles import IMAGE, LABELS, SIDE_WORDS
 from ndcmh.datasets.source import Contents, Source, usage_notes
 from ndcmh.datasets.table_labels import labels_from_tags, read_labels, read_tags
 from ndcmh.datasets.table_views import read_view
-from ndcmh.datasets.tables import Table, group_rows, plain_name
+from ndcmh.datasets.tables import Table, group_rows, may_repeat, plain_name
 from ndcmh.errors import InvalidInputError
 
 # The layouts whose columns the user named, and may want to be told about.
@@ -80,7 +80,7 @@ def table_items(
         if files and not ids and not any(isinstance(view, Files) for view in views.values()):
             used["keys"] = roles.file_names
         contents.notes = usage_notes(used, table.columns, "columns")
-    repeats_keys = len(set(keys)) < len(keys)
+    repeats_keys = may_repeat(keys)
     if roles.split:
         contents.sides = _sides(table, roles.split[0])
         if repeats_keys:
@@ -117,22 +117,23 @@ def _conflict(table: Table, keys: list[str], row: int, first_row: int, modality:
 
 
 def _ids(table: Table, name: str) -> list[str]:
-    column = table.filled(name)
-    return as_keys(column if cells.are_plain_names(column) else table.read(column, cells.as_name))
+    table.check_filled(name)
+    return as_keys(table.read_texts(name, cells.as_name, cells.PLAIN_NAME))
 
 
 def _sides(table: Table, column: str) -> Ints:
-    words = list(map(str, table.filled(column)))
-    side_of = {}
-    for word in dict.fromkeys(words):
-        side_of[word] = SIDE_WORDS.get(plain_name(word).rstrip("_0123456789"))
-        if side_of[word] is None:
-            raise table.error(
-                words.index(word),
-                f"the split {word!r} is not train, val, test or database; "
-                f"correct it, or rename the column {column!r}",
+    def side(word: Any) -> int:
+        name = plain_name(str(word)).rstrip("_0123456789")
+        if name not in SIDE_WORDS:
+            raise ValueError(
+                f"the split {str(word)!r} is not train, val, test or database; "
+                f"correct it, or rename the column {column!r}"
             )
-    return np.fromiter(map(side_of.__getitem__, words), np.int8, len(words))
+        return SIDE_WORDS[name]
+
+    table.check_filled(column)
+    words, word_of_row = table.distinct([column])
+    return np.array(words.read(words.cells(column), side), np.int8)[word_of_row]
 
 
 def _check_one_side(table: Table, sides: Ints, names: list[str]) -> None:

@@ -13,7 +13,7 @@ from ndcmh.core.labels import Labels, are_class_numbers, as_labels
 from ndcmh.datasets import cells
 from ndcmh.datasets.column_roles import are_label_headers
 from ndcmh.datasets.dataset import Tags
-from ndcmh.datasets.tables import Table, group_rows
+from ndcmh.datasets.tables import Table
 
 MOST_TAG_CLASSES = 1000  # people's own tags are mostly rare, and labels take a flag for each
 
@@ -36,7 +36,7 @@ def read_labels(table: Table, names: list[str], known: Sequence[str]) -> Labels:
     """Read one or more columns of names, a cell of 0/1 flags, or a column of flags per class."""
     if not names:
         return as_labels(np.zeros((len(table), 0)))
-    distinct, set_of_row = _distinct_rows(table, names)
+    distinct, set_of_row = table.distinct(names)  # rows repeat a few sets of labels
     columns = _names_in(distinct)
     if len(names) > 1:
         by_column = [[",".join(cell) for cell in row] for row in zip(*columns, strict=True)]
@@ -51,7 +51,7 @@ def read_labels(table: Table, names: list[str], known: Sequence[str]) -> Labels:
 
 def read_tags(table: Table, name: str) -> TagColumn:
     """Read a column of tags. Spaces part them only where nothing else does in any row."""
-    distinct, set_of_row = _distinct_rows(table, [name])
+    distinct, set_of_row = table.distinct([name])
     (sets,) = _names_in(distinct)
     written = [cell for cell in distinct.cells(name) if cell is not None]
     are_lists = any(not isinstance(cells.parse_list(cell), str) for cell in written)
@@ -71,19 +71,6 @@ def labels_from_tags(tags: TagColumn, known: Sequence[str]) -> Labels:
     kept = set(chain(by_frequency[:MOST_TAG_CLASSES], known))
     rows = [[tag for tag in own if tag in kept] or [""] for own in tags.sets]
     return as_labels(rows, known=known).take(tags.set_of_row)
-
-
-def _distinct_rows(table: Table, names: list[str]) -> tuple[Table, Ints]:
-    """Return the distinct rows of some columns, and the number of each row among them.
-
-    Rows repeat a few sets of labels, so each distinct set is read only once.
-    """
-    columns = [table.cells(name) for name in names]
-    spellings: list[Any] = columns[0]
-    if len(names) > 1 or not set(map(type, spellings)) <= {str, int, type(None)}:
-        spellings = list(map(repr, zip(*columns, strict=True)))
-    first_rows, set_of_row = group_rows(spellings)
-    return table.take(first_rows.tolist(), names), set_of_row
 
 
 def _names_in(table: Table) -> list[list[Tags]]:

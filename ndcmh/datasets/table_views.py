@@ -31,11 +31,12 @@ def read_view(
     if modality in (IMAGE, AUDIO) or (modality not in (TEXT, TAGS) and finder.medium(column)):
         if len(names) > 1:
             raise InvalidInputError(f"the {modality} files are one column, not {names}")
-        written = table.cells(names[0])
-        if isinstance(next(filter(None, written), None), bytes):
-            return PackedFiles([cell or b"" for cell in written])  # an empty one fails alone
-        return Files(finder.find_plain(written) or table.read(table.filled(names[0]), finder.find))
-    columns = [_texts(table, table.cells(name), finder, source) for name in names]
+        first = next(filter(None, column), None)
+        if isinstance(first, bytes):  # an empty one fails alone, when it is decoded
+            return PackedFiles([cell or b"" for cell in table.cells(names[0])])
+        table.check_filled(names[0])
+        return Files(table.read_texts(names[0], finder.find, finder.plain_paths(first)))
+    columns = [_texts(table, name, finder, source) for name in names]
     if len(columns) == 1:
         return columns[0]
     return ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
@@ -45,7 +46,8 @@ def _numbers(table: Table, name: str) -> Floats:
     """Return a column's number, or its list of numbers, in a row for each item."""
     if (matrix := table.numbers(name)) is not None:
         return matrix
-    column = table.filled(name)
+    table.check_filled(name)
+    column = table.cells(name)
     with suppress(ValueError, TypeError, OverflowError):  # plain numbers need no look at each cell
         return np.fromiter(map(float, column), float)[:, None]
     rows = table.read(column, partial(cells.numbers, decimal_comma=table.delimiter == ";"))
@@ -65,10 +67,10 @@ def _vectors(table: Table, names: list[str]) -> Matrix:
     return matrix
 
 
-def _texts(table: Table, column: list[Any], finder: PathFinder, source: Source) -> list[str]:
+def _texts(table: Table, name: str, finder: PathFinder, source: Source) -> list[str]:
     """Return each cell's captions, or those of the file it names if every cell names a .txt."""
-    if not all(cell is None or str(cell).lower().endswith(".txt") for cell in column):
-        return column if cells.are_plain_captions(column) else table.read(column, cells.captions)
+    if not all(cell is None or str(cell).lower().endswith(".txt") for cell in table.columns[name]):
+        return table.read_texts(name, cells.captions, cells.PLAIN_CAPTION)
 
     def read(cell: str | None) -> str:
         if not cell:
@@ -80,4 +82,4 @@ def _texts(table: Table, column: list[Any], finder: PathFinder, source: Source) 
         except OSError as error:
             raise ValueError(f"{error.filename}: {error.strerror}") from None
 
-    return table.read(column, read)
+    return table.read(table.cells(name), read)

@@ -1,10 +1,9 @@
 """Tables in CSV, TSV, JSON Lines and Parquet files, as columns of cells."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import chain, count
+from itertools import chain, count, filterfalse
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,11 +11,14 @@ import numpy as np
 
 from ndcmh.core.arrays import Floats, Ints
 from ndcmh.datasets import delimited, parquet
-from ndcmh.datasets.text_files import format_suffix, parse_json, read_utf8
+from ndcmh.datasets.cells import PlainText
+from ndcmh.datasets.text_files import as_text, format_suffix, parse_json, read_utf8
 from ndcmh.errors import InvalidInputError
 
 JSON_LINES = (".jsonl", ".ndjson")
 ARROW_FROM_BYTES = 1 << 20  # a smaller file is parsed sooner than Arrow is imported
+
+_DECIMAL_NUMBER = re.compile(r"-?\d+\.\d")
 
 T = TypeVar("T")
 
@@ -29,6 +31,8 @@ def plain_name(name: str) -> str:
 @dataclass(frozen=True)
 class Table:
     """Columns of equal length, and where their rows come from.
+
+    A column is a list, or an `ArrowColumn`, whose quicker ways the methods here use.
 
     Attributes:
         columns: The cells under each `plain_name`. An empty cell is None, and text has no outer
@@ -54,7 +58,7 @@ class Table:
 
     def take(self, rows: Sequence[int], names: Iterable[str]) -> "Table":
         """Return some rows of some columns. Errors still name their places in the file."""
-        columns = {name: list(map(self.cells(name).__getitem__, rows)) for name in names}
+        columns = {name: _take(self.columns[name], rows) for name in names}
         return replace(self, columns=columns, places=[self.places[row] for row in rows])
 
     def cells(self, name: str) -> list[Any]:
@@ -67,13 +71,6 @@ class Table:
         column = self.columns[name]
         return column.numbers() if hasattr(column, "numbers") else None
 
-    def filled(self, name: str) -> list[Any]:
-        """Return the cells of a column, none of which may be empty."""
-        cells = self.cells(name)
-        if None in cells:
-            raise self.error(cells.index(None), f"the column {name!r} is empty")
-        return cells
-
     def read(self, cells: list[Any], read_cell: Callable[[Any], T]) -> list[T]:
         """Read each of a column's cells, and turn a ValueError into an error that names the row."""
         found: list[T] = []
@@ -82,6 +79,45 @@ class Table:
         except ValueError as error:
             raise self.error(len(found), str(error)) from None
         return found
+
+    def read_texts(self, name: str, read_cell: Callable[[Any], str], plain: PlainText) -> list[str]:
+        """Read a column as `read` does. In a large table, `plain` cells are not looked at."""
+        column = self.columns[name]
+        found = column.plain_texts(plain) if hasattr(column, "plain_texts") else None
+        if found is None:
+            return self.read(self.cells(name), read_cell)
+        texts, rows = found[0], found[1].tolist()
+        others = self.take(rows, [name])
+        for row, text in zip(rows, others.read(others.cells(name), read_cell), strict=True):
+            texts[row] = text
+        return texts
+
+    def check_filled(self, name: str) -> None:
+        """Refuse a column with an empty cell."""
+        column = self.columns[name]
+        if not getattr(column, "is_filled", False) and None in (cells := self.cells(name)):
+            raise self.error(cells.index(None), f"the column {name!r} is empty")
+
+    def distinct(self, names: Sequence[str]) -> tuple["Table", Ints]:
+        """Return the distinct rows of some columns, and the number of each row among them."""
+        column = self.columns[names[0]]
+        numbers = column.groups() if len(names) == 1 and hasattr(column, "groups") else None
+        if numbers is None:
+            rows = zip(*map(self.cells, names), strict=True)
+            first_rows, numbers = group_rows(list(map(repr, rows)))
+        else:
+            first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+        return self.take(first_rows.tolist(), names), numbers
+
+
+def _take(column: Sequence[Any], rows: Sequence[int]) -> list[Any]:
+    return column.take(rows) if hasattr(column, "take") else [column[row] for row in rows]
+
+
+def may_repeat(keys: Collection[Hashable]) -> bool:
+    """Return whether any two keys have one hash, as equal ones do. It is quicker than a set."""
+    hashes = np.sort(np.fromiter(map(hash, keys), np.int64, len(keys)))
+    return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def group_rows(keys: Sequence[Hashable]) -> tuple[Ints, Ints]:
@@ -161,7 +197,7 @@ def _from_json_lines(path: Path, data: bytes) -> Table:
         if found and len(set(map(plain_name, found[0]))) == len(found[0]):
             return _from_arrow(path, *found, first_place=1, unit="line")
     records, numbers = [], []
-    for number, line in enumerate(data.decode().split("\n"), 1):
+    for number, line in enumerate(as_text(data).split("\n"), 1):
         if line.strip():
             records.append(parse_json(line, path, number))
             numbers.append(number)
@@ -169,21 +205,18 @@ def _from_json_lines(path: Path, data: bytes) -> Table:
 
 
 def _from_delimited(path: Path, data: bytes, is_known: Callable[[str], object]) -> Table:
-    @cache
-    def is_known_as_written(name: str) -> bool:
-        return bool(is_known(plain_name(name)))
+    def count_known(fields: list[str]) -> int:
+        names = filterfalse(_DECIMAL_NUMBER.match, fields)  # wide rows have thousands of those
+        return sum(bool(is_known(name)) for name in set(map(plain_name, names)))
 
-    def count_known(names: list[str]) -> int:
-        return len(set(map(plain_name, filter(is_known_as_written, names))))
-
-    header = delimited.find_header(path, data[:1_000_000].decode(errors="ignore"), count_known)
+    header = delimited.find_header(path, as_text(data[:1_000_000]), count_known)
     if len(data) >= ARROW_FROM_BYTES:
         from ndcmh.datasets.arrow_text import read_delimited
 
         if found := read_delimited(data, header):
             table = _from_arrow(path, *found, first_place=header.line + 1, unit="line")
             return replace(table, delimiter=header.delimiter)
-    names, fields, lines = delimited.read_rows(path, data.decode(), header)
+    names, fields, lines = delimited.read_rows(path, as_text(data), header)
     width = len(names)
     columns = ([field.strip() or None for field in fields[n::width]] for n in range(width))
     return Table(path, _named_columns(names, columns), lines, delimiter=header.delimiter)

@@ -19,11 +19,11 @@ def format_suffix(path: Path) -> str:
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Return a text file's contents. It is UTF-8 unless `encoding` says otherwise."""
-    return read_utf8(path, encoding).decode()
+    return as_text(read_utf8(path, encoding))
 
 
 def read_utf8(path: Path, encoding: str | None = None) -> bytes:
-    """Return a text file as UTF-8, without a byte-order mark and with line feeds alone."""
+    """Return a text file as UTF-8, without a byte-order mark."""
     data = _read_bytes(path)
     try:
         if encoding or not data.isascii():
@@ -36,9 +36,13 @@ def read_utf8(path: Path, encoding: str | None = None) -> bytes:
             f"{path} is not {encoding or 'UTF-8'} text; save it as UTF-8, or name its encoding "
             "with --encoding (such as cp1252 or utf-16)"
         )
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.removeprefix(codecs.BOM_UTF8)
+
+
+def as_text(data: bytes) -> str:
+    """Return what `read_utf8` gave, or its start, as text whose lines end in a line feed."""
+    text = data.decode(errors="ignore")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_start(path: Path, encoding: str | None = None) -> str:

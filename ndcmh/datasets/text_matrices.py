@@ -7,7 +7,7 @@ import numpy as np
 
 from ndcmh.datasets.cells import MISSING
 from ndcmh.datasets.tables import ARROW_FROM_BYTES
-from ndcmh.datasets.text_files import read_utf8
+from ndcmh.datasets.text_files import as_text, read_utf8
 from ndcmh.errors import InvalidInputError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -35,7 +35,7 @@ def read_text_matrix(path: Path, encoding: str | None = None) -> np.ndarray:
 
         matrix = read_numbers(data)
     if matrix is None:
-        matrix = _parse(path, data.decode())
+        matrix = _parse(path, as_text(data))
     if matrix.ndim == 2:
         _refuse_header_or_index(path, matrix)
     return matrix
