@@ -79,7 +79,7 @@ def _encode_one_kind(
         features = function.extractor.matrix(contents)
     else:
         features = np.array(contents)
-    if storing:
+    if storing and model.has_basis:
         return Queries(np.packbits(function.margins(features) > 0, axis=1))
     try:
         with np.errstate(over="raise"):
