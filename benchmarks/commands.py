@@ -88,7 +88,7 @@ def raw_items(edge, manifest, n, start_s):
         for view in items.views.values():
             edge.index(items.keys, view)
 
-    compare(f"`index`, captioned pictures: {n}", ("index", part), index, start_s)
+    compare(f"`index`, captioned pictures: {n}", ("index", part, "--force"), index, start_s)
     compare(f"`search`, sentences: {n}", ("search", *texts), lambda: edge.search(texts), start_s)
 
 

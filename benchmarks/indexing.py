@@ -3,8 +3,8 @@
 The floor is a Python program that imports grpc and NumPy, and asks for the status of every file.
 Each time is that of the whole command. The model has built-in features.
 
-usage: python benchmarks/indexing.py photos        (needs NDCMH_DATA)
-       python benchmarks/indexing.py generated [FILES ...]
+usage: python benchmarks/indexing.py [photos | generated [FILES ...]]
+The photos need NDCMH_DATA.
 """
 
 import io
@@ -119,4 +119,7 @@ def generated(work, *sizes):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        {"photos": photos, "generated": generated}[sys.argv[1]](Path(temporary), *sys.argv[2:])
+        parts = {"photos": photos, "generated": generated}
+        by_default = [*parts] if os.environ.get("NDCMH_DATA") else ["generated"]
+        for part in sys.argv[1:2] or by_default:
+            parts[part](Path(temporary), *sys.argv[2:])

@@ -193,7 +193,9 @@ def _print_update(update: dict[str, Any]) -> None:
     classes = ", ".join(update["new_classes"]) or "none"
     output.say(f"New classes: {classes}. New words: {update['new_words']:,}.")
     for name, trial in update["trials"].items():
-        advice = "index such items again" if trial["reencode"] else "stored codes can stay"
+        advice = (
+            "index such items again, with --force" if trial["reencode"] else "stored codes can stay"
+        )
         output.say(
             f"Of {trial['rows']} held-out new {name} items, the old model put "
             f"{trial['before']:.0%} in their class and the new one {trial['after']:.0%}: {advice}"
