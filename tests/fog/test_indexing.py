@@ -193,18 +193,6 @@ def test_an_items_modalities_change_together_or_not_at_all(
     assert stored(system, "text", fine).codes.tolist() == text_code
 
 
-def test_a_data_sets_entries_come_item_by_item(drawn):
-    entries = indexing.entries_of(
-        drawn.query, ["image", "text"], drawn.classes, with_payloads=False
-    )
-
-    assert [entry[:3] for entry in entries] == [
-        (modality, key, drawn.query.views[modality][row])
-        for row, key in enumerate(drawn.query.keys)
-        for modality in ("image", "text")
-    ]
-
-
 def test_a_repeat_after_a_model_update_tells_of_the_first_attempt(system, updated_model):
     def send(texts=("crimson", "red circles")):
         return system.edge.index(["a", "b"], texts, request_id="once")

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ndcmh.client.blocking import EdgeClient
 from ndcmh.client.edge import Indexed
@@ -15,9 +15,6 @@ from ndcmh.core.items import Payload
 from ndcmh.core.limits import MIB
 from ndcmh.errors import ResourceExhaustedError
 from ndcmh.protocol.security import Credentials
-
-if TYPE_CHECKING:
-    from ndcmh.datasets.dataset import Subset
 
 BATCH_ITEMS = 1000
 FEWEST_ITEMS = 8  # in a batch, which a network still encodes efficiently
@@ -49,26 +46,6 @@ def raw_items(view: Any) -> Iterator[Any]:
         return
     for start in range(0, view.shape[0], DENSE_ROWS):
         yield from view[start : start + DENSE_ROWS].toarray()
-
-
-def entries_of(
-    items: "Subset", modalities: Iterable[str], classes: Sequence[str], *, with_payloads: bool
-) -> Iterator[Entry]:
-    """Yield a data set's items, each in all its modalities, and tagged with its classes.
-
-    A payload is a text or a file's URI.
-    """
-    views = {modality: raw_items(items.views[modality]) for modality in modalities}
-    for key, flags, *own in zip(items.keys, items.labels, *views.values(), strict=True):
-        tags = [classes[column] for column in flags.nonzero()[0]]
-        for modality, item in zip(views, own, strict=True):
-            yield Entry(modality, key, item, tags, _payload(item) if with_payloads else None)
-
-
-def _payload(item: Any) -> Payload | None:
-    if isinstance(item, str):
-        return Payload(item.encode(errors="replace"))
-    return Payload(uri=item.as_uri()) if isinstance(item, Path) else None
 
 
 @dataclass

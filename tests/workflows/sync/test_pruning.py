@@ -11,7 +11,7 @@ import pytest
 from commands_in_process import run_command
 from ndcmh import EdgeClient, Payload
 from ndcmh.errors import InvalidInputError
-from ndcmh_cli.workflows.sync import pruning, updating
+from ndcmh_cli.workflows.sync import pruning
 
 
 def store_bare(library, drawn_model, modality, keys, payloads=None):
@@ -141,8 +141,7 @@ def write_shard(library, name, captions):
 
 
 @pytest.mark.parametrize("given", ["", "0.tar"])
-def test_shards_are_kept_in_step_and_a_damaged_one_loses_nothing(library, monkeypatch, given):
-    monkeypatch.setattr(updating, "SPOOL_BYTES", 1)
+def test_shards_are_kept_in_step_and_a_damaged_one_loses_nothing(library, given):
     write_shard(library, "0.tar", {"001": "red", "002": "red", "003": "red"})
     assert library.index(given).added == 6
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ndcmh.core.codes import key_ids
-from ndcmh.datasets.dataset import Dataset, Files, PackedFiles, Subset
+from ndcmh.datasets.dataset import Dataset, Files, Subset
 from ndcmh.datasets.paths import as_key, folder_prefix
 from ndcmh.datasets.roles import AUDIO, IMAGE
 from ndcmh.datasets.skipped import Skipped
@@ -45,7 +45,7 @@ class Item(NamedTuple):
     Attributes:
         key: Its name in the cloud.
         files: By modality, the path of a picture, video or sound.
-        values: By modality, a text, a vector, or the bytes or Span of a file in an archive.
+        values: By modality, a text, a vector, or the bytes of a file in an archive.
         tags: Its tags in the data.
         has_all_tags: Whether the data's tags replace those in the cloud, or are added to them.
         origin: Where it comes from.
@@ -195,11 +195,7 @@ def _items(
     """Yield the items of a subset. One without a caption has no text."""
     views = {name: subset.views[name] for name in modalities}
     paths = {name: view.paths for name, view in views.items() if isinstance(view, Files)}
-    others = {
-        name: raw_items(view.contents if isinstance(view, PackedFiles) else view)
-        for name, view in views.items()
-        if name not in paths
-    }
+    others = {name: raw_items(view) for name, view in views.items() if name not in paths}
     for row, (key, tags) in enumerate(zip(subset.keys, subset.tags, strict=True)):
         files = {name: own[row] for name, own in paths.items()}
         values = {name: next(own) for name, own in others.items()}

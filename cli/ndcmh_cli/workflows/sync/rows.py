@@ -14,7 +14,6 @@ from ndcmh.core.frames import frame_name, frame_payload
 from ndcmh.core.items import NO_PAYLOAD, Payload
 from ndcmh.core.media import file_medium
 from ndcmh.core.sources import source_of
-from ndcmh.datasets.dataset import Span
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli.workflows.sync.file_cache import FileCache, FileFacts, stamp_of
 from ndcmh_cli.workflows.sync.reading import Item
@@ -27,7 +26,7 @@ class Row(NamedTuple):
         item: The item that it belongs to.
         modality: Its table.
         key: The item's key, or a frame's.
-        content: A text, a vector, a Path or bytes. It is None in a row that is only for comparing.
+        content: A text, a vector, a Path or bytes. It is None for a file that was not read.
         source: The content's digest. It is None if the content cannot be read.
         payload: The text, or the file's URI.
         time: When the item or the frame was taken, if that is known.
@@ -70,7 +69,7 @@ class RowMaker:
         return self._media[modality] == "image" and file_medium(path) == "video"
 
     def remembered(self, item: Item) -> list[Row] | None:
-        """Return an item's rows without their contents, or None if a file would have to be read."""
+        """Return an item's rows without reading a file, or None if one would have to be read."""
         rows: list[Row] = []
         time = item.time
         for modality, path in item.files.items():
@@ -83,7 +82,7 @@ class RowMaker:
                 rows += [_frame_row(whole, time_s, None, source) for time_s, source in facts.frames]
             else:
                 rows.append(whole)
-        return [*rows, *(row._replace(content=None) for row in _value_rows(item, time))]
+        return [*rows, *_value_rows(item, time)]
 
     def read(self, item: Item) -> Iterator[Row]:
         """Yield an item's rows with their contents. A damaged video raises InvalidInputError."""
@@ -126,10 +125,12 @@ def _taken_at(path: str) -> float | None:
 
 
 def _source(content: Any) -> int | None:
-    """Return the source that the fog would store, or None if the content cannot be sent."""
+    """Return the source that the fog would store, or None if the content cannot be read."""
     try:
+        if isinstance(content, str | bytes):
+            return source_of("text" if isinstance(content, str) else "file", content)
         message = raw_message(content)
-    except InvalidInputError:
+    except (InvalidInputError, UnicodeEncodeError):
         return None
     kind = str(message.WhichOneof("content"))
     return source_of(kind, getattr(message, kind))
@@ -157,7 +158,6 @@ def _sampled_rows(video: Row, path: str) -> Iterator[tuple[float, Row]]:
 
 
 def _value_rows(item: Item, time: float | None) -> Iterator[Row]:
-    for modality, given in item.values.items():
-        value = given.read() if isinstance(given, Span) else given
+    for modality, value in item.values.items():
         payload = Payload(value.encode(errors="replace")) if isinstance(value, str) else NO_PAYLOAD
         yield Row(item, modality, item.key, value, _source(value), payload, time)

@@ -1,7 +1,8 @@
-"""Storing what is new or changed in a data set, in two passes.
+"""Storing what is new or changed in a data set.
 
-The first pass reads no file. It settles the items that are as the cloud has them, and sets the
-others aside on disk. The second reads and encodes those, so its progress tells the time left.
+Files take two passes. The first reads none: it settles the items that are as the cloud has them,
+and sets the others aside on disk. The second reads and encodes those, so its progress tells the
+time that is left. Items without files have their contents at hand, and take only the second.
 """
 
 import os
@@ -16,7 +17,6 @@ from typing import IO, TypeVar
 from ndcmh.client.edge import Indexed
 from ndcmh.core import progress
 from ndcmh.core.batches import batched
-from ndcmh.core.limits import MIB
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli.workflows.indexing import Entry
 from ndcmh_cli.workflows.sync import changes
@@ -32,7 +32,6 @@ from ndcmh_cli.workflows.sync.summary import SyncSummary
 COMPARING, ENCODING, ENCODING_VIDEOS = "Comparing", "Encoding", "Encoding seconds of video"
 
 ITEMS_AT_ONCE = 1000
-SPOOL_BYTES = 256 * MIB  # a million files' paths, but vectors and packed pictures take many rounds
 
 T = TypeVar("T")
 Pair = tuple[Row, StoredRow | None]
@@ -50,15 +49,11 @@ class _Spool:
         pickle.dump((item, n_steps), self._file)
         self.n_steps += n_steps
 
-    def drain(self) -> Iterator[tuple[Item, int]]:
-        """Yield what was added, and then be empty."""
+    def __iter__(self) -> Iterator[tuple[Item, int]]:
         self._file.seek(0)
         with suppress(EOFError):
             while True:
                 yield pickle.load(self._file)
-        self._file.seek(0)
-        self._file.truncate()
-        self.n_steps = 0
 
 
 class Updater:
@@ -86,20 +81,15 @@ class Updater:
         self.seen, self.moves = Seen(), Moves()
 
     def update(self, items: Iterable[Item], n_items: int, on_stage: progress.Listener) -> None:
-        """Take both passes over the items of one data set."""
+        """Store what is new or changed among the items of one data set."""
         counts = self._stored.fog.describe(self._stored.collection).counts
         self._filled_tables = {modality for modality, n_rows in counts.items() if n_rows}
-        with tempfile.TemporaryFile() as one_file, tempfile.TemporaryFile() as other_file:
-            stills, videos = _Spool(one_file), _Spool(other_file)
-            for item in self._unsettled(items, on_stage(COMPARING, n_items)):
-                if video := self._maker.video_of(item):
-                    videos.add(item, duration_s(video))
-                else:
-                    stills.add(item)
-                if one_file.tell() > SPOOL_BYTES and not self._stop.is_set():
-                    self._encode_stills(stills, on_stage)
-            self._encode_stills(stills, on_stage)
-            self._encode_videos(videos, on_stage)
+        remaining = self._until_stopped(map(self._noted, items))
+        first = next(remaining, None)
+        if first is not None and first.files:
+            self._take_two_passes(chain([first], remaining), n_items, on_stage)
+        elif first is not None:
+            self._encode_stills(chain([first], remaining), on_stage(ENCODING, n_items))
         self._editor.flush()
         if self._n_taken_over:
             self._summary.notes.append(
@@ -107,6 +97,28 @@ class Updater:
                 'came from other data. To keep both, give them other ids, or use --ids "".'
             )
             self._n_taken_over = 0
+
+    def _noted(self, item: Item) -> Item:
+        for modality in (*item.files, *item.values):
+            self.seen.rows[modality].add(item.key)
+        return item
+
+    def _take_two_passes(
+        self, items: Iterable[Item], n_items: int, on_stage: progress.Listener
+    ) -> None:
+        with tempfile.TemporaryFile() as one_file, tempfile.TemporaryFile() as other_file:
+            stills, videos = _Spool(one_file), _Spool(other_file)
+            for item in self._unsettled(items, on_stage(COMPARING, n_items)):
+                if video := self._maker.video_of(item):
+                    videos.add(item, duration_s(video))
+                else:
+                    stills.add(item)
+            if stills.n_steps:
+                self._encode_stills(
+                    (item for item, _ in stills), on_stage(ENCODING, stills.n_steps)
+                )
+            if videos.n_steps:
+                self._encode_videos(videos, on_stage(ENCODING_VIDEOS, videos.n_steps))
 
     def _until_stopped(self, values: Iterable[T]) -> Iterator[T]:
         return takewhile(lambda _: not self._stop.is_set(), values)
@@ -121,11 +133,9 @@ class Updater:
 
     def _unsettled(self, items: Iterable[Item], advance: progress.Advance) -> Iterator[Item]:
         """Take the first pass, and yield the items that need the second."""
-        for part in batched(self._until_stopped(items), ITEMS_AT_ONCE):
+        for part in batched(items, ITEMS_AT_ONCE):
             rows = []
             for item in part:
-                for modality in (*item.files, *item.values):
-                    self.seen.rows[modality].add(item.key)
                 may_be_stored = self._filled_tables and not self._options.force
                 remembered = self._maker.remembered(item) if may_be_stored else None
                 if remembered is None:
@@ -157,14 +167,9 @@ class Updater:
     def _needs_encoding(self, row: Row, stored: StoredRow | None) -> bool:
         return self._options.force or changes.needs_encoding(row, stored, self._options.keep)
 
-    def _encode_stills(self, spool: _Spool, on_stage: progress.Listener) -> None:
-        if not spool.n_steps:
-            return
-        advance = on_stage(ENCODING, spool.n_steps)
-
+    def _encode_stills(self, items: Iterable[Item], advance: progress.Advance) -> None:
         def entries() -> Iterator[Entry]:
-            items = self._until_stopped(item for item, _ in spool.drain())
-            rows = chain.from_iterable(map(self._read, items))
+            rows = chain.from_iterable(map(self._read, self._until_stopped(items)))
             for pairs in self._until_stopped(self._by_item(rows)):
                 own = list(self._entries(pairs))
                 yield from own
@@ -174,13 +179,9 @@ class Updater:
         for batch in self._store(entries()):
             advance(len({entry.name for entry in batch}))
 
-    def _encode_videos(self, spool: _Spool, on_stage: progress.Listener) -> None:
-        if not spool.n_steps:
-            return
-        advance = on_stage(ENCODING_VIDEOS, spool.n_steps)
-
+    def _encode_videos(self, spool: _Spool, advance: progress.Advance) -> None:
         def entries() -> Iterator[Entry]:
-            for item, n_seconds in self._until_stopped(spool.drain()):
+            for item, n_seconds in self._until_stopped(spool):
                 for pairs in self._by_item(self._read(item)):
                     yield from self._entries(timed(self._until_stopped(pairs), n_seconds))
 
