@@ -21,7 +21,7 @@ from ndcmh.errors import InvalidInputError
 from ndcmh.features.cache import FeatureCache, cache_folder
 from ndcmh.features.extractor import Extractor, dense_reading_bytes
 
-ITEMS_AHEAD = 64  # decoded while the network runs on as many
+ITEMS_AHEAD = 16  # decoded while the network runs on as many
 # What running a network may take, beside its weights.
 RUNNING_BYTES = 64 * limits.MIB
 RUNNING_BYTES_PER_INPUT_BYTE = 342  # 1 KiB a pixel

@@ -30,8 +30,8 @@ SENTENCE_POOLINGS: dict[str, Pooling] = {
 def pool(outputs: Any, pooling: Pooling, row: int = 0) -> Floats:
     """Return the vector of one item in `outputs`. Feature maps have no tokens, only a mean."""
     if pooling == "pooler":
-        return np.array(outputs.pooler_output[row].cpu().numpy().ravel())
-    hidden = outputs.last_hidden_state[row].cpu().numpy()
+        return np.array(outputs.pooler_output[row].numpy().ravel())
+    hidden = outputs.last_hidden_state[row].numpy()
     if hidden.ndim == 3:
         return np.array(hidden.mean(axis=(1, 2)))
     match pooling:

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ LEAST_INT8_COSINE = 0.98  # to float32, on a trial item
 TRIAL_TEXT = "two children play with a red ball on the beach at sunset"
 
 log = logging.getLogger(__name__)
+_using_gpu = threading.Lock()  # not every kind may be used from two threads at once
 
 
 def read_config(source: str, folder: Path) -> Any:
@@ -53,7 +55,7 @@ class Tower:
 
     Attributes:
         network: The module and, for texts, the tokeniser.
-        runtime: "cuda", "int8" or "float32".
+        runtime: "int8", "float32", or the kind of GPU, such as "cuda".
     """
 
     def __init__(self, source: str, folder: Path, medium: Medium) -> None:
@@ -68,13 +70,17 @@ class Tower:
                 own.projection_dim = config.projection_dim  # a tower's own may be a stale default
             options = {"class_name": TOWER_CLASSES[self._kind][medium], "config": own}
         self.network = network.read_network(source, folder, reads_text=medium == "text", **options)
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.network.module.to(self._device)
+        gpu = torch.accelerator.current_accelerator(check_available=True)
+        self._device = gpu or torch.device("cpu")
+        self._turn = _using_gpu if gpu else nullcontext()
+        with self._turn:
+            self.network.module.to(self._device)
         self._tokenising = threading.Lock()  # a tokeniser changes its own settings on each call
-        self.runtime = "cuda" if self._device.type == "cuda" else "float32"
-        if self.runtime == "float32" and self._kind in TOWER_CLASSES:
+        self.runtime: str = gpu.type if gpu else "float32"
+        if not gpu and self._kind in TOWER_CLASSES:
             self._use_int8(medium)
-        log.info("the %s tower of %s runs in %s", medium, source, self.runtime)
+        threads = torch.get_num_threads()
+        log.info("loaded the %s tower of %s: %s, %d threads", medium, source, self.runtime, threads)
 
     def _use_int8(self, medium: Medium) -> None:
         """Swap in the 8-bit layers, unless this network's vectors would suffer."""
@@ -111,18 +117,23 @@ class Tower:
         return np.asarray(vector / np.linalg.norm(vector))
 
     def run(self, **inputs: np.ndarray) -> Any:
-        """Return the module's outputs."""
+        """Return the module's outputs, with their tensors on the processor."""
         import torch
 
-        tensors = {name: torch.from_numpy(each).to(self._device) for name, each in inputs.items()}
-        with torch.inference_mode():
-            return self.network.run(**tensors)
+        with self._turn, torch.inference_mode():
+            outputs = self.network.run(
+                **{name: torch.from_numpy(each).to(self._device) for name, each in inputs.items()}
+            )
+            for name, value in list(outputs.items()):
+                if torch.is_tensor(value):
+                    outputs[name] = value.cpu()
+        return outputs
 
     def embed_pixels(self, pixels: Floats, pooling: Pooling) -> Floats:
         """Return the vectors of (n, 3, height, width) normalised pixels."""
         outputs = self.run(pixel_values=pixels)
         if self._kind == "clip":
-            return np.asarray(outputs.image_embeds.cpu())
+            return np.asarray(outputs.image_embeds.numpy())
         return np.array([pool(outputs, pooling, row) for row in range(len(pixels))])
 
     def tokenise(self, text: str) -> list[int]:
@@ -148,7 +159,7 @@ class Tower:
             row[: len(marked)] = marked
         outputs = self.run(input_ids=tokens)
         vectors = outputs.text_embeds if self._kind == "clip" else outputs.pooler_output
-        return np.asarray(vectors.cpu())
+        return np.asarray(vectors.numpy())
 
 
 def load_tower(source: str, revision: str | None, digest: str, medium: Medium) -> Tower:

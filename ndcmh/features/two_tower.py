@@ -26,11 +26,14 @@ from ndcmh.features.pooling import Pooling, image_pooling
 from ndcmh.features.text import check_text
 from ndcmh.features.towers import TOWER_CLASSES, Tower, load_tower, read_config
 
-DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 BATCH_PIXELS = 4 * 224 * 224
 BATCH_TEXTS = 8
 LONGEST_SHAPE = 8  # a picture's longer side over its shorter, past which only a crop is scaled
-WEAK_PROBABILITY = 0.03  # of a match, as SigLIP itself judges it
+# The probability of a match, by the network's own sigmoid, that nine in ten true matches exceed.
+WEAK_PROBABILITY = 0.03
+SIGLIP_2_WEAK_PROBABILITY = 0.003
+SIGLIP_2_TOKENS = 256_000  # its vocabulary is all that tells it from SigLIP
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class _TowerExtractor(NetworkExtractor):
 
     @property
     def runtime(self) -> str:
-        """How this machine runs the tower: "cuda", "int8" or "float32". Asking loads it."""
+        """How this machine runs the tower: "int8", "float32" or a kind of GPU. Asking loads it."""
         return self._tower.runtime
 
     def __getstate__(self) -> dict[str, Any]:
@@ -203,7 +206,9 @@ def two_tower(source: str | os.PathLike[str] = DEFAULT_ENCODER) -> dict[str, Ext
         text = TextTower(*pinned, config.projection_dim, context - 2)
     else:
         width = config.vision_config.hidden_size
-        text = TextTower(*pinned, width, context - 1, _weak_cosine(pinned[0], folder))
+        is_siglip_2 = config.text_config.vocab_size == SIGLIP_2_TOKENS
+        probability = SIGLIP_2_WEAK_PROBABILITY if is_siglip_2 else WEAK_PROBABILITY
+        text = TextTower(*pinned, width, context - 1, _cosine_at(probability, pinned[0], folder))
     return {"image": replace(image, n_features=text.n_features), "text": text}
 
 
@@ -270,13 +275,13 @@ def _with_pooling(tower: ImageTower) -> ImageTower:
     return replace(tower, n_features=len(first), pooling=pooling)
 
 
-def _weak_cosine(source: str, folder: Path) -> float:
-    """Return the cosine at which SigLIP's sigmoid gives WEAK_PROBABILITY."""
+def _cosine_at(probability: float, source: str, folder: Path) -> float:
+    """Return the cosine at which SigLIP's sigmoid gives this probability of a match."""
     learned = {}
     with network.reading_files(source):
         for path in folder.glob("model*.safetensors"):
             with safe_open(path, "pt") as weights:
                 for name in {"logit_scale", "logit_bias"} & set(weights.keys()):
                     learned[name] = float(weights.get_tensor(name))
-        logit = math.log(WEAK_PROBABILITY / (1 - WEAK_PROBABILITY))
+        logit = math.log(probability / (1 - probability))
         return round((logit - learned["logit_bias"]) / math.exp(learned["logit_scale"]), 6)

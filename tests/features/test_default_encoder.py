@@ -51,10 +51,13 @@ def test_the_vectors_are_those_of_plain_transformers_in_float32(real):
 
 
 def test_the_towers_run_in_8_bits_where_the_processor_can(real):
+    import torch
+
     from ndcmh.features.int8_linear import is_supported
 
-    runtimes = {extractor.runtime for extractor in real.extractors.values()}
-    assert runtimes in ({"cuda"}, {"int8" if is_supported() else "float32"})
+    if torch.accelerator.is_available() or not is_supported():
+        pytest.skip("needs AVX2, and no GPU")
+    assert [extractor.runtime for extractor in real.extractors.values()] == ["int8", "int8"]
 
 
 def test_only_a_photos_own_caption_is_more_than_a_weak_match(real):

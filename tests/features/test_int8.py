@@ -13,7 +13,7 @@ from ndcmh.features.int8_encoder import merge_alike  # noqa: E402
 from ndcmh.features.int8_linear import Int8Linear, is_supported  # noqa: E402
 
 pytestmark = pytest.mark.skipif(
-    not is_supported() or torch.cuda.is_available(), reason="needs AVX2, and no GPU"
+    not is_supported() or torch.accelerator.is_available(), reason="needs AVX2, and no GPU"
 )
 
 WIDE = LAYERS | {"hidden_size": 256, "intermediate_size": 272, "num_hidden_layers": 4}
