@@ -32,7 +32,9 @@ SENTENCES = REFERENCE["sentences"].tolist()
 WORDS = {
     "English": "tiger horses plane flowers snow beach bear cars birds bridge train boats",
     "German": "Tiger Pferde Flugzeug Blumen Schnee Strand Bär Autos Vögel Brücke Zug Boote",
-    "Russian": "тигр лошади самолёт цветы снег пляж медведь машины птицы мост поезд лодки",
+    "Finnish": "tiikeri hevoset lentokone kukat lumi ranta karhu autot linnut silta juna veneet",
+    "Hindi": "बाघ घोड़े विमान फूल बर्फ़ समुद्रतट भालू कारें पक्षी पुल रेलगाड़ी नावें",
+    "Korean": "호랑이 말 비행기 꽃 눈밭 해변 곰 자동차 새 교량 기차 보트",
     "Chinese": "老虎 马 飞机 花 雪 海滩 熊 汽车 鸟 桥 火车 船",
 }
 LOAD_OURS = f"""
@@ -146,11 +148,12 @@ def runtimes(_):
     """Store codes of one runtime's vectors, and search them with the other's."""
     image, text = two_tower(SIGLIP).values()
     exact = REFERENCE["image"][SAMPLE].astype(np.float32)
+    exact /= np.linalg.norm(exact, axis=1, keepdims=True)
     ours = np.array(image.read_all(PHOTOS))
     sentences = REFERENCE["sentence_embeddings"][:100].astype(np.float32)
     others = np.delete(REFERENCE["image"], SAMPLE, axis=0)
     model = EmbeddingHasher(random_state=0).fit({"image": others})
-    true_best = np.argsort(-sentences @ (exact.T / np.linalg.norm(exact, axis=1)))[:, :10]
+    true_best = np.argsort(-sentences @ exact.T)[:, :10]
     vectors = {
         "float32": (exact, sentences),
         image.runtime: (ours, np.array(text.read_all(SENTENCES[:100]))),

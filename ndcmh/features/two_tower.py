@@ -30,10 +30,7 @@ DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 BATCH_PIXELS = 4 * 224 * 224
 BATCH_TEXTS = 8
 LONGEST_SHAPE = 8  # a picture's longer side over its shorter, past which only a crop is scaled
-# The probability of a match, by the network's own sigmoid, that nine in ten true matches exceed.
-WEAK_PROBABILITY = 0.03
-SIGLIP_2_WEAK_PROBABILITY = 0.003
-SIGLIP_2_TOKENS = 256_000  # its vocabulary is all that tells it from SigLIP
+WEAK_PROBABILITY = 0.01  # by SigLIP's own sigmoid, which puts most true matches under a half
 
 
 @dataclass(frozen=True)
@@ -206,9 +203,7 @@ def two_tower(source: str | os.PathLike[str] = DEFAULT_ENCODER) -> dict[str, Ext
         text = TextTower(*pinned, config.projection_dim, context - 2)
     else:
         width = config.vision_config.hidden_size
-        is_siglip_2 = config.text_config.vocab_size == SIGLIP_2_TOKENS
-        probability = SIGLIP_2_WEAK_PROBABILITY if is_siglip_2 else WEAK_PROBABILITY
-        text = TextTower(*pinned, width, context - 1, _cosine_at(probability, pinned[0], folder))
+        text = TextTower(*pinned, width, context - 1, _weak_cosine(pinned[0], folder))
     return {"image": replace(image, n_features=text.n_features), "text": text}
 
 
@@ -275,13 +270,13 @@ def _with_pooling(tower: ImageTower) -> ImageTower:
     return replace(tower, n_features=len(first), pooling=pooling)
 
 
-def _cosine_at(probability: float, source: str, folder: Path) -> float:
-    """Return the cosine at which SigLIP's sigmoid gives this probability of a match."""
+def _weak_cosine(source: str, folder: Path) -> float:
+    """Return the cosine at which SigLIP's sigmoid gives WEAK_PROBABILITY."""
     learned = {}
     with network.reading_files(source):
         for path in folder.glob("model*.safetensors"):
             with safe_open(path, "pt") as weights:
                 for name in {"logit_scale", "logit_bias"} & set(weights.keys()):
                     learned[name] = float(weights.get_tensor(name))
-        logit = math.log(probability / (1 - probability))
+        logit = math.log(WEAK_PROBABILITY / (1 - WEAK_PROBABILITY))
         return round((logit - learned["logit_bias"]) / math.exp(learned["logit_scale"]), 6)

@@ -12,7 +12,7 @@ from ndcmh.core.labels import Labels, as_labels, distinct_rows
 from ndcmh.core.matrices import rows_differ
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
-from ndcmh.features.pretrained import Pretrained
+from ndcmh.features.network_extractor import NetworkExtractor
 from ndcmh.features.views import count_rows, fit_extractor
 from ndcmh.hashing import shrinking, updating
 from ndcmh.hashing.base_estimator import Hasher
@@ -231,7 +231,7 @@ class NDCMH(Hasher):
         if TRAINING_PART not in model.file.parts:
             raise InvalidInputError(f"{path} is a fog node's copy; open it with HashModel.load")
         extractors = {name: function.extractor for name, function in model.functions.items()}
-        networks = {name: e for name, e in extractors.items() if isinstance(e, Pretrained)}
+        networks = {name: e for name, e in extractors.items() if isinstance(e, NetworkExtractor)}
         try:
             record = model.file.part(TRAINING_PART)
             return cls(
