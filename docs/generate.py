@@ -25,6 +25,7 @@ from ndcmh.evaluation.experiment import Settings, evaluate
 from ndcmh.evaluation.method import Trained, by_sign
 from ndcmh.evaluation.metrics import rank_codes, score
 from ndcmh.features.pretrained import pretrained
+from ndcmh.features.two_tower import two_tower
 from ndcmh.hashing.solver import TradeOffs
 from ndcmh.hashing.tuning import KernelSettings
 from ndcmh_cli.main import app
@@ -38,6 +39,7 @@ IMPORTED_FROM_MODULES = (
     TradeOffs,
     KernelSettings,
     pretrained,
+    two_tower,
     evaluate,
     Settings,
     Trained,
