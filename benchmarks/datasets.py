@@ -102,14 +102,16 @@ def matrices(folder):
 
 def folders(folder):
     heading("Streaming a folder of pictures", "Files", "Folders", "Seconds", "MiB")
-    Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "JPEG")
+    originals = [folder / f"{number}.jpg" for number in range(10)]
+    for path in originals:
+        Image.new("RGB", (8, 8)).save(path)
     for n_files, n_folders in ((10_000, 1), (100_000, 1), (100_000, 1000)):
         with tempfile.TemporaryDirectory(dir=folder) as library:
             for number in range(n_folders):
                 Path(library, f"album {number}").mkdir()
-            for number in range(n_files):
+            for number in range(n_files):  # links, since they are quick to make
                 path = Path(library, f"album {number % n_folders}", f"{number}.jpg")
-                path.write_bytes(picture.getvalue())
+                path.hardlink_to(originals[number % len(originals)])
             taken_s, peak_mib = measure(STREAM, library)
         row(f"{n_files:,}", f"{n_folders:,}", f"{taken_s:.1f}", f"{peak_mib:.0f}")
 

@@ -20,7 +20,7 @@ CLOUD_ADDRESS, FOG_ADDRESS = "127.0.0.1:50051", "127.0.0.1:50061"
 
 DataPath = Annotated[
     Path,
-    Argument(metavar="DATA", help="A manifest, folder, COCO file, label list or feature file."),
+    Argument(metavar="DATA", help="A folder, a manifest, shards, or a file of features."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndcmh.datasets.dataset import PackedFiles
+from ndcmh.datasets.paths import as_key
 
 DIGEST_BYTES = 10
 
@@ -43,4 +44,4 @@ def _row_bytes(view: Any) -> Iterator[bytes]:
         # In one precision, so that the keys hold when a table is saved in another format.
         with np.errstate(over="ignore"):
             return map(np.ndarray.tobytes, view.astype("<f4", copy=False))
-    return (text.encode(errors="surrogatepass") for text in view)
+    return (as_key(text).encode() for text in view)

@@ -4,6 +4,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from ndcmh.core.media import named_medium
 from ndcmh.datasets.column_roles import is_named
 from ndcmh.datasets.delimited import DELIMITERS, HEADER_WITHIN_LINES
 from ndcmh.datasets.file_list import group_name
@@ -100,6 +101,9 @@ def names_files(path: Path, source: Source) -> bool:
         if _LISTED_FILE.fullmatch(start.partition("\n")[0]):
             return True
         names = list(map(plain_name, _written_names(start)))
+        # The settings of all sorts of programs have a "path" or a "file".
+        if path.suffix.lower() == ".json" and not any(map(named_medium, start.split('"'))):
+            names = [name for name in names if column_role(name) != FILE]
     if {"images", "annotations"} & set(names):  # COCO, and the Karpathy splits
         return True
     is_of_files = any(column_role(name) in (IMAGE, AUDIO, VIDEO, FILE, EMBEDDING) for name in names)

@@ -24,11 +24,6 @@ class Skipped(NamedTuple):
         """Whether reading failed, so that items which were there before may still be."""
         return self.reason.startswith(UNREADABLE)
 
-    def covers(self, key: str) -> bool:
-        """Return whether the item with this key is this file, or lies in this folder or file."""
-        name = self.name.rstrip("/")
-        return key == name or key.startswith((f"{name}/", f"{name}#"))
-
 
 def unreadable(cause: str | Exception) -> str:
     """Return the reason for skipping something that could not be read."""

@@ -86,7 +86,8 @@ class Table:
         found = column.plain_texts(plain) if hasattr(column, "plain_texts") else None
         if found is None:
             return self.read(self.cells(name), read_cell)
-        texts, rows = found[0], found[1].tolist()
+        texts: list[str] = found[0]
+        rows = found[1].tolist()
         others = self.take(rows, [name])
         for row, text in zip(rows, others.read(others.cells(name), read_cell), strict=True):
             texts[row] = text

@@ -4,7 +4,9 @@ import os
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from data_files import JPEG, PNG, WAV, lay_out
 from ndcmh import load_dataset
@@ -12,6 +14,8 @@ from ndcmh.datasets.load import stream_dataset
 from ndcmh.datasets.skipped import LEFT_BY_A_PROGRAM, NOT_MEDIA, UNUSED_CAPTIONS
 from ndcmh.datasets.source import PART_ITEMS
 from ndcmh.errors import InvalidInputError
+from ndcmh_cli.commands.data import inspect
+from ndcmh_cli.options import DataOptions
 
 
 def tags_by_name(data):
@@ -66,10 +70,34 @@ def test_tables_and_records_among_pictures_are_named_and_displace_none(tmp_path)
         "1.jpg.json": json.dumps({"filename": "1.jpg"}),
         "expenses.csv": "description,amount\nhotel,90\n",
         "notes.txt": "to do",
+        "settings.json": json.dumps({"path": "/media/photos"}),
     }
     data = load_dataset(lay_out(tmp_path, unused | {"1.jpg": JPEG, "ticket.pdf": "%PDF-1.4"}))
     assert tags_by_name(data) == {"1.jpg": ()}
     assert reasons(data) == dict.fromkeys(unused, UNUSED_CAPTIONS) | {"ticket.pdf": NOT_MEDIA}
+
+
+def test_embeddings_among_pictures_displace_none_but_a_set_of_pairs_does(tmp_path):
+    np.savez(lay_out(tmp_path, {"a/1.jpg": JPEG}) / "set.npz", embeddings=np.ones((3, 2)))
+    assert list(reasons(load_dataset(tmp_path))) == ["set.npz"]
+    np.savez(tmp_path / "set.npz", image=np.ones((3, 2)), text=np.ones((3, 4)))
+    assert [name for name, _ in load_dataset(tmp_path).skipped] == [f"{tmp_path}/a/1.jpg"]
+
+
+def test_a_picture_is_an_item_whatever_its_name(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "4.avif")
+    files = {"1.jpg": JPEG, "2.JFIF": JPEG, "3": PNG, "5.dat": JPEG}
+    assert list(tags_by_name(load_dataset(lay_out(tmp_path, files)))) == sorted([*files, "4.avif"])
+
+
+def test_inspect_counts_and_names_what_was_skipped(tmp_path, capsys):
+    lay_out(tmp_path, {"1.jpg": JPEG, "notes.txt": "a"} | {f"{n}.pdf": "%PDF" for n in range(5)})
+    inspect(tmp_path, DataOptions())
+    printed = capsys.readouterr().out
+    assert f"Skipped 1 ({UNUSED_CAPTIONS}): {tmp_path}/notes.txt\n" in printed
+    assert f"Skipped 5 ({NOT_MEDIA}): {tmp_path}/0.pdf, " in printed and "and 2 more" in printed
+    inspect(tmp_path, DataOptions(), as_json=True)
+    assert len(json.loads(capsys.readouterr().out)["skipped"]) == 6
 
 
 def test_tiny_imagenet_has_the_classes_of_its_training_folders(tmp_path):
@@ -151,7 +179,8 @@ def test_an_unreadable_folder_covers_the_keys_of_its_items(tmp_path, monkeypatch
 
     monkeypatch.setattr(os, "scandir", scandir)
     (skipped,) = load_dataset(tmp_path).skipped
-    assert skipped.is_unreadable and skipped.covers(inside) and not skipped.covers(outside)
+    assert skipped.is_unreadable and inside.startswith(skipped.name)
+    assert not outside.startswith(skipped.name)
 
 
 def test_a_folder_without_items_says_what_it_has(tmp_path):

@@ -123,7 +123,7 @@ def test_a_shard_that_is_cut_short_loses_only_its_last_samples_and_says_so(tmp_p
     data = load_dataset(path)
     assert list(data.items.views["image"]) in ([JPEG] * 2, [JPEG] * 3)
     (skipped,) = data.skipped
-    assert skipped.is_unreadable and skipped.covers(f"{path}#3")
+    assert skipped.is_unreadable and skipped.name == str(path)
 
 
 def test_the_shards_of_img2dataset_stream_in_parts(tmp_path):

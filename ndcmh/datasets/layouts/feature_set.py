@@ -29,10 +29,22 @@ def matches(source: Source) -> bool:
     """Return whether this is a file of variables, or a folder that holds some."""
     path = source.path
     if path.is_dir():
-        return bool(_feature_files(path))
+        files = _feature_files(path)
+        return bool(files) and not _is_by_product(files, source)
     if source.suffix in SUFFIXES:
         return True
     return bool(parse_name(path.stem).role) and path in _feature_files(path.parent)
+
+
+def _is_by_product(files: list[Path], source: Source) -> bool:
+    """Return whether this is one file among pictures with no pairs in it, such as embeddings."""
+    if len(files) > 1 or source.options.view or not source.holds_media:
+        return False
+    try:
+        roles = {parse_name(name).role for name in read_variables(files[0])}
+    except InvalidInputError:
+        return True
+    return len(roles - {""}) < 2
 
 
 def read(source: Source) -> Contents:

@@ -10,7 +10,7 @@ from ndcmh.datasets.tables import Table
 from ndcmh.datasets.text_files import read_start, read_text
 from ndcmh.errors import InvalidInputError
 
-_TOKEN_LINE = re.compile(r"\s*([^\t]+?\.\w+)#\d+(?:\s+(.*))?")
+_TOKEN_LINE = re.compile(r"\s*([^\t]+?\.\w+)#\d+(?:\s+([^\t]*)\s*)?")
 # Flickr30k's results.csv quotes nothing, and one of its lines lacks the second bar.
 _RESULTS_HEADER = re.compile(r"\s*image_name\s*\|\s*comment_number\s*\|\s*comment\s*", re.I)
 _RESULTS_LINE = re.compile(r"\s*([^|]+?)\s*\|\s*\d+\s*\|?(.*)")
@@ -28,7 +28,7 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> Contents:
     """Read the captions, and Flickr8k's lists of the split if they lie beside them."""
     lines = enumerate(read_text(source.path, source.options.encoding).split("\n"), 1)
-    filled = {number: line for number, line in lines if line.strip()}
+    filled = {number: line for number, line in lines if line.strip(" \t|")}
     pattern = _TOKEN_LINE
     if _RESULTS_HEADER.fullmatch(filled[min(filled)]):
         pattern = _RESULTS_LINE
