@@ -21,6 +21,7 @@ from ndcmh.core.items import Items
 from ndcmh.core.query import Queries
 from ndcmh.core.results import Hits, Results
 from ndcmh.datasets.dataset import Dataset, Subset
+from ndcmh.datasets.skipped import Skipped
 from ndcmh.evaluation.experiment import Settings, evaluate
 from ndcmh.evaluation.method import Trained, by_sign
 from ndcmh.evaluation.metrics import rank_codes, score
@@ -47,7 +48,7 @@ IMPORTED_FROM_MODULES = (
     rank_codes,
     score,
 )
-RETURNED = Dataset, Subset, Queries, Results, Hits, Items, Answers, Indexed, Description
+RETURNED = Dataset, Subset, Skipped, Queries, Results, Hits, Items, Answers, Indexed, Description
 # The clients' methods are listed once, under the asyncio ones. These values' methods are internal.
 WITHOUT_METHODS = ndcmh.Client, ndcmh.EdgeClient, BaseClient, Queries, Results, Items
 

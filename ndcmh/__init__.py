@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ndcmh.core.query import Like as Like
     from ndcmh.core.query import TagFilter as TagFilter
     from ndcmh.datasets.load import load_dataset as load_dataset
+    from ndcmh.datasets.load import stream_dataset as stream_dataset
     from ndcmh.errors import NdcmhError as NdcmhError
     from ndcmh.hashing.embedding import EmbeddingHasher as EmbeddingHasher
     from ndcmh.hashing.estimator import NDCMH as NDCMH
@@ -45,6 +46,7 @@ _MODULES = {
     "key_ids": "core.codes",
     "load_dataset": "datasets.load",
     "pack_bits": "core.codes",
+    "stream_dataset": "datasets.load",
 }
 __all__ = list(_MODULES)
 
