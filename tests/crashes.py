@@ -345,4 +345,4 @@ def crash_repeatedly(folder, kills, seed=0):
                     eventually(lambda: faults or "compacted" in servers.log.read_text())
                     eventually(lambda: faults or operator.counts["rollout"], 120)
     compactions = servers.log.read_text().count("compacted")
-    return history.counts + operator.counts + Counter(compactions=compactions)
+    return history.counts + history.by_filter + operator.counts + Counter(compactions=compactions)

@@ -34,6 +34,7 @@ class History:
         self.states, self.acknowledged = {0: np.zeros(N_IDS, np.int64)}, 0
         self._seen = [0]  # states that some read has shown to be reached
         self.counts, self.faults, self.slowest_s = Counter(), [], Counter()
+        self.by_filter = Counter()  # those of the writes that chose their items so
         self._stop = threading.Event()
         jobs = [self._write] + [self._search] * searchers
         if all_reads:
@@ -102,7 +103,8 @@ class History:
         self.states[number] = state
         receipt = getattr(self.client, kind)("history", "m", **options)
         assert receipt.changed == (len(ids) - len(present) if kind == "upsert" else len(present))
-        self.counts[f"{kind} by filter" if "where" in options else kind] += 1
+        if "where" in options:
+            self.by_filter[f"{kind} by filter"] += 1
         self.acknowledged = number
         self.states.pop(number - 5000, None)
 

@@ -12,7 +12,7 @@ import pytest
 
 import faults
 from history import History
-from ndcmh import NDCMH, Client, EdgeClient, errors
+from ndcmh import NDCMH, Client, EdgeClient, Range, errors
 from ndcmh.runtime.serving import Listener
 from ndcmh_fog.actor import FleetSpec
 from ndcmh_fog.fleet import _check_reach
@@ -97,7 +97,7 @@ def test_a_reloading_shard_is_an_error_or_is_named_and_then_recovers(cluster, tm
     with faults.Gateway(cluster, tmp_path) as gateway, Client(gateway.address, retry_s=0) as cloud:
         gateway.start(shards=2, replicas=1)
         cloud.create_collection("c", 8)
-        cloud.upsert("c", "m", range(100), np.zeros((100, 1), np.uint8))
+        cloud.upsert("c", "m", range(100), np.zeros((100, 1), np.uint8), fields={"n": range(100)})
         shard, pid, _ = gateway.live()[1]
 
         os.kill(pid, signal.SIGKILL)
@@ -106,8 +106,10 @@ def test_a_reloading_shard_is_an_error_or_is_named_and_then_recovers(cluster, tm
             cloud.search("c", "m", query)
         with pytest.raises(errors.UnavailableError, match=f"shard {shard}"):
             cloud.delete("c", "m", range(100))
-        partial = cloud.search("c", "m", query, 100, allow_partial=True)
-        assert partial.missing_shards == (shard,) and 0 < len(partial.ids) < 100
+        options = {"where": {"n": Range(lt=90)}, "with_tags": True, "allow_partial": True}
+        partial = cloud.search("c", "m", query, 100, **options)
+        assert partial.missing_shards == (shard,) and 0 < len(partial.ids) < 90
+        assert all(hit.fields["n"] == hit.id < 90 for hit in partial[0])
 
         def whole():
             with suppress(errors.UnavailableError):
