@@ -28,9 +28,13 @@ class Moves:
         if key.startswith("/"):
             self._added.update([_name(key), f"{_name(key)}/{source}"])
 
+    @property
+    def has_added_files(self) -> bool:
+        return bool(self._added)
+
     def may_have_moved(self, key: str) -> bool:
         """Return whether a stored key has the file name of a row that was added."""
-        return bool(self._added) and key.startswith("/") and _name(key) in self._added
+        return key.startswith("/") and self.has_added_files and _name(key) in self._added
 
     def check(self, key: str, stored: StoredRow) -> None:
         """Count a stored row that stays, if it is now stored under a new path too."""

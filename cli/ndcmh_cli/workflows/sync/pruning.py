@@ -59,6 +59,14 @@ class Pruner:
         self._files_of_empty = defaultdict[str, set[str]](set)  # the first few of each
         self._n_in_doubt = 0
 
+    def is_worth_scanning(self) -> bool:
+        """Return whether anything may be stale, gone or moved. A scan reads every stored key."""
+        if self._folders or self._row_prefixes or self._numbered_prefixes or self._seen.videos:
+            return True
+        return self._has_manifest and (
+            self._options.prune or self._seen.has_accents or self._moves.has_added_files
+        )
+
     def scan(self, modality: str, stop: threading.Event) -> None:
         """Read the keys of a table, and the payloads of those that may be removed."""
         suspects = filter(self._is_suspect, self._unseen_keys(modality, stop))

@@ -65,8 +65,7 @@ def index_paths(
             data_sets.append(data)
             updater.update(reader.items(data, updater.seen), data.n_items, on_stage)
         pruner = Pruner(stored, data_sets, updater.seen, updater.moves, options)
-        # Single pictures leave nothing behind, and are not worth reading every key for.
-        if updater.seen.videos or any(data.origin.mark for data in data_sets):
+        if pruner.is_worth_scanning():
             for modality in dict.fromkeys(options.modalities or before.modalities):
                 if before.counts.get(modality):
                     pruner.scan(modality, stop)

@@ -62,8 +62,10 @@ class Seen:
     Attributes:
         rows: By modality, the key of every item and frame, whether or not it could be stored.
         videos: The key of each video whose frames are all among the `rows`.
+        has_accents: Whether any key is not ASCII, and so may be stored in another Unicode form.
     """
 
     def __init__(self) -> None:
         self.rows = defaultdict[str, KeySet](KeySet)
         self.videos = KeySet()
+        self.has_accents = False

@@ -101,6 +101,7 @@ class Updater:
     def _noted(self, item: Item) -> Item:
         for modality in (*item.files, *item.values):
             self.seen.rows[modality].add(item.key)
+        self.seen.has_accents |= not item.key.isascii()
         return item
 
     def _take_two_passes(
@@ -114,9 +115,8 @@ class Updater:
                 else:
                     stills.add(item)
             if stills.n_steps:
-                self._encode_stills(
-                    (item for item, _ in stills), on_stage(ENCODING, stills.n_steps)
-                )
+                advance = on_stage(ENCODING, stills.n_steps)
+                self._encode_stills((item for item, _ in stills), advance)
             if videos.n_steps:
                 self._encode_videos(videos, on_stage(ENCODING_VIDEOS, videos.n_steps))
 
@@ -182,7 +182,7 @@ class Updater:
     def _encode_videos(self, spool: _Spool, advance: progress.Advance) -> None:
         def entries() -> Iterator[Entry]:
             for item, n_seconds in self._until_stopped(spool):
-                for pairs in self._by_item(self._read(item)):
+                for pairs in self._by_item(self._until_stopped(self._read(item))):
                     yield from self._entries(timed(self._until_stopped(pairs), n_seconds))
 
         def timed(pairs: Iterable[Pair], n_seconds: int) -> Iterator[Pair]:
