@@ -62,7 +62,8 @@ class ColumnRoles:
         if not self.views:
             self.views = self._find_embeddings() or self._find_views()
         # Beside features, a column of the files that they were made from can name the items.
-        self.file_names = [name for name, role in self._free.items() if role in _FILE_ROLES][:1]
+        files = [name for name, role in self._free.items() if role in _FILE_ROLES]
+        self.file_names = files[:1] if options.ids is None else []
         if not self.views or not all(self.views.values()):
             raise InvalidInputError(
                 f"{table.path} has no column of images, texts or sounds among {[*table.columns]}; "

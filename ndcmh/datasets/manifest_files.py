@@ -49,7 +49,7 @@ def find_manifests(source: Source) -> list[Path]:
         records = []
     tables = [*files_in(folder, _TABLE_SUFFIXES), *_without_sidecars(folder, records + lists)]
     # Parquet is often a copy of another manifest, or a tool's by-product beside class folders.
-    parquets = [path for path in files_in(folder, (PARQUET,)) if _describes_items(path, source)]
+    parquets = [path for path in files_in(folder, (PARQUET,)) if describes_items(path, source)]
     for candidates in (tables, parquets):
         if naming_files := [path for path in candidates if names_files(path, source)]:
             return sorted(naming_files)
@@ -77,7 +77,8 @@ def _without_sidecars(folder: Path, paths: list[Path]) -> list[Path]:
     return [path for path in paths if group_name(path.name) not in taken]
 
 
-def _describes_items(path: Path, source: Source) -> bool:
+def describes_items(path: Path, source: Source) -> bool:
+    """Return whether a Parquet file is a data set's, and not a list of files or a download log."""
     if is_download_record(path):
         return False
     roles = set(map(column_role, _parquet_names(path)))

@@ -65,7 +65,7 @@ def apart(source: Source, parts: Iterable[Part]) -> Iterator[Part]:
     previous = None
     for path, part in parts:
         check_same_views(source.path, previous or part, part)
-        if not part.key_prefix:  # other keys have their shard's name in them
+        if not part.key_prefix or "#" not in part.keys[0]:  # others start with their shard's name
             if repeated := ids.intersection(part.keys):
                 raise _repeated_id(source.path, min(repeated))
             ids.update(part.keys)

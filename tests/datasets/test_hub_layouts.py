@@ -130,7 +130,7 @@ def test_the_shards_of_img2dataset_stream_in_parts(tmp_path):
     write_tar(tmp_path / "00000.tar", {"0.jpg": JPEG, "0.txt": "a cat", "1.txt": "lost"})
     write_tar(tmp_path / "00001.tar", {f"{n}.jpg": b"x" for n in range(PART_ITEMS + 1)})
     pq.write_table(pa.table({"caption": ["a cat"], "key": ["0"]}), tmp_path / "00000.parquet")
-    lay_out(tmp_path, {"00000_stats.json": "{}", "00002.tar": "not an archive"})
+    lay_out(tmp_path, {"00000_stats.json": "{}", "teaser.jpg": JPEG, "00002.tar": "not an archive"})
     data = load_dataset(tmp_path)
     assert (len(data.items), data.items.views["text"][:2]) == (PART_ITEMS + 2, ["a cat", ""])
     assert [each.name for each in data.skipped if each.is_unreadable] == [f"{tmp_path}/00002.tar"]

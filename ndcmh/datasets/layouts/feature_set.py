@@ -8,21 +8,19 @@ import numpy as np
 
 from ndcmh.core.labels import Labels, as_labels
 from ndcmh.core.matrices import as_matrix, dense
-from ndcmh.datasets.cells import as_name
 from ndcmh.datasets.dataset import join_rows
 from ndcmh.datasets.paths import as_key
 from ndcmh.datasets.roles import IDS, LABELS, parse_name
 from ndcmh.datasets.skipped import Skipped
 from ndcmh.datasets.source import Contents, Source, usage_notes
 from ndcmh.datasets.text_matrices import TEXT_SUFFIXES, starts_with_numbers
+from ndcmh.datasets.variable_ids import as_ids, choose_ids
 from ndcmh.datasets.variable_roles import Variable, choose_variables
 from ndcmh.datasets.variables import MATLAB_OBJECT, MATLAB_OBJECT_REASON, SUFFIXES, read_variables
 from ndcmh.datasets.walk import files_in
 from ndcmh.errors import InvalidInputError
 
 ROWS, COLUMNS = 0, 1
-
-_ID_NAMES = ("id", "ids", "key", "keys", "paths", "image_paths", "files", "filenames", "file_names")
 
 
 def matches(source: Source) -> bool:
@@ -60,7 +58,7 @@ def read(source: Source) -> Contents:
             for (modality, variable), axis in zip(chosen.items(), axes, strict=True)
         }
         labels = _labels(label_variable, counts, source.known_classes)
-        id_variable = _id_variable(arrays, chosen, sum(counts), source.options.ids)
+        id_variable = choose_ids(arrays, chosen, sum(counts), source.options.ids)
     except InvalidInputError as error:
         raise InvalidInputError(f"{source.path}: {error}") from None
     prefix = as_key(f"{first_file.resolve()}#")
@@ -74,7 +72,7 @@ def read(source: Source) -> Contents:
         used[LABELS] = label_variable.names
     if id_variable:
         used[IDS] = [id_variable]
-        contents.keys, contents.key_prefix = _ids(arrays[id_variable]), ""
+        contents.keys, contents.key_prefix = as_ids(arrays[id_variable]), ""
     contents.notes = usage_notes(used, arrays, "variables")
     contents.skipped = [
         Skipped(prefix + name, MATLAB_OBJECT_REASON)
@@ -95,34 +93,6 @@ def _check_rows_agree(views: dict[str, Variable]) -> None:
             f"the variables do not agree on the number of items: {listed}. Pick those that go "
             f"together, as in --view {modality}={first.names[0]}, or pass --items-in columns"
         )
-
-
-def _id_variable(
-    arrays: dict[str, Any], views: dict[str, Variable], n_items: int, option: str | None
-) -> str | None:
-    """Return the variable that names the items: the option's, or strings called ids or paths."""
-
-    def names_each_item(name: str) -> bool:
-        array = arrays.get(name)
-        if not (isinstance(array, np.ndarray) and n_items in array.shape):
-            return False
-        return array.size == len(set(_ids(array))) == n_items
-
-    if option is None:
-        taken = {name for view in views.values() for name in view.names}
-        found = [name for name in arrays if name.lower() in _ID_NAMES and name not in taken]
-        strings = [name for name in found if arrays[name].dtype.kind == "U"]
-        return next(filter(names_each_item, strings), None)
-    if option and not names_each_item(option):
-        raise InvalidInputError(
-            f"the ids must be a variable of {n_items:,} distinct values, which {option!r} is not; "
-            f"there are {[*arrays]}"
-        )
-    return option or None
-
-
-def _ids(array: Any) -> list[str]:
-    return [as_key(as_name(value)) for value in array.ravel().tolist()]
 
 
 def _feature_files(folder: Path) -> list[Path]:

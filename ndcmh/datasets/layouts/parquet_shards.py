@@ -9,7 +9,7 @@ from ndcmh.datasets import parquet
 from ndcmh.datasets.folder_names import is_download_record
 from ndcmh.datasets.joining import read_together
 from ndcmh.datasets.layouts import manifest
-from ndcmh.datasets.manifest_files import find_manifests, names_files
+from ndcmh.datasets.manifest_files import describes_items, find_manifests, names_files
 from ndcmh.datasets.shards import Part, apart, find_shards, join_shards
 from ndcmh.datasets.source import Contents, Source
 
@@ -21,7 +21,11 @@ def matches(source: Source) -> bool:
     shards = _shards(source) if source.path.is_dir() else []
     if not shards or not set(find_manifests(source)) <= set(shards):
         return False
-    return names_files(shards[0], source) or not source.holds_media
+    if not source.holds_media:
+        return True
+    first = shards[0]
+    is_of_items = describes_items(first, source)
+    return names_files(first, source) and (is_of_items or parquet.holds_files(first))
 
 
 def read(source: Source) -> Contents:

@@ -1,6 +1,7 @@
 """WebDataset's tar files, as img2dataset writes them: 1.jpg, 1.txt, 1.json, 1.cls, then 2.jpg."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -23,15 +24,17 @@ from ndcmh.datasets.walk import CAPTION_SUFFIXES
 from ndcmh.errors import InvalidInputError
 
 _KEY = "id"
+_NUMBERED = re.compile(r"(?<!\d)0\d{3,}(-of-\d+)?\.tar$")  # as 00000.tar is, and 2019.tar is not
 
 Record = dict[str, Any]
 
 
 def matches(source: Source) -> bool:
-    """Return whether this is a tar file, or a folder with some and without loose pictures."""
-    if not source.path.is_dir():
-        return bool(_shards(source))
-    if not _shards(source) or source.holds_media:
+    """Return whether this is a tar file, or a folder of them that is no library with a backup."""
+    shards = _shards(source)
+    if not shards or not source.path.is_dir():
+        return bool(shards)
+    if not _NUMBERED.search(shards[0].name) and source.holds_media:
         return False
     return all(path.suffix == PARQUET for path in find_manifests(source))  # img2dataset's records
 
