@@ -114,6 +114,7 @@ class Client(_BlockingClient):
     list_collections = _blocking(AsyncClient.list_collections)
     list_models = _blocking(AsyncClient.list_models)
     watch = _iterating(AsyncClient.watch)
+    follow = _iterating(AsyncClient.follow)
     publish_model = _blocking(AsyncClient.publish_model)
     fetch_model = _blocking(AsyncClient.fetch_model)
     fetch_model_file = _blocking(AsyncClient.fetch_model_file)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ndcmh.client.stored_items import StoredItemsClient
 from ndcmh.core import limits
 from ndcmh.core.arrays import Bytes, Floats
+from ndcmh.core.changes import Position, Update
 from ndcmh.core.codes import as_array, as_codes, as_weights, check_width
 from ndcmh.core.fields import ItemFields
 from ndcmh.core.files import ends_in_its_digest, replacing
@@ -23,7 +24,7 @@ from ndcmh.core.records import CollectionInfo, Listing, ModelInfo, Receipt, Reco
 from ndcmh.core.results import Results
 from ndcmh.core.tagging import ItemTags
 from ndcmh.errors import DataLossError, InvalidInputError, NdcmhError
-from ndcmh.protocol import wire
+from ndcmh.protocol import changes, wire
 from ndcmh.v1 import cloud_pb2 as pb
 
 if TYPE_CHECKING:
@@ -292,6 +293,33 @@ class AsyncClient(StoredItemsClient):
         async with aclosing(replies):
             async for reply in replies:
                 yield wire.read_catalog(reply)
+
+    async def follow(
+        self, collection: str, after: Position | None = None, *, with_snapshots: bool = True
+    ) -> AsyncGenerator[Update, None]:
+        """Yield a snapshot of a collection, and then each write to it, in order and for ever.
+
+        If the stream breaks, it raises UnavailableError. Call it again with the last position.
+
+        Args:
+            collection: The collection, or an alias, which is followed wherever it moves.
+            after: The position to resume from. If it is too old, a snapshot comes instead.
+            with_snapshots: If false, each snapshot is announced, but its items are left out.
+        """
+        request = changes.follow_request(collection, after)
+        request.without_snapshots = not with_snapshots
+        async with aclosing(self._follow(request)) as replies:
+            async for reply in replies:
+                if reply.HasField("header"):
+                    header, info = reply.header, wire.read_collection(reply.header.collection)
+                position = None
+                if reply.HasField("sequence"):
+                    position = changes.read_position(header, reply.sequence)
+                listed = [changes.read_change(each, info.n_bits) for each in reply.changes]
+                yield Update(reply.starts_snapshot, listed, position, info)
+
+    def _follow(self, request: pb.FollowRequest) -> AsyncGenerator[pb.FollowReply, None]:
+        return self._transport.download("Follow", request, with_timeout=False)
 
     async def publish_model(self, model: Any, collection: str | None = None) -> Receipt:
         """Store a model in the cloud, for fog nodes to fetch.

@@ -131,6 +131,11 @@ class Fields:
     named: Tagging
     values: Floats
 
+    @property
+    def size_bytes(self) -> int:
+        """About the memory that they take."""
+        return self.named.size_bytes + self.values.nbytes
+
     @staticmethod
     def of(fields: ItemFields, n_items: int) -> "Fields":
         """Check a caller's fields. None is a missing value."""

@@ -130,6 +130,12 @@ class Items:
         """Each item's numeric fields, by name."""
         return self.field_values.listed(len(self))
 
+    @property
+    def size_bytes(self) -> int:
+        """About the memory that they take."""
+        arrays_bytes = self.ids.nbytes + self.codes.nbytes
+        return arrays_bytes + self.tagging.size_bytes + self.field_values.size_bytes
+
     def name_counts(self) -> Ints:
         """Return how many tags and fields each item has."""
         n_fields = self.field_values.named.counts(len(self))

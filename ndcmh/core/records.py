@@ -8,6 +8,8 @@ from ndcmh.core.arrays import Bytes, Ids, Ints
 from ndcmh.core.items import Items, Payload
 from ndcmh.core.query import Scope
 
+KEY_OBJECT_BYTES = 64  # what a key takes in memory beyond its characters
+
 
 class SearchOptions(NamedTuple):
     """Which hits a search of the cloud returns, and what comes with them."""
@@ -110,6 +112,11 @@ class Listing:
     collections: list[CollectionInfo]
     models: list[ModelInfo]
     default: str = ""
+
+
+def keys_bytes(keys: Sequence[str]) -> int:
+    """Return about the memory that a list of keys takes."""
+    return KEY_OBJECT_BYTES * len(keys) + sum(map(len, keys))
 
 
 def code_space_of(version: str) -> str:

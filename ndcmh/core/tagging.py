@@ -14,6 +14,8 @@ from ndcmh.errors import InvalidInputError
 
 ItemTags = Sequence[str | Iterable[str]]  # for each item, a tag or several
 
+NAME_OBJECT_BYTES = 100  # a usual tag in memory
+
 
 class Postings(NamedTuple):
     """An inverted index of tags: names[i] is on rows[offsets[i]:offsets[i + 1]]."""
@@ -35,6 +37,11 @@ class Tagging:
     names: NDArray[np.object_]
     offsets: Ints
     numbers: Words
+
+    @property
+    def size_bytes(self) -> int:
+        """About the memory that it takes."""
+        return self.offsets.nbytes + self.numbers.nbytes + NAME_OBJECT_BYTES * len(self.names)
 
     @staticmethod
     def of(tags: Iterable[str | Iterable[str]]) -> "Tagging":

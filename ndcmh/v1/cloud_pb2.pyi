@@ -210,6 +210,62 @@ class ItemsReply(_message.Message):
     fragment: _types_pb2.Fragment
     def __init__(self, items: _Optional[_Union[Items, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
+class FollowRequest(_message.Message):
+    __slots__ = ("collection", "sequence", "lineage", "run", "without_snapshots")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    LINEAGE_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    collection: str
+    sequence: int
+    lineage: str
+    run: str
+    without_snapshots: bool
+    def __init__(self, collection: _Optional[str] = ..., sequence: _Optional[int] = ..., lineage: _Optional[str] = ..., run: _Optional[str] = ..., without_snapshots: _Optional[bool] = ...) -> None: ...
+
+class FollowReply(_message.Message):
+    __slots__ = ("header", "starts_snapshot", "changes", "sequence", "clock_ms", "fragment")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    STARTS_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_MS_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    header: FollowHeader
+    starts_snapshot: bool
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    sequence: int
+    clock_ms: int
+    fragment: _types_pb2.Fragment
+    def __init__(self, header: _Optional[_Union[FollowHeader, _Mapping]] = ..., starts_snapshot: _Optional[bool] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., sequence: _Optional[int] = ..., clock_ms: _Optional[int] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+
+class FollowHeader(_message.Message):
+    __slots__ = ("collection", "default_name", "epoch", "lineage", "run")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_NAME_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    LINEAGE_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    collection: Collection
+    default_name: str
+    epoch: str
+    lineage: str
+    run: str
+    def __init__(self, collection: _Optional[_Union[Collection, _Mapping]] = ..., default_name: _Optional[str] = ..., epoch: _Optional[str] = ..., lineage: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("sequence", "modality", "upserted", "deleted")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    UPSERTED_FIELD_NUMBER: _ClassVar[int]
+    DELETED_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    modality: str
+    upserted: Items
+    deleted: bytes
+    def __init__(self, sequence: _Optional[int] = ..., modality: _Optional[str] = ..., upserted: _Optional[_Union[Items, _Mapping]] = ..., deleted: _Optional[bytes] = ...) -> None: ...
+
 class CountRequest(_message.Message):
     __slots__ = ("collection", "modality", "filter")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]

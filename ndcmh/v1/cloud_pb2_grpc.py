@@ -85,6 +85,11 @@ class CloudStub:
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.ExportRequest.SerializeToString,
                 response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.FromString,
                 _registered_method=True)
+        self.Follow = channel.unary_stream(
+                '/ndcmh.v1.Cloud/Follow',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.FollowRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.FollowReply.FromString,
+                _registered_method=True)
         self.CreateCollection = channel.unary_unary(
                 '/ndcmh.v1.Cloud/CreateCollection',
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.CreateCollectionRequest.SerializeToString,
@@ -233,6 +238,18 @@ class CloudServicer:
         """A table's items as they were at one moment, in id order, a page per reply. It is
         RESOURCE_EXHAUSTED if so many keys and payloads change before they are read that the old ones
         cannot be kept.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Follow(self, request, context):
+        """A collection's change stream: a snapshot, and then each write in order, with codes, tags,
+        fields and keys but no payloads. Something comes every second. It ends with NOT_FOUND when the
+        name stands for nothing.
+
+        The cloud keeps the last 64 MiB of writes since it started, and waits for no follower. A new
+        snapshot comes whenever a follower needs an older write, or the name stands for other tables.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -391,6 +408,11 @@ def add_CloudServicer_to_server(servicer, server):
                     servicer.Export,
                     request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.ExportRequest.FromString,
                     response_serializer=ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.SerializeToString,
+            ),
+            'Follow': grpc.unary_stream_rpc_method_handler(
+                    servicer.Follow,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.FollowRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_cloud__pb2.FollowReply.SerializeToString,
             ),
             'CreateCollection': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateCollection,
@@ -694,6 +716,33 @@ class Cloud:
             '/ndcmh.v1.Cloud/Export',
             ndcmh_dot_v1_dot_cloud__pb2.ExportRequest.SerializeToString,
             ndcmh_dot_v1_dot_cloud__pb2.ItemsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Follow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ndcmh.v1.Cloud/Follow',
+            ndcmh_dot_v1_dot_cloud__pb2.FollowRequest.SerializeToString,
+            ndcmh_dot_v1_dot_cloud__pb2.FollowReply.FromString,
             options,
             channel_credentials,
             insecure,

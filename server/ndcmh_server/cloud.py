@@ -9,6 +9,7 @@ from dataclasses import replace
 from ndcmh.core.records import Receipt
 from ndcmh.errors import NdcmhError
 from ndcmh.runtime.batching import Batcher
+from ndcmh_server.backlog import Backlog, Step
 from ndcmh_server.shards.base import Shards
 from ndcmh_server.shards.shard import Counts
 from ndcmh_server.snapshot import Snapshot
@@ -35,6 +36,8 @@ class Cloud:
         with closing(store.reader()) as reader:
             self.state = reader.state()
         self._committing = self.state  # a reader of the store may see it before `state` moves
+        self._committing_steps: list[Step] = []
+        self.backlog = Backlog(self.state.sequence)
         self._in_use: set[Snapshot] = set()
         self._shared: Snapshot | None = None  # the newest that has a read transaction
         self._holders: dict[BeforeCommit, Collection[int]] = {}
@@ -42,6 +45,7 @@ class Cloud:
         self._turn = asyncio.Lock()
         self._writes = Batcher(self._write_group, lanes=1, halved_on=NdcmhError)
         self._catalog_changed = asyncio.Event()
+        self._committed = asyncio.Event()
 
     @contextmanager
     def snapshot(self, *, with_rows: bool = False) -> Iterator[Snapshot]:
@@ -153,6 +157,7 @@ class Cloud:
                     changed = write.changed
                 state = state.following(write.catalog, own, write.copies)
                 entries.append(Entry(request, write, Receipt(state.sequence, state.epoch, changed)))
+            self._committing_steps = [Step.of(e.receipt.sequence, e.write) for e in entries]
             self._committing = state
             self.store.commit(entries, before, state)
             return [Outcome(entry.receipt, entry.request.skipped) for entry in entries]
@@ -168,6 +173,12 @@ class Cloud:
     def _advance(self) -> None:
         """Make what was just committed the state that every read starts from."""
         before, self.state = self.state, self._committing
+        if self.state is before:
+            return
+        while self._committing_steps:
+            self.backlog.append(self._committing_steps.pop(0))
+        self._committed.set()
+        self._committed = asyncio.Event()
         if self.state.catalog is not before.catalog:
             self._catalog_changed.set()
             self._catalog_changed = asyncio.Event()
@@ -177,6 +188,10 @@ class Cloud:
         self.stop_sharing()
         async with self._turn:
             await self._retain_snapshots_in_use()
+
+    async def next_commit(self) -> None:
+        """Return once there is a newer state."""
+        await self._committed.wait()
 
     async def states(self) -> AsyncIterator[State]:
         """Yield the newest state now, and after each change to the catalog."""

@@ -19,6 +19,7 @@ from ndcmh.v1.types_pb2 import Receipt
 from ndcmh_server import editing, exports, memory, reading
 from ndcmh_server.catalog_service import CatalogService
 from ndcmh_server.cloud import Cloud
+from ndcmh_server.following import Follower, new_run
 from ndcmh_server.leases import Leases
 from ndcmh_server.reading import naming_damage
 from ndcmh_server.shards.shard import Shard
@@ -41,6 +42,7 @@ class CloudService(CatalogService):
     def __init__(self, cloud: Cloud, leases: Leases) -> None:
         super().__init__(cloud, leases)
         self._searcher, self._slow_reads = reading.Searcher(cloud.shards), SlowReads(cloud)
+        self._run = new_run()
 
     def rpcs(self) -> dict[str, Rpc | StreamingRpc]:
         return {
@@ -52,6 +54,7 @@ class CloudService(CatalogService):
             "Get": Rpc(self.get),
             "Count": Rpc(self.count),
             "Export": StreamingRpc(self.export),
+            "Follow": StreamingRpc(self.follow, endless=True),
             "CreateCollection": Rpc(self.create_collection, writes=True),
             "UpdateCollection": Rpc(self.update_collection, writes=True),
             "DropCollection": Rpc(self.drop_collection, writes=True),
@@ -168,6 +171,9 @@ class CloudService(CatalogService):
                     self._cloud, read, table, where, request.with_payloads, call
                 ):
                     yield pb.ItemsReply(items=wire.items_fields(records))
+
+    def follow(self, request: pb.FollowRequest, call: Call) -> AsyncGenerator[pb.FollowReply, None]:
+        return Follower(self._cloud, self._slow_reads, self._run, request, call).replies()
 
     async def backup(
         self, request: pb.BackupRequest, call: Call

@@ -130,14 +130,17 @@ class SlowReads:
 
     @asynccontextmanager
     async def begin(
-        self, numbers_of: Callable[[State], Collection[int]]
+        self, numbers_of: Callable[[State], Collection[int]], details: Sequence[str] = DETAILS
     ) -> AsyncIterator[SlowRead]:
-        """Yield a read of the tables and models that `numbers_of` picks from the newest state."""
+        """Yield a read of the tables and models that `numbers_of` picks from the newest state.
+
+        Only the buckets in `details` can be read.
+        """
         cloud = self.cloud
         async with cloud.between_writes():
             with cloud.snapshot(with_rows=True) as newest:
                 numbers = numbers_of(cloud.state)
-                wanted = [(bucket, number) for bucket in DETAILS for number in numbers]
+                wanted = [(bucket, number) for bucket in details for number in numbers]
                 buckets = await newest.read(Reader.having_rows, wanted)
             read = SlowRead(self, cloud.state, buckets)
             holding = cloud.hold(read.before_commit, numbers)
