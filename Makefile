@@ -6,7 +6,7 @@ STUBS ?= .
 ONLY ?= interfaces search service store cluster commands indexing scale encoding readers memory \
 	video training hard_inputs evaluation datasets simulator $(if $(NDCMH_DATA),replay updates quality) soak
 
-.PHONY: venv pretrained demo test test-network lint stubs docs bench
+.PHONY: venv pretrained demo browse test test-network lint stubs docs bench
 
 venv: .venv/installed
 
@@ -20,6 +20,9 @@ pretrained: venv
 
 demo: venv
 	$(BIN)/ndcmh demo $(if $(DATA),"$(DATA)")
+
+browse: pretrained
+	$(BIN)/ndcmh browse "$(or $(FOLDER),$(error give FOLDER=PATH, a folder of pictures))"
 
 test: venv
 	$(BIN)/pytest

@@ -15,6 +15,7 @@ from ndcmh.errors import NdcmhError
 from ndcmh_cli import output
 from ndcmh_cli.commands import (
     admin,
+    browse,
     data,
     demo,
     evaluate,
@@ -50,7 +51,21 @@ def _register(parent: typer.Typer, commands: Mapping[str, Any]) -> None:
             parent.command(name)(flattened(command))
 
 
-_MODULES = demo, data, train, evaluate, serve, fog, index, rollout, search, simulate, admin, items
+_MODULES = (
+    demo,
+    browse,
+    data,
+    train,
+    evaluate,
+    serve,
+    fog,
+    index,
+    rollout,
+    search,
+    simulate,
+    admin,
+    items,
+)
 for module in _MODULES:
     _register(app, module.COMMANDS)
 
