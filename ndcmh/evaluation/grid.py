@@ -1,9 +1,8 @@
-"""Scoring NDCMH's trade-offs on held-out training rows: grid search, sensitivity and ablation."""
+"""The paper's trade-offs, scored on held-out training rows: a search, sensitivity and ablation."""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,13 @@ from ndcmh.evaluation.protocols import NEVER_SEEN, measure
 from ndcmh.evaluation.results import Studies, Trial
 from ndcmh.evaluation.split import Split
 from ndcmh.features.views import count_rows
-from ndcmh.hashing.code_learning import CodeLearner
 from ndcmh.hashing.estimator import NDCMH
 from ndcmh.hashing.solver import TradeOffs
-from ndcmh.hashing.tuning import KernelSettings
+from ndcmh.hashing.tuning import HINGE, SQUARED_HINGE, KernelSettings
 
 GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # the paper's, for each of the four below
 SEARCHED = ("classification", "quantisation", "graph", "ridge")
 ABLATED = ("factorisation", "graph", "quantisation", "classification")
-UNTRAINED = TradeOffs(factorisation=0.0, graph=0.0, classification=0.0)  # no term moves a bit
 MAX_ROWS = 4000
 VALIDATION_SHARE = 0.25
 HALVINGS = 6
@@ -38,35 +35,29 @@ class Validation:
     """Scores trade-offs by weighted never-seen MAP on a quarter of the training rows.
 
     Features are extracted and kernels are chosen once, so a trial costs only codes and SVMs.
-    Trade-offs that move no bit of the starting codes give the same SVMs, which are fitted once.
+
+    Attributes:
+        objective: Eq. 17 after each iteration of the first fit.
     """
 
     def __init__(self, estimator: NDCMH, views: Mapping[str, Any], labels: Any, seed: int) -> None:
         self.split = _validation_split(views, labels, estimator, seed)
         self._model = clone(estimator).set_params(features=None, random_state=seed, detail_bits=0)
-        untrained = self._fit(UNTRAINED)
-        self._starting_codes = untrained.codes_
+        first = self._fit(TradeOffs())
+        self.objective = first.objective_
         self.kernels = {
             name: KernelSettings(kernel.feature_map, kernel.gamma, kernel.c, kernel.loss)
-            for name, kernel in untrained.kernels_.items()
+            for name, kernel in first.kernels_.items()
         }
-        self._model.set_params(kernel=self.kernels)
-        self._cached_score = cache(self._fit_and_score)
-        # With the seed of the fits, this learner gives the codes that each of them would.
-        train = self.split.train
-        self._learner = CodeLearner(
-            list(train.views.values()),
-            train.labels,
-            estimator.n_bits,
-            estimator.n_neighbours,
-            np.random.default_rng(seed),
-        )
+        self._model.set_params(n_bits=first.code_bits, kernel=self.kernels)
+        self._trials_made: dict[str, Trial] = {}
 
     def trial(self, trade_offs: TradeOffs) -> Trial:
         """Return the MAP of a fit with these trade-offs, and the share of bits that it moves."""
-        codes, _ = self._learner.learn(trade_offs, self._model.max_iter)
-        is_unmoved = np.array_equal(codes, self._learner.start)
-        return self._cached_score(UNTRAINED if is_unmoved else trade_offs)
+        key = repr(trade_offs)  # weights by view cannot be hashed
+        if key not in self._trials_made:
+            self._trials_made[key] = self._fit_and_score(trade_offs)
+        return self._trials_made[key]
 
     def _fit(self, trade_offs: TradeOffs, labelled: bool = True, **changes: Any) -> NDCMH:
         model: NDCMH = clone(self._model).set_params(trade_offs=trade_offs, **changes)
@@ -82,9 +73,8 @@ class Validation:
         trained = as_trained(model)
         trained = replace(trained, ask={kind: trained.ask[kind]}, encode_jointly=None)
         tasks = measure(trained, self.split, [NEVER_SEEN], halvings=HALVINGS)
-        moved = np.bitwise_count(model.codes_ ^ self._starting_codes).sum(axis=1).mean()
         mean = np.mean([found.figures["map"] for _, found in tasks])
-        return Trial(float(mean), float(moved / model.n_bits))
+        return Trial(float(mean), model.moved_)
 
     def _trials(self, stage: str, settings: list[TradeOffs]) -> list[Trial]:
         advance = progress.stage(stage, len(settings))
@@ -98,14 +88,15 @@ class Validation:
         return self._trials(f"Varying {name}", [around._replace(**{name: v}) for v in GRID])
 
     def _ablation(self, whole: TradeOffs) -> dict[str, Trial]:
-        terms = {"whole method": whole, "starting codes alone": UNTRAINED}
+        terms = {"whole method": whole}
         terms |= {f"no {name} term": whole._replace(**{name: 0.0}) for name in ABLATED}
         found = dict(zip(terms, self._trials("Leaving out terms", [*terms.values()]), strict=True))
-        hinge = {name: kernel._replace(loss="hinge") for name, kernel in self.kernels.items()}
+        loss = SQUARED_HINGE if self._model.paper else HINGE
+        other_loss = {name: kernel._replace(loss=loss) for name, kernel in self.kernels.items()}
         return found | {
-            "the paper's hinge loss": replace(self._fit_and_score(whole, kernel=hinge), moved=None),
-            "plain queries": replace(self._fit_and_score(whole, PLAIN), moved=None),
-            "no labels": replace(self._fit_and_score(whole, labelled=False), moved=None),
+            f"{loss} loss": self._fit_and_score(whole, kernel=other_loss),
+            "plain queries": self._fit_and_score(whole, PLAIN),
+            "no labels": self._fit_and_score(whole, labelled=False),
         }
 
     def studies(self, around: TradeOffs) -> Studies:
@@ -115,7 +106,7 @@ class Validation:
 
     def search(self) -> TradeOffs:
         """Sweep one trade-off at a time, and move only for a clear gain."""
-        best: TradeOffs = self._model.trade_offs
+        best: TradeOffs = self._model.trade_offs or TradeOffs()
         for name in SEARCHED:
             found = [trial.map or 0.0 for trial in self._sweep(name, best)]
             if max(found) > (self.trial(best).map or 0.0) + MIN_GAIN:
@@ -148,7 +139,7 @@ def search_grid(
     """Return the best trade-offs on the paper's grid, judged on part of these training rows.
 
     `views` and `labels` are as `NDCMH.fit` takes them. The estimator gives the other settings and
-    the starting point, and is left as it is. The search takes at most 21 small fits.
+    the starting point, and is left as it is. The search takes at most 22 small fits.
 
     Raises:
         InvalidInputError: The items are malformed, or have no labels.

@@ -34,6 +34,7 @@ class Trained:
         learned: The training items' codes, if the method learns them along with its functions.
         encode_jointly: Gives one code to all of an item's views, if the method can.
         objective: The training objective after each iteration, for the convergence plot.
+        moved: The share of the learned bits that differ from those at the start of training.
     """
 
     encode: Encode
@@ -41,6 +42,7 @@ class Trained:
     learned: Any = None
     encode_jointly: Callable[[Mapping[str, Matrix]], Any] | None = None
     objective: Sequence[float] = ()
+    moved: float | None = None
 
     def __post_init__(self) -> None:
         if not self.ask or not set(self.ask) <= set(KINDS):
@@ -83,4 +85,5 @@ def by_sign(margins: Callable[[str, Matrix], Floats], latent: Floats | None = No
 def as_trained(model: NDCMH) -> Trained:
     """Return a fitted NDCMH as a trained method."""
     ask: dict[str, Encode] = {PLAIN: model.encode, WEIGHTED: model.encode_queries}
-    return Trained(model.encode, ask, model.codes_, model.model_.encode_jointly, model.objective_)
+    joint = model.model_.encode_jointly
+    return Trained(model.encode, ask, model.codes_, joint, model.objective_, model.moved_)

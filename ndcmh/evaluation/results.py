@@ -48,12 +48,11 @@ class Row:
 
 @dataclass(frozen=True)
 class Trial:
-    """One fit of NDCMH.
+    """One fit of the paper's method.
 
     Attributes:
         map: On validation rows, over all directions; None if training refused the codes.
-        moved: The share of bits in which the learned codes differ from the starting codes, for a
-            trial of trade-offs. Where it is 0, the trade-offs had no effect to measure.
+        moved: The share of bits in which the learned codes differ from their random start.
     """
 
     map: float | None
@@ -62,7 +61,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Studies:
-    """NDCMH's trials as its trade-offs change, and as its parts are left out."""
+    """Trials of the paper's method as its trade-offs change, and as its parts are left out."""
 
     bits: int
     grid: Sequence[float]
@@ -77,7 +76,7 @@ class Evaluation:
     Attributes:
         set_up: The sizes of the data, its split, and the settings.
         rows: The scores.
-        objectives: For each fit of NDCMH with the last seed, the objective after each iteration.
+        objectives: For each run of Algorithm 1 with the last seed, its value at each iteration.
         trade_offs: What the grid search chose, by code length.
         studies: The sensitivity and ablation studies, if they were asked for.
     """
@@ -141,6 +140,11 @@ class Evaluation:
         yield "Distinct counts the different codes in the database."
         spread = f"± is the standard deviation over {n_seeds} seeds" if n_seeds > 1 else "One seed"
         yield f"Tied items count as the mean over all their orders. {spread}."
+        if set_up.get("paper"):
+            yield "NDCMH is the method as published, with an SVM for each bit."
+        moved = {(r.method, r.bits): r.mean["moved"] for r in self.rows if "moved" in r.mean}
+        for (method, n_bits), share in moved.items():
+            yield f"{method}, {n_bits} bits: Algorithm 1 moved {share:.0%} of its starting bits."
         for n_bits, weights in self.trade_offs.items():
             chosen = ", ".join(f"{name} {value:g}" for name, value in weights.items())
             yield f"The grid search chose, at {n_bits} bits: {chosen}."

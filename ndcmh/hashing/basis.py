@@ -206,7 +206,8 @@ class BasisFunction(ABC):
         codes = np.empty((n_rows, self.basis.n_bits), np.float32)
         with one_blas_thread(n_rows < MIN_THREADED_BATCH):
             for part in row_blocks(n_rows, self.working_columns):
-                codes[part] = self.codes(self.vectors(features[part]))
+                rows = features if n_rows == 1 else features[part]  # slicing sparse rows is slow
+                codes[part] = self.codes(self.vectors(rows))
         return codes
 
     def queries(self, features: Matrix) -> Queries:

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any, Self, cast
 
 import numpy as np
 
-from ndcmh.core.codes import check_count, check_width
+from ndcmh.core.codes import check_count
 from ndcmh.core.labels import Labels, as_labels, distinct_rows
 from ndcmh.core.matrices import rows_differ
 from ndcmh.errors import InvalidInputError
@@ -18,22 +17,29 @@ from ndcmh.hashing import shrinking, updating
 from ndcmh.hashing.base_estimator import Hasher
 from ndcmh.hashing.blas import MAX_UNTHREADED_ROWS, one_blas_thread
 from ndcmh.hashing.class_matching import match_classes, name_classes
-from ndcmh.hashing.hash_function import HashFunction
+from ndcmh.hashing.hash_function import KernelFunction
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.model_file import HEADER_ERRORS, TRAINING_PART, ModelFile, digest
 from ndcmh.hashing.solver import TradeOffs
-from ndcmh.hashing.training import TrainingSettings, train
+from ndcmh.hashing.training import train
 from ndcmh.hashing.training_record import TrainingRecord
-from ndcmh.hashing.tuning import KernelSettings, TunedKernel
+from ndcmh.hashing.training_settings import TrainingSettings, checked_trade_offs, choose_lengths
+from ndcmh.hashing.tuning import HINGE, KernelSettings, TunedKernel, check_kernel
 
 
 class NDCMH(Hasher):
     """Nonlinear discrete cross-modal hashing (Zhong et al., IEEE Access, 2020).
 
+    By default each modality's SVMs predict label scores, and discrete descent finds the code that
+    stands for an item's scores. `paper=True` runs the method as published.
+
     Args:
-        n_bits: The length of the code that is trained on the labels.
+        n_bits: The bits that are trained on the labels. By default 32 to 480, to suit the labels.
         detail_bits: Further bits, from the views' correlation, that tell one class's items apart.
-        trade_offs: The weights of the terms of Eq. 17.
+            By default 32, but none if `n_bits` or `paper` is given.
+        paper: Run Algorithm 1 from a random start, and train a hinge-loss SVM for each bit.
+        trade_offs: The weights of the terms of Eq. 17. Giving them, or a loss in `kernel`, runs
+            Algorithm 1 even without `paper`. The loss is then the squared hinge by default.
         n_neighbours: The k of each view's neighbour graph.
         max_iter: The most iterations of Algorithm 1.
         kernel: SVM settings for all modalities, or for some by name. What is not given is
@@ -45,17 +51,21 @@ class NDCMH(Hasher):
         model_: The HashModel that encodes, and that is published to the cloud.
         codes_: The learned codes of the rows last trained on, (n, ceil(code_bits / 8)) uint8.
         classes_: The names of the label columns, or their `Positions` if they had none.
-        objective_: Eq. 17 after each iteration.
+        objective_: Eq. 17 after each iteration; empty unless Algorithm 1 ran.
+        moved_: The share of bits that Algorithm 1 changed from its start, if this object ran it.
         kernels_: The SVM settings of each modality.
         update_: What the last `partial_fit` brought, and whether encoding again would pay.
     """
 
+    moved_: float | None = None
+
     def __init__(
         self,
-        n_bits: int = 32,
+        n_bits: int | None = None,
         *,
-        detail_bits: int = 0,
-        trade_offs: TradeOffs = TradeOffs(),  # noqa: B008 (immutable)
+        detail_bits: int | None = None,
+        paper: bool = False,
+        trade_offs: TradeOffs | None = None,
         n_neighbours: int = 5,
         max_iter: int = 50,
         kernel: KernelSettings | Mapping[str, KernelSettings] | None = None,
@@ -64,6 +74,7 @@ class NDCMH(Hasher):
     ) -> None:
         self.n_bits = n_bits
         self.detail_bits = detail_bits
+        self.paper = paper
         self.trade_offs = trade_offs
         self.n_neighbours = n_neighbours
         self.max_iter = max_iter
@@ -88,8 +99,8 @@ class NDCMH(Hasher):
             InvalidInputError: The data or a setting is malformed.
             TrainingError: The codes collapsed, or ignore the labels.
         """
-        settings = self._checked_settings(views)
         known = _checked_labels(views, labels, classes, min_rows=2)
+        settings = self._checked_settings(views, known)
         label_sets, _ = distinct_rows(known.matrix[known.matrix.any(axis=1)])
         if len(label_sets) == 1:
             raise InvalidInputError(
@@ -103,9 +114,10 @@ class NDCMH(Hasher):
                 raise InvalidInputError(f"every item of the {name} view has the same features")
         rng = np.random.default_rng(self.random_state)
         with one_blas_thread(len(known.matrix) <= MAX_UNTHREADED_ROWS):
-            functions, record = train(extractors, features, known, settings, rng)
+            functions, record, moved = train(extractors, features, known, settings, rng)
         self.__dict__.pop("update_", None)
-        return self._new_version(functions, record, parent=None)
+        self.moved_ = moved
+        return self._new_version(functions, record, settings.n_bits, settings.detail_bits)
 
     def partial_fit(
         self,
@@ -136,9 +148,11 @@ class NDCMH(Hasher):
         given = _checked_labels(views, labels, classes, min_rows=1, known=old_classes)
         matched = match_classes(old_classes, given)
         rng = np.random.default_rng(self.random_state)
-        functions, record, update = updating.update(self.model_, self._record, views, matched, rng)
+        functions, record, update = updating.update(
+            self._functions, self._record, views, matched, rng
+        )
         self.update_ = update
-        return self._new_version(functions, record, self.model_)
+        return self._next_version(functions, record)
 
     def shrink(self, budget_bytes: int) -> Self:
         """Make what a fog node fetches, all modalities together, fit in `budget_bytes`.
@@ -149,27 +163,13 @@ class NDCMH(Hasher):
             FailedPreconditionError: The model is not trained.
             InvalidInputError: The budget is less than the parts that cannot shrink.
         """
-        model = self._model
-        excess_bytes = model.fog_bytes() - check_count("the size budget", budget_bytes)
+        excess_bytes = self._model.fog_bytes() - check_count("the size budget", budget_bytes)
         if excess_bytes <= 0:
             return self
-        functions, record = shrinking.shrink(
-            cast("Any", model.functions), self._record, excess_bytes
-        )
-        return self._new_version(functions, record, model)
+        functions, record = shrinking.shrink(self._functions, self._record, excess_bytes)
+        return self._next_version(functions, record)
 
-    def _checked_settings(self, views: Mapping[str, Any]) -> TrainingSettings:
-        check_width(check_width(self.n_bits) + check_count("detail_bits", self.detail_bits, 0))
-        check_count("n_neighbours", self.n_neighbours, 0)
-        check_count("max_iter", self.max_iter)
-        weights = self.trade_offs
-        if not isinstance(weights, TradeOffs) or not (
-            all(isinstance(w, Real) and 0 <= w < np.inf for w in weights) and weights.ridge
-        ):
-            raise InvalidInputError(
-                f"trade_offs must be TradeOffs of 0 or more, with a ridge above 0, not {weights!r}"
-            )
-        count_rows(views)
+    def _checked_settings(self, views: Mapping[str, Any], labels: Labels) -> TrainingSettings:
         for setting in (self.kernel, self.features):
             if isinstance(setting, Mapping) and (unknown := setting.keys() - views.keys()):
                 raise InvalidInputError(f"a setting names {min(unknown)!r}, not one of {[*views]}")
@@ -177,33 +177,47 @@ class NDCMH(Hasher):
         for name in views:
             given = self.kernel.get(name) if isinstance(self.kernel, Mapping) else self.kernel
             kernels[name] = given or KernelSettings()
+            check_kernel(kernels[name])
+        trade_offs = None
+        if self.paper or self.trade_offs is not None or any(k.loss for k in kernels.values()):
+            trade_offs = checked_trade_offs(self.trade_offs, views)
+        if self.paper:
+            kernels = {name: k._replace(loss=k.loss or HINGE) for name, k in kernels.items()}
         return TrainingSettings(
-            self.n_bits, self.detail_bits, weights, self.n_neighbours, self.max_iter, kernels
+            *choose_lengths(self.n_bits, self.detail_bits, labels.matrix, paper=self.paper),
+            trade_offs,
+            check_count("n_neighbours", self.n_neighbours, 0),
+            check_count("max_iter", self.max_iter),
+            kernels,
         )
 
     def _new_version(
         self,
-        functions: Mapping[str, HashFunction],
+        functions: Mapping[str, KernelFunction],
         record: TrainingRecord,
-        parent: HashModel | None,
+        n_bits: int,
+        detail_bits: int,
+        parent: HashModel | None = None,
     ) -> Self:
         """Become the model of these `functions`. Without a `parent`, it starts a code space."""
-        if parent is None:
-            metadata = {
-                "n_bits": int(self.n_bits),
-                "detail_bits": int(self.detail_bits),
-                "parent": "",
-                "code_space": digest(ModelFile.of({}, functions).text),
-            }
-        else:
-            metadata = {
-                "n_bits": parent.n_bits,
-                "detail_bits": parent.detail_bits,
-                "parent": parent.version,
-                "code_space": parent.code_space,
-            }
+        metadata = {
+            "n_bits": int(n_bits),
+            "detail_bits": int(detail_bits),
+            "parent": parent.version if parent else "",
+            "code_space": parent.code_space if parent else digest(ModelFile.of({}, functions).text),
+        }
         file = ModelFile.of(metadata, {**functions, TRAINING_PART: record})
         return self._set_fitted(HashModel(file), record)
+
+    def _next_version(
+        self, functions: Mapping[str, KernelFunction], record: TrainingRecord
+    ) -> Self:
+        parent = self.model_
+        return self._new_version(functions, record, parent.n_bits, parent.detail_bits, parent)
+
+    @property
+    def _functions(self) -> Mapping[str, KernelFunction]:
+        return cast("Mapping[str, KernelFunction]", self.model_.functions)
 
     def _set_fitted(self, model: HashModel, record: TrainingRecord) -> Self:
         self.model_ = model
@@ -216,8 +230,10 @@ class NDCMH(Hasher):
 
     @property
     def code_bits(self) -> int:
-        """The whole length of a code: n_bits + detail_bits."""
-        return self.n_bits + self.detail_bits
+        """The whole length of a code, with its detail bits. Without `n_bits`, `fit` sets it."""
+        if self.n_bits is None or hasattr(self, "model_"):
+            return self._model.code_bits
+        return self.n_bits + (self.detail_bits or 0)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -237,7 +253,8 @@ class NDCMH(Hasher):
             return cls(
                 model.n_bits,
                 detail_bits=model.detail_bits,
-                trade_offs=TradeOffs(**record.trade_offs),
+                paper=all(kernel["loss"] == HINGE for kernel in record.kernels.values()),
+                trade_offs=TradeOffs(**record.trade_offs) if record.trade_offs else None,
                 n_neighbours=record.n_neighbours,
                 max_iter=record.max_iter,
                 features=networks or None,

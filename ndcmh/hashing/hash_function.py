@@ -1,5 +1,6 @@
-"""One modality's hash functions, ready to encode: a kernel machine per bit, and detail bits."""
+"""One modality's kernel machine and detail bits, ready to encode."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -97,13 +98,13 @@ def rbf_kernel(rows: Matrix, vectors: Matrix, gamma: float, norms: Floats | None
 
 @dataclass(frozen=True, eq=False)
 class KernelMachine:
-    """The RBF SVMs of all bits, which share one set of support vectors.
+    """RBF SVMs, one for each bit or label score, which share one set of support vectors.
 
     Attributes:
         vectors: (m, d), dense or sparse.
         gamma: The kernel's parameter.
-        coefficients: (m, n_bits).
-        intercepts: (n_bits,).
+        coefficients: (m, outputs).
+        intercepts: (outputs,).
         step: (d,). If it is given, `vectors` are int8 multiples of it, which makes the model small.
     """
 
@@ -128,10 +129,17 @@ class KernelMachine:
         )
         return vectors, squared_norms(self.support_vectors), as_float32(self.coefficients)
 
-    def margins(self, mapped: Matrix) -> Floats:
-        """Return each SVM's decision value, (n, n_bits)."""
-        margins = np.empty((mapped.shape[0], len(self.intercepts)), np.float32)
-        vectors, norms, coefficients = self._operands
+    @cached_property
+    def _double_operands(self) -> tuple[Matrix, Floats, Floats]:
+        vectors = self._operands[0].astype(np.float64)
+        return vectors, squared_norms(vectors), self.coefficients.astype(np.float64)
+
+    def margins(self, mapped: Matrix, *, double_precision: bool = False) -> Floats:
+        """Return each SVM's decision value, (n, outputs)."""
+        vectors, norms, coefficients = self._double_operands if double_precision else self._operands
+        if double_precision:
+            mapped = with_values(mapped, values(mapped).astype(np.float64))
+        margins = np.empty((mapped.shape[0], len(self.intercepts)), coefficients.dtype)
         for part in row_blocks(len(margins), len(coefficients)):
             rows = mapped if len(margins) == 1 else mapped[part]  # slicing sparse rows is slow
             kernel = rbf_kernel(rows, vectors, self.gamma, norms)
@@ -151,20 +159,20 @@ class Projection:
 
 
 @dataclass(frozen=True, eq=False)
-class HashFunction:
-    """The path from one modality's raw item to a signed margin for each bit of its code.
+class KernelFunction(ABC):
+    """The path from one modality's raw item to its machine's outputs, and to its detail bits.
 
     Attributes:
         extractor: Turns raw items into features. It is None if the modality takes vectors.
         feature_map: Normalises the features.
-        machine: Gives the margins of the bits that were trained on labels.
+        machine: Was trained on the labels.
         detail: Gives the margins of the detail bits, if there are any.
     """
 
     extractor: Extractor | None
     feature_map: FeatureMap
     machine: KernelMachine
-    detail: Projection | None = None
+    detail: Projection | None
 
     @property
     def n_features(self) -> int:
@@ -183,8 +191,12 @@ class HashFunction:
                 f"{self.n_features}; check the modality, and that rows are items"
             )
 
+    @abstractmethod
     def margins(self, features: Matrix) -> Floats:
-        """Return the (n, code_bits) margins of finite features. A bit is set where they are > 0.
+        """Return (n, code_bits) values for finite features. A bit is set where they are > 0."""
+
+    def outputs(self, features: Matrix, *, double_precision: bool = False) -> tuple[Floats, Floats]:
+        """Return the machine's (n, outputs) values, and the (n, detail_bits) margins.
 
         Raises:
             InvalidInputError: The features have the wrong width, or are so large as to overflow.
@@ -193,16 +205,25 @@ class HashFunction:
         is_small_batch = features.shape[0] < MIN_THREADED_BATCH
         with np.errstate(over="ignore", invalid="ignore"), one_blas_thread(is_small_batch):
             mapped = self.feature_map(features)
-            margins = self.machine.margins(mapped)
+            outputs = self.machine.margins(mapped, double_precision=double_precision)
+            details = outputs[:, :0]
             if self.detail is not None:
                 if len(self.detail.matrix) < self.n_features:
                     mapped = self._map_first_columns(features, len(self.detail.matrix))
-                margins = np.hstack([margins, self.detail(mapped)])
-        if not np.isfinite(margins).all():
+                details = self.detail(mapped)
+        if not (np.isfinite(outputs).all() and np.isfinite(details).all()):
             raise InvalidInputError("features are far too large for the scale of the training rows")
-        return margins
+        return outputs, details
 
     def _map_first_columns(self, features: Matrix, n_columns: int) -> Matrix:
         """Map texts without the words that updates have added, which must not move detail bits."""
         original_map = FeatureMap(self.feature_map.name, None, self.feature_map.scale[:n_columns])
         return original_map(unit_rows(sparse.csr_array(features)[:, :n_columns]))
+
+
+@dataclass(frozen=True, eq=False)
+class HashFunction(KernelFunction):
+    """The paper's hash functions: each bit is the sign of an SVM of its own."""
+
+    def margins(self, features: Matrix) -> Floats:
+        return np.concatenate(self.outputs(features), axis=1)

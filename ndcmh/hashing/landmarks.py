@@ -1,13 +1,16 @@
 """Kernel machines on a fixed number of vectors, the landmarks (the Nystroem method)."""
 
+from typing import Self
+
 import numpy as np
 from scipy import linalg
 
 from ndcmh.core import progress
 from ndcmh.core.arrays import Floats, Matrix
-from ndcmh.core.matrices import as_float32, row_blocks
+from ndcmh.core.matrices import as_float32, row_blocks, squared_norms
 from ndcmh.hashing.hash_function import KernelMachine, rbf_kernel
 
+MAX_EXACT_ROWS = 6000  # beyond this, the whole kernel matrix and its solvers grow too fast
 MAX_LANDMARKS = 3000
 HINGE_STEPS = 12
 JITTER = 1e-3  # on the diagonal, so that a float32 kernel of repeated rows can be factorised
@@ -23,7 +26,7 @@ def cholesky(symmetric: Floats, ridge: Floats | float) -> Floats:
 def fit_ridge(
     mapped: Matrix, targets: Floats, gamma: float, c: float, weights: Floats
 ) -> KernelMachine:
-    """Return the weighted kernel ridge regression to (n, n_bits) `targets`, with a ridge of 1 / c.
+    """Return the weighted kernel ridge regression to (n, outputs) `targets`, with a ridge of 1 / c.
 
     This is what `LandmarkSpace.fit_ridge` gives if every row is a landmark, and is faster.
     """
@@ -70,9 +73,30 @@ class LandmarkSpace:
         self.mean = np.einsum("i,ij->j", self.weights, self.features, dtype=np.float64) / self.total
         self.gram = gram - self.total * np.outer(self.mean, self.mean)
 
+    @classmethod
+    def sampled(cls, mapped: Matrix, gamma: float, rng: np.random.Generator) -> Self:
+        """Return the space of up to MAX_LANDMARKS random rows."""
+        n_rows = mapped.shape[0]
+        rows = rng.choice(n_rows, min(n_rows, MAX_LANDMARKS), replace=False)
+        return cls(mapped, mapped[np.sort(rows)], gamma)
+
     def fit_ridge(self, targets: Floats, c: float) -> KernelMachine:
         """Return the least-squares fit to real-valued `targets`, with a ridge of 1 / c."""
         return self._machine(*self._solve(self._factor(c), targets))
+
+    def fit_with_held_out(self, targets: Floats, c: float) -> tuple[KernelMachine, Floats]:
+        """Return what `fit_ridge` does, and the outputs that each row would get if left out."""
+        factor = self._factor(c)
+        linear, intercepts = self._solve(factor, targets)
+        inverse = linalg.lapack.strtri(factor)[0]
+        held_out = self.features @ as_float32(linear) + as_float32(intercepts)
+        for part in row_blocks(*self.features.shape):
+            centred = self.features[part] - as_float32(self.mean)
+            whitened = linalg.blas.strmm(1, inverse, centred.T, trans_a=1).T
+            leverage = self.weights[part] * (squared_norms(whitened) + 1 / self.total)
+            errors = (targets[part] - held_out[part]) / (1 - leverage[:, None]).clip(JITTER)
+            held_out[part] = targets[part] - errors
+        return self._machine(linear, intercepts), held_out
 
     def fit_hinge(self, codes: Floats, c: float) -> KernelMachine:
         """Return SVMs with the squared hinge loss for the -1/+1 `codes`.

@@ -23,8 +23,10 @@ from ndcmh.features.pretrained import PretrainedImage, PretrainedText
 from ndcmh.features.text import TextFeatures
 from ndcmh.features.two_tower import ImageTower, TextTower
 from ndcmh.hashing.basis import Basis
+from ndcmh.hashing.calibration import Calibration
 from ndcmh.hashing.embedding_function import EmbeddingFunction
 from ndcmh.hashing.hash_function import FeatureMap, HashFunction, KernelMachine, Projection
+from ndcmh.hashing.score_function import ScoreFunction
 from ndcmh.hashing.training_record import TrainingRecord
 
 FORMAT = 2
@@ -47,6 +49,8 @@ STORED_TYPES: dict[str, type] = {
     "FeatureMap": FeatureMap,
     "KernelMachine": KernelMachine,
     "Projection": Projection,
+    "ScoreFunction": ScoreFunction,
+    "Calibration": Calibration,
     "Basis": Basis,
     "EmbeddingFunction": EmbeddingFunction,
     "ImageFeatures": ImageFeatures,

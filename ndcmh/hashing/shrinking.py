@@ -9,7 +9,7 @@ from scipy import sparse
 from ndcmh.core.arrays import Floats
 from ndcmh.core.matrices import as_float32, dense, scale_columns, values, with_values
 from ndcmh.errors import InvalidInputError
-from ndcmh.hashing.hash_function import HashFunction, KernelMachine
+from ndcmh.hashing.hash_function import KernelFunction, KernelMachine
 from ndcmh.hashing.model_file import ModelFile
 from ndcmh.hashing.pruning import CountedMachine, Pruner
 from ndcmh.hashing.training_record import TrainingRecord
@@ -33,8 +33,8 @@ def quantise(machine: KernelMachine) -> KernelMachine:
 
 
 def shrink(
-    functions: Mapping[str, HashFunction], record: TrainingRecord, excess_bytes: int
-) -> tuple[dict[str, HashFunction], TrainingRecord]:
+    functions: Mapping[str, KernelFunction], record: TrainingRecord, excess_bytes: int
+) -> tuple[dict[str, KernelFunction], TrainingRecord]:
     """Return hash functions that are smaller by `excess_bytes` or more, and their record.
 
     The modalities share the cut in proportion to what each could give up.
@@ -67,7 +67,7 @@ def shrink(
     return smaller, replace(record, counts=counts)
 
 
-def _size_bytes(name: str, function: HashFunction, machine: KernelMachine) -> int:
+def _size_bytes(name: str, function: KernelFunction, machine: KernelMachine) -> int:
     """Return the bytes that a modality would take in a model file if it had this `machine`."""
     parts = {name: replace(function, machine=machine)}
     return len(ModelFile.of({"code_space": ""}, parts).to_bytes())
@@ -84,7 +84,7 @@ def _smallest_machine(machine: KernelMachine) -> KernelMachine:
 
 
 def _shrink_machine(
-    name: str, function: HashFunction, counts: Floats, allowed_bytes: int
+    name: str, function: KernelFunction, counts: Floats, allowed_bytes: int
 ) -> CountedMachine:
     """Quantise a modality's machine, and then prune it until it takes at most `allowed_bytes`."""
     original = CountedMachine(function.machine, counts)

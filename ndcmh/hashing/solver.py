@@ -3,10 +3,10 @@
 Rows are items here, so each matrix is the transpose of the paper's: features X (n, d), latent V
 and codes B (n, k), bases U (k, d), labels C (n, c), classifier Q (k, c). The objective is
 
-    sum_t alpha |X_t - V U_t|^2 + lambda tr(V'LV) + xi |B - V|^2 + mu |C - BQ|^2
+    sum_t alpha_t |X_t - V U_t|^2 + lambda tr(V'LV) + xi |B - V|^2 + mu |C - BQ|^2
         + gamma (sum_t |U_t|^2 + |Q|^2 + |V|^2)
 
-with alpha = 1 / (number of views). The term in C covers the labelled rows only.
+where each view t has a weight alpha_t of its own. The term in C covers the labelled rows only.
 
 `solve` repeats these steps, each of which minimises the objective over one variable:
 
@@ -16,7 +16,7 @@ with alpha = 1 / (number of views). The term in C covers the labelled rows only.
     Eq. 26          the codes B         solve_codes
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,33 +34,38 @@ class TradeOffs(NamedTuple):
     """The weights of the terms of Eq. 17. Each is 0 or more, and `ridge` is above 0.
 
     Attributes:
-        factorisation: How closely the latent matrix must reproduce the views (alpha, in total).
+        factorisation: How closely the latent matrix must reproduce the views (alpha). It is a
+            weight for each view by name, or a total that the views share equally.
         graph: How close neighbours and items that share a label must stay (lambda).
         quantisation: How close the latent matrix and the codes must be (xi).
         classification: How well the codes must predict the labels (mu).
         ridge: The penalty on the size of every real-valued variable (gamma).
     """
 
-    factorisation: float = 1.0
-    graph: float = 1.0
-    quantisation: float = 1.0
-    classification: float = 1.0
-    ridge: float = 0.01
+    factorisation: float | Mapping[str, float] = 1.0
+    graph: float = 10.0
+    quantisation: float = 0.1
+    classification: float = 10.0
+    ridge: float = 10.0
 
 
 @dataclass(frozen=True)
 class Problem:
     """What Eq. 17 holds fixed."""
 
-    views: Sequence[Centred]
+    views: Mapping[str, Centred]
     labels: Matrix  # (labelled rows, c)
     labelled: Flags  # (n,)
     laplacian: Laplacian
     weights: TradeOffs
 
     @property
-    def alpha(self) -> float:
-        return self.weights.factorisation / len(self.views)
+    def alphas(self) -> list[float]:
+        """The weight of each view, in their order."""
+        given = self.weights.factorisation
+        if isinstance(given, Mapping):
+            return [given[name] for name in self.views]
+        return [given / len(self.views)] * len(self.views)
 
 
 class Solution(NamedTuple):
@@ -84,16 +89,18 @@ def solve_ridge(inputs: Floats, moment: Floats, weight: float, ridge: float) -> 
 def solve_latent(problem: Problem, bases: Sequence[Floats], codes: Floats, start: Floats) -> Floats:
     """Return the (n, k) latent V that solves Eq. 22, the Sylvester equation
 
-        lambda L V + V (alpha sum_t U_t U_t' + (xi + gamma) I) = alpha sum_t X_t U_t' + xi B
+        lambda L V + V (sum_t alpha_t U_t U_t' + (xi + gamma) I) = sum_t alpha_t X_t U_t' + xi B
 
     The k x k matrix is symmetric. In the basis of its eigenvectors, each column of V is a linear
     system of its own, which `Laplacian.solve` solves by conjugate gradients from `start`.
     """
-    alpha, weights = problem.alpha, problem.weights
-    shifts, rotation = np.linalg.eigh(alpha * np.sum([basis @ basis.T for basis in bases], axis=0))
+    weights = problem.weights
+    coupling = np.zeros((codes.shape[1], codes.shape[1]))
     targets = weights.quantisation * codes
-    for view, basis in zip(problem.views, bases, strict=True):
+    for alpha, view, basis in zip(problem.alphas, problem.views.values(), bases, strict=True):
+        coupling += alpha * basis @ basis.T
         targets += alpha * view.times(basis.T)
+    shifts, rotation = np.linalg.eigh(coupling)
     shifts = shifts.clip(0) + weights.quantisation + weights.ridge
     rotated = problem.laplacian.solve(weights.graph, shifts, targets @ rotation, start @ rotation)
     return np.asarray(rotated @ rotation.T)
@@ -138,14 +145,16 @@ def objective(problem: Problem, solution: Solution, moments: Sequence[Floats]) -
     codes, latent, bases, classifier = solution
     weights, gram = problem.weights, latent.T @ latent
     factorisation = sum(
-        _squared_error(view.squared_norm, gram, moment, basis)
-        for view, basis, moment in zip(problem.views, bases, moments, strict=True)
+        alpha * _squared_error(view.squared_norm, gram, moment, basis)
+        for alpha, view, basis, moment in zip(
+            problem.alphas, problem.views.values(), bases, moments, strict=True
+        )
     )
     known, labels = codes[problem.labelled], problem.labels
     labels_norm = squared_norms(labels).sum()
     classification = _squared_error(labels_norm, known.T @ known, known.T @ labels, classifier)
     return float(
-        problem.alpha * factorisation
+        factorisation
         + weights.graph * np.vdot(latent, problem.laplacian @ latent)
         + weights.quantisation * np.square(codes - latent).sum()
         + weights.classification * classification
@@ -161,16 +170,19 @@ def solve(problem: Problem, start: Floats, max_iter: int) -> tuple[Solution, lis
     """
     weights = problem.weights
     codes = latent = start
-    moments = [view.moment(latent) for view in problem.views]
+    moments = [view.moment(latent) for view in problem.views.values()]
     history: list[float] = []
     while True:
         known = codes[problem.labelled]
         by_class = known.T @ problem.labels
         classifier = solve_ridge(known, by_class, weights.classification, weights.ridge)
-        bases = [solve_ridge(latent, moment, problem.alpha, weights.ridge) for moment in moments]
+        bases = [
+            solve_ridge(latent, moment, alpha, weights.ridge)
+            for alpha, moment in zip(problem.alphas, moments, strict=True)
+        ]
         latent = solve_latent(problem, bases, codes, latent)
         codes = solve_codes(problem, latent, classifier, codes)
-        moments = [view.moment(latent) for view in problem.views]
+        moments = [view.moment(latent) for view in problem.views.values()]
         solution = Solution(codes, latent, bases, classifier)
         history.append(objective(problem, solution, moments))
         converged = len(history) > 1 and history[-2] - history[-1] <= TOLERANCE * history[-1]

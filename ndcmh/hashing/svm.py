@@ -10,13 +10,11 @@ from ndcmh.core.labels import distinct_rows
 from ndcmh.core.matrices import as_float32, row_blocks
 from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.hashing.hash_function import KernelMachine, rbf_kernel
-from ndcmh.hashing.landmarks import MAX_LANDMARKS, LandmarkSpace
+from ndcmh.hashing.landmarks import MAX_EXACT_ROWS, LandmarkSpace
 from ndcmh.hashing.tuning import SQUARED_HINGE
 
-MAX_EXACT_ROWS = 6000  # beyond this, the kernel matrix and its solver grow too fast
-MAX_EXACT_WORK = (
-    32 * MAX_EXACT_ROWS**2
-)  # LIBSVM's time goes as the distinct bits times the rows squared
+# LIBSVM's time goes as the distinct bits times the rows squared.
+MAX_EXACT_WORK = 32 * MAX_EXACT_ROWS**2
 
 
 def is_exact(codes: Floats, loss: str) -> bool:
@@ -47,9 +45,7 @@ def fit_machine(
     """
     if is_exact(codes, loss):
         return fit_exact(mapped, codes, gamma, c, loss)
-    rows = rng.choice(len(codes), min(len(codes), MAX_LANDMARKS), replace=False)
-    landmarks = mapped[np.sort(rows)]
-    return LandmarkSpace(mapped, landmarks, gamma).fit_hinge(codes, c)
+    return LandmarkSpace.sampled(mapped, gamma, rng).fit_hinge(codes, c)
 
 
 def fit_exact(mapped: Matrix, codes: Floats, gamma: float, c: float, loss: str) -> KernelMachine:

@@ -17,11 +17,11 @@ class TrainingRecord:
 
     codes: Bytes  # of the rows last trained on, packed
     class_names: Bytes  # JSON, in an array so that it stays out of what a fog node fetches
-    codebook: Floats  # (classes, n_bits); see `codewords.fit_codebook`
+    codebook: Floats  # (classes, outputs): what the machines should give for each class
     counts: dict[str, Floats]  # by modality: the rows that each support vector stands for
     kernels: dict[str, dict[str, Any]]  # by modality: the fields of `tuning.TunedKernel`
-    objective: Floats
-    trade_offs: dict[str, float]
+    objective: Floats  # empty unless Algorithm 1 ran
+    trade_offs: dict[str, Any]  # empty unless they were asked for
     n_neighbours: int
     max_iter: int
     classes_are_named: bool | None = None  # None in format 1

@@ -1,30 +1,34 @@
 """Choosing a modality's kernel settings from its training rows."""
 
+import warnings
 from collections.abc import Sequence
-from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from ndcmh.core import progress
 from ndcmh.core.arrays import Floats, Ints, Matrix
-from ndcmh.core.matrices import squared_distances, squared_norms, values
+from ndcmh.core.matrices import as_float32, squared_distances, values
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.blas import one_blas_thread
 from ndcmh.hashing.hash_function import FEATURE_MAPS, FeatureMap
-from ndcmh.hashing.landmarks import JITTER, cholesky
+from ndcmh.hashing.ridge import correlation, held_out_runs, solve_held_out
 
 FEATURE_MAP_ROWS = 1200  # the sample on which the feature map is chosen
 TUNING_ROWS = 2400  # the sample on which gamma and c are chosen
-MIN_RUNS = 64  # holding out more than one row in so many at a time would skew the classes
+TUNING_COLUMNS = 64  # wider targets are judged by so many random mixtures of their columns
+CALLER_OF_FIT = 5  # the stack level to which a step of either method attributes a warning
 # Settings win only by more than MIN_GAIN + NOISE_FACTOR * (1 - correlation^2) / rows.
 MIN_GAIN = 2e-4
 NOISE_FACTOR = 4.0
 
 SQUARED_HINGE = "squared-hinge"
-LOSSES = (SQUARED_HINGE, "hinge")
-GRID = {"gamma": (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0), "c": (0.5, 1.0, 2.0, 5.0, 15.0)}
+HINGE = "hinge"
+LOSSES = (SQUARED_HINGE, HINGE)
+LEAST_SQUARES = "least-squares"  # the loss of the default method, which is not asked for by name
+GRID = {"gamma": (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0), "c": (0.25, 0.5, 1.0, 2.0, 5.0, 15.0)}
 DEFAULT_GAMMA = 3.0
 DEFAULT_C = 1.0
 
@@ -37,13 +41,14 @@ class KernelSettings(NamedTuple):
         gamma: The kernel is exp(-gamma d), where d is the squared distance in units of its mean
             over the training rows.
         c: LIBSVM's C, the cost of a margin violation.
-        loss: "squared-hinge", whose margins rank an item's classes better, or the paper's "hinge".
+        loss: The paper's "hinge", or "squared-hinge". Either one asks for the paper's method, with
+            an SVM for each bit.
     """
 
     feature_map: str | None = None
     gamma: float | None = None
     c: float | None = None
-    loss: str = SQUARED_HINGE
+    loss: str | None = None
 
 
 class TunedKernel(NamedTuple):
@@ -59,78 +64,70 @@ class TunedKernel(NamedTuple):
     agreement: float | None = None
 
 
-def held_out_runs(codes: Floats) -> list[slice]:
-    """Return the runs of two or more rows that are held out together.
+def held_out_correlation(kernel: Floats, targets: Floats, c: float) -> float:
+    """Return how well each row is predicted from the rows outside its run, as a correlation.
 
-    Neighbouring rows of one class are often near-copies: a burst of photos, the tiles of a scene.
-    Held out alone, each would be found through its twin, and settings that memorise would win.
+    The least-squares SVM stands in for every loss. `kernel` is overwritten.
     """
-    code_changes = (codes[1:] != codes[:-1]).any(axis=1)
-    edges = np.flatnonzero(np.r_[True, code_changes, True]).tolist()
-    runs = []
-    for start, stop in pairwise(edges):
-        size = min((stop - start) // 4, len(codes) // MIN_RUNS)
-        if size > 1:
-            runs += [slice(first, first + size) for first in range(start, stop - size + 1, size)]
-    return runs
+    centred = as_float32(targets - targets.mean(axis=0))
+    _, held_out = solve_held_out(kernel, centred, c, held_out_runs(targets))
+    return correlation(held_out, centred)
 
 
-def held_out_correlation(kernel: Floats, codes: Floats, c: float) -> float:
-    """Return how well each row's code is predicted from the rows outside its run, as a correlation.
-
-    The least-squares SVM stands in for the SVM, because its held-out outputs have a closed form:
-    one factorisation takes the place of a fit per row and bit. `kernel` is overwritten.
-    """
-    centred = (codes - codes.mean(axis=0)).astype(np.float32)
-    root = linalg.lapack.strtri(cholesky(kernel, 1 / c + JITTER), overwrite_c=True)[0]
-    solved = root @ (root.T @ centred)
-    held_out = centred - solved / squared_norms(root)[:, None]
-    for run in held_out_runs(codes):
-        held_out[run] = centred[run] - np.linalg.solve(root[run] @ root[run].T, solved[run])
-    size = np.sqrt(np.square(held_out).sum() * np.square(centred).sum())
-    return float((held_out * centred).sum() / size) if size else 0.0
+def choose_kernel(
+    name: str, features: Matrix, targets: Floats, given: KernelSettings, rng: np.random.Generator
+) -> TunedKernel:
+    """`tune` the kernel of the modality `name`, and warn if no setting predicts anything."""
+    advance = progress.stage(f"Choosing the {name} kernel", 1)
+    kernel = tune(features, targets, given, rng)
+    if kernel.agreement is not None and not beats_chance(kernel.agreement, len(targets)):
+        warnings.warn(
+            f"the {name} features predict the codes of held-out items no better than chance; "
+            "check that rows and labels line up, or give more items",
+            stacklevel=CALLER_OF_FIT,
+        )
+    advance(1)
+    return kernel
 
 
 def tune(
-    features: Matrix, codes: Floats, given: KernelSettings, rng: np.random.Generator
+    features: Matrix, targets: Floats, given: KernelSettings, rng: np.random.Generator
 ) -> TunedKernel:
     """Choose the settings that `given` leaves as None, by cross-validation on a sample of rows.
 
     Args:
         features: (n, d), before any feature map.
-        codes: The (n, n_bits) codes of -1/+1 that the SVMs are to predict.
+        targets: The (n, outputs) codes or label scores that the SVMs are to predict.
         given: The settings that are fixed.
         rng: Draws the sample.
-
-    Raises:
-        InvalidInputError: A given setting is malformed.
     """
-    _check(given)
     has_negatives = values(features).min(initial=0) < 0
     default = TunedKernel(
         given.feature_map or ("plain" if has_negatives else "root"),
         float(given.gamma or DEFAULT_GAMMA),
         float(given.c or DEFAULT_C),
-        given.loss,
+        given.loss or LEAST_SQUARES,
     )
-    if None not in given:
+    if None not in (given.feature_map, given.gamma, given.c):
         return default
 
     free = [name for name in GRID if getattr(given, name) is None]
-    rows = rng.permutation(len(codes))
+    rows = rng.permutation(len(targets))
+    if targets.shape[1] > TUNING_COLUMNS:
+        targets = targets @ rng.standard_normal((targets.shape[1], TUNING_COLUMNS), np.float32)
     best = default
     with one_blas_thread():
         if given.feature_map is None:
-            validation = _CrossValidation(features, codes, rows[:FEATURE_MAP_ROWS])
+            validation = _CrossValidation(features, targets, rows[:FEATURE_MAP_ROWS])
             best = validation.local_search(best, free)
             for name in _suitable_maps(has_negatives, sparse.issparse(features)):
                 best = validation.better_of(best, best._replace(feature_map=name))
-        validation = _CrossValidation(features, codes, rows[:TUNING_ROWS])
+        validation = _CrossValidation(features, targets, rows[:TUNING_ROWS])
         best = validation.local_search(best, free)
-        correlation = validation.score(best)
+        agreement = validation.score(best)
     # Settings chosen among noise tend to give a machine that ignores its input.
-    chosen = best if beats_chance(correlation, len(codes)) else default
-    return chosen._replace(agreement=correlation)
+    chosen = best if beats_chance(agreement, len(targets)) else default
+    return chosen._replace(agreement=agreement)
 
 
 def _suitable_maps(has_negatives: bool, is_sparse: bool) -> list[str]:
@@ -143,23 +140,24 @@ def _suitable_maps(has_negatives: bool, is_sparse: bool) -> list[str]:
     return names
 
 
-def _check(given: KernelSettings) -> None:
+def check_kernel(given: KernelSettings) -> None:
+    """Raise InvalidInputError if a setting is malformed."""
     if not isinstance(given, KernelSettings):
         raise InvalidInputError(f"kernel takes KernelSettings, or a dict of them, not {given!r}")
     for name, value in (("gamma", given.gamma), ("c", given.c)):
         if value is not None and not (isinstance(value, Real) and 0 < value < np.inf):
             raise InvalidInputError(f"the kernel's {name} must be a positive number, not {value!r}")
-    if given.loss not in LOSSES:
+    if given.loss not in (None, *LOSSES):
         raise InvalidInputError(f"the kernel's loss must be one of {LOSSES}, not {given.loss!r}")
 
 
 class _CrossValidation:
     """Scores and compares kernel settings on a sample of the training rows."""
 
-    def __init__(self, features: Matrix, codes: Floats, rows: Ints) -> None:
+    def __init__(self, features: Matrix, targets: Floats, rows: Ints) -> None:
         rows = np.sort(rows)  # `held_out_runs` needs the original order
         self._features = features[rows]
-        self._codes = codes[rows]
+        self._targets = targets[rows]
         self._scores: dict[TunedKernel, float] = {}
         # The squared distances between the rows, under the feature map that was last scored.
         self._feature_map: str | None = None
@@ -175,13 +173,13 @@ class _CrossValidation:
                 self._feature_map = settings.feature_map
             kernel = self._distances * -settings.gamma
             np.exp(kernel, out=kernel)
-            self._scores[settings] = held_out_correlation(kernel, self._codes, settings.c)
+            self._scores[settings] = held_out_correlation(kernel, self._targets, settings.c)
         return self._scores[settings]
 
     def better_of(self, current: TunedKernel, candidate: TunedKernel) -> TunedKernel:
         """Return `candidate` if it wins by more than sampling noise, and otherwise `current`."""
         score = self.score(current)
-        margin = NOISE_FACTOR * (1 - score**2) / len(self._codes) + MIN_GAIN
+        margin = NOISE_FACTOR * (1 - score**2) / len(self._targets) + MIN_GAIN
         return candidate if self.score(candidate) > score + margin else current
 
     def local_search(self, best: TunedKernel, free: Sequence[str]) -> TunedKernel:
@@ -198,6 +196,6 @@ class _CrossValidation:
         return best
 
 
-def beats_chance(correlation: float, n_rows: int) -> bool:
+def beats_chance(agreement: float, n_rows: int) -> bool:
     """Return whether a held-out correlation is more than pure noise would reach on `n_rows`."""
-    return bool(correlation > 2 / min(n_rows, TUNING_ROWS) ** 0.5)
+    return bool(agreement > 2 / min(n_rows, TUNING_ROWS) ** 0.5)

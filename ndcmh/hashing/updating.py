@@ -1,7 +1,7 @@
 """Training existing hash functions on new rows, in the same code space and without the old rows.
 
 A machine's support vectors stand in for the old rows. An update adds a correction that takes the
-new rows to their codes and is zero at those vectors, each weighted by the rows that it stands for.
+new rows to their targets and is zero at those vectors, each weighted by the rows it stands for.
 The sum of the two machines is then pruned back to a bounded number of vectors.
 """
 
@@ -19,12 +19,11 @@ from ndcmh.core.media import view_medium
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.views import extract
 from ndcmh.hashing.blas import MAX_UNTHREADED_ROWS, one_blas_thread
-from ndcmh.hashing.codewords import with_new_classes
-from ndcmh.hashing.hash_function import HashFunction, KernelMachine
+from ndcmh.hashing.hash_function import KernelFunction, KernelMachine
 from ndcmh.hashing.landmarks import MAX_LANDMARKS, LandmarkSpace, fit_ridge
-from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.pruning import CountedMachine, Pruner
 from ndcmh.hashing.training_record import TrainingRecord, pack_class_names, pack_learned_codes
+from ndcmh.hashing.update_targets import update_targets
 
 # A machine may grow to this many vectors for each row of an update, and always to the minimum.
 VECTORS_PER_NEW_ROW = 3
@@ -39,7 +38,7 @@ class HeldOutAccuracy(NamedTuple):
 
     Attributes:
         rows: The number of held-out items.
-        before: The share of them whose code was nearest to the codeword of a class of their own.
+        before: The share of them whose likeliest class was one of their own.
         after: The same share after the trial update.
     """
 
@@ -62,12 +61,12 @@ class Update(NamedTuple):
 
 
 def update(
-    model: HashModel,
+    old_functions: Mapping[str, KernelFunction],
     record: TrainingRecord,
     views: Mapping[str, Any],
     labels: Labels,
     rng: np.random.Generator,
-) -> tuple[dict[str, HashFunction], TrainingRecord, Update]:
+) -> tuple[dict[str, KernelFunction], TrainingRecord, Update]:
     """Return the hash functions and the record of a model that has also learned these items.
 
     The first columns of `labels` are the model's classes; see `class_matching.match_classes`.
@@ -75,21 +74,20 @@ def update(
     Raises:
         InvalidInputError: `views` are not the model's modalities, or an item is malformed.
     """
-    if views.keys() != model.functions.keys():
+    if views.keys() != old_functions.keys():
         raise InvalidInputError(
-            f"an update needs the model's modalities, {[*model.functions]}, but has {[*views]}"
+            f"an update needs the model's modalities, {[*old_functions]}, but has {[*views]}"
         )
     functions, features = {}, {}
-    for name, function in model.functions.items():
+    for name, function in old_functions.items():
         functions[name], features[name] = with_new_words(name, function, views[name])
 
-    # A labelled item takes its classes' codewords. An unlabelled one takes its views' vote.
-    margins = np.sum([f.margins(features[name]) for name, f in functions.items()], axis=0)
-    votes, detail_margins = np.split(margins, [model.n_bits], axis=1)
-    codebook = with_new_classes(record.codebook, labels.matrix, votes, rng)
-    is_labelled = labels.matrix.any(axis=1, keepdims=True)
-    votes = np.where(is_labelled, labels.matrix @ codebook, votes)
-    codes = np.where(votes > 0, 1.0, -1.0)
+    outputs, details = {}, {}
+    for name, function in functions.items():
+        outputs[name], details[name] = function.outputs(features[name])
+    functions, codebook, targets, codes = update_targets(
+        functions, outputs, labels.matrix, record.codebook, rng
+    )
 
     counts, trials = {}, {}
     advance = progress.stage("Updating the hash functions", len(functions))
@@ -99,8 +97,8 @@ def update(
         mapped = function.feature_map(features[name])
         is_small = len(old.counts) + len(codes) <= MAX_UNTHREADED_ROWS
         with one_blas_thread(is_small), progress.silenced():
-            accuracy = held_out_accuracy(old, mapped, codes, labels.matrix, codebook, c, rng)
-            machine, counts[name] = update_machine(old, mapped, codes, c, rng)
+            accuracy = held_out_accuracy(old, mapped, targets, labels.matrix, codebook, c, rng)
+            machine, counts[name] = update_machine(old, mapped, targets, c, rng)
         if accuracy is not None:
             trials[name] = accuracy
         functions[name] = replace(function, machine=machine)
@@ -109,10 +107,10 @@ def update(
     known_before = np.flatnonzero(record.codebook.any(axis=1))
     known_now = np.flatnonzero(codebook.any(axis=1))
     new_classes = tuple(labels.classes[column] for column in np.setdiff1d(known_now, known_before))
-    new_words = sum(f.n_features - model.functions[m].n_features for m, f in functions.items())
+    new_words = sum(f.n_features - old_functions[m].n_features for m, f in functions.items())
     record = replace(
         record,
-        codes=pack_learned_codes(codes, detail_margins),
+        codes=pack_learned_codes(codes, np.sum([*details.values()], axis=0)),
         class_names=pack_class_names(labels.classes),
         classes_are_named=not isinstance(labels.classes, Positions),
         codebook=codebook,
@@ -121,7 +119,7 @@ def update(
     return functions, record, Update(new_classes, new_words, trials)
 
 
-def with_new_words(name: str, function: HashFunction, view: Any) -> tuple[HashFunction, Matrix]:
+def with_new_words(name: str, function: KernelFunction, view: Any) -> tuple[KernelFunction, Matrix]:
     """Return `function` with a column for each new word of `view`, and the view's features."""
     if function.extractor is None or view_medium(view) == "vector":
         return function, extract(name, view, function.extractor)
@@ -135,28 +133,30 @@ def with_new_words(name: str, function: HashFunction, view: Any) -> tuple[HashFu
         machine = replace(
             machine, vectors=append_zero_columns(machine.support_vectors, added), step=None
         )
-    return HashFunction(extractor, feature_map, machine, function.detail), features
+    return replace(
+        function, extractor=extractor, feature_map=feature_map, machine=machine
+    ), features
 
 
 def add_correction(
-    old: CountedMachine, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
+    old: CountedMachine, mapped: Matrix, targets: Floats, c: float, rng: np.random.Generator
 ) -> CountedMachine:
-    """Return a larger machine, which also takes the `mapped` rows to their -1/+1 `codes`."""
+    """Return a larger machine, which also takes the `mapped` rows to their `targets`."""
     machine, counts = old
-    added = np.sort(rng.permutation(len(codes))[:MAX_LANDMARKS])
+    added = np.sort(rng.permutation(len(targets))[:MAX_LANDMARKS])
     vectors = stack([machine.support_vectors, mapped[added]])
     outputs = machine.margins(mapped)
-    errors = np.where(outputs * codes > 1, 0, codes - outputs)  # as in the hinge loss
-    weights = np.append(counts, np.ones(len(codes)))
-    targets = np.pad(errors, ((len(counts), 0), (0, 0)))  # zero at the old vectors
-    if len(added) == len(codes):
-        correction = fit_ridge(vectors, targets, machine.gamma, c, weights)
+    errors = np.where(outputs * targets > 1, 0, targets - outputs)  # passing 1 is no error
+    weights = np.append(counts, np.ones(len(targets)))
+    wanted = np.pad(errors, ((len(counts), 0), (0, 0)))  # zero at the old vectors
+    if len(added) == len(targets):
+        correction = fit_ridge(vectors, wanted, machine.gamma, c, weights)
     else:
         rows = stack([machine.support_vectors, mapped])
-        correction = LandmarkSpace(rows, vectors, machine.gamma, weights).fit_ridge(targets, c)
+        correction = LandmarkSpace(rows, vectors, machine.gamma, weights).fit_ridge(wanted, c)
     coefficients = correction.coefficients + np.pad(machine.coefficients, ((0, len(added)), (0, 0)))
     intercepts = machine.intercepts + correction.intercepts
-    added_counts = np.full(len(added), len(codes) / len(added))
+    added_counts = np.full(len(added), len(targets) / len(added))
     return CountedMachine(
         KernelMachine(vectors, machine.gamma, coefficients, intercepts),
         as_float32(np.append(counts, added_counts)),
@@ -164,12 +164,12 @@ def add_correction(
 
 
 def update_machine(
-    old: CountedMachine, mapped: Matrix, codes: Floats, c: float, rng: np.random.Generator
+    old: CountedMachine, mapped: Matrix, targets: Floats, c: float, rng: np.random.Generator
 ) -> CountedMachine:
     """Correct the machine, then prune it. Its size follows the largest update, not their number."""
-    limit = min(max(MIN_VECTOR_LIMIT, VECTORS_PER_NEW_ROW * len(codes)), MAX_LANDMARKS)
+    limit = min(max(MIN_VECTOR_LIMIT, VECTORS_PER_NEW_ROW * len(targets)), MAX_LANDMARKS)
     limit = max(limit, len(old.counts))
-    grown = add_correction(old, mapped, codes, c, rng)
+    grown = add_correction(old, mapped, targets, c, rng)
     if len(grown.counts) <= limit:
         return grown
     priority = np.ones(len(grown.counts))
@@ -178,16 +178,16 @@ def update_machine(
 
 
 def _nearest_codeword_accuracy(margins: Floats, labels: Flags, codebook: Floats) -> float:
-    """Return the share of rows whose code is nearest to the codeword of one of their classes."""
+    """Return the share of rows whose outputs are nearest to a codeword of their own classes."""
     lengths = np.linalg.norm(codebook, axis=1)
-    similarity = np.where(lengths > 0, np.sign(margins) @ codebook.T / lengths.clip(1e-9), -np.inf)
+    similarity = np.where(lengths > 0, margins @ codebook.T / lengths.clip(1e-9), -np.inf)
     return float(labels[np.arange(len(labels)), similarity.argmax(axis=1)].mean())
 
 
 def held_out_accuracy(
     old: CountedMachine,
     mapped: Matrix,
-    codes: Floats,
+    targets: Floats,
     labels: Flags,
     codebook: Floats,
     c: float,
@@ -206,5 +206,5 @@ def held_out_accuracy(
         margins = machine.margins(mapped[held_out])
         return _nearest_codeword_accuracy(margins, labels[held_out], codebook)
 
-    new = add_correction(old, mapped[training], codes[training], c, rng)
+    new = add_correction(old, mapped[training], targets[training], c, rng)
     return HeldOutAccuracy(len(held_out), accuracy(old.machine), accuracy(new.machine))

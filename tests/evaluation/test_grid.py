@@ -29,12 +29,12 @@ def test_the_query_items_have_no_say_in_the_grid_search_or_the_studies(clusters,
     assert first.rows != second.rows
 
 
-def test_a_trial_tells_whether_training_moved_the_codes_and_equals_a_whole_fit(data):
+def test_a_trial_tells_how_far_training_moved_the_codes_and_equals_a_whole_fit(data):
     trials = Validation(NDCMH(8), data.train.views, data.train.labels, seed=0)
-    still, loose = TradeOffs(classification=10.0), TradeOffs(10.0, 0.1, 0.1, 0.1)
-    assert trials.trial(still).moved == 0 < trials.trial(loose).moved
-    model = NDCMH(8, trade_offs=still, kernel=trials.kernels, random_state=0)
+    chosen = TradeOffs(classification=1.0)
+    model = NDCMH(8, trade_offs=chosen, kernel=trials.kernels, random_state=0)
     model.fit(trials.split.train.views, trials.split.train.labels)
     tasks = measure(as_trained(model), trials.split, ["never-seen"], halvings=HALVINGS)
     maps = [found.figures["map"] for task, found in tasks if task[1:3] == (False, "weighted")]
-    assert trials.trial(still).map == pytest.approx(np.mean(maps))
+    assert trials.trial(chosen).map == pytest.approx(np.mean(maps))
+    assert trials.trial(chosen).moved == model.moved_ > 0.2

@@ -42,13 +42,14 @@ def test_the_same_seed_gives_the_same_file_and_another_a_new_code_space(pairs, f
 
 
 @pytest.mark.parametrize(("scale", "origin"), [(1000, 0), (1e-12, 0), (1e20, 0), (1, -1e6)])
-def test_units_and_origin_do_not_change_the_codes(pairs, scale, origin):
+def test_units_and_origin_do_not_change_the_label_scores(pairs, scale, origin):
     views, labels = pairs[:160]
     model = NDCMH(16, kernel=KernelSettings("plain") if origin else None, random_state=0)
-    expected = model.fit(views, labels).encode("image", pairs.views["image"])
+    function = model.fit(views, labels).model_.function("image")
+    expected = function.vectors(pairs.views["image"])
     moved = pairs.views["image"] * scale + origin
-    found = model.fit(views | {"image": moved[:160]}, labels).encode("image", moved)
-    assert np.unpackbits(found ^ expected).mean() < 0.005
+    function = model.fit(views | {"image": moved[:160]}, labels).model_.function("image")
+    assert np.allclose(function.vectors(moved), expected, atol=1e-3)
 
 
 def test_dense_and_sparse_rows_encode_alike(pairs, fitted):
@@ -70,7 +71,8 @@ def test_a_data_frame_is_features_and_not_the_texts_of_its_column_names(pairs, f
     assert (fitted.encode("text", Frame("abcdefghijkl")) == fitted.encode("text", rows)).all()
 
 
-def test_a_query_has_its_plain_code_and_weighs_sure_bits_more(pairs, fitted):
+def test_a_query_of_the_papers_method_has_its_plain_code_and_weighs_sure_bits_more(pairs):
+    fitted = NDCMH(16, detail_bits=8, paper=True, random_state=0).fit(*pairs[:160])
     rows = pairs.views["image"]
     queries, margins = fitted.encode_queries("image", rows), fitted.model_.margins("image", rows)
     assert (queries.codes == fitted.encode("image", rows)).all()
@@ -118,7 +120,7 @@ def test_two_items_are_enough():
 )
 def test_collapsed_or_label_blind_codes_are_never_returned(pairs, monkeypatch, codes, message):
     monkeypatch.setattr("ndcmh.hashing.solver.solve_codes", lambda *_: codes)
-    model = NDCMH(8, random_state=0)
+    model = NDCMH(8, paper=True, random_state=0)
     with pytest.raises(TrainingError, match=message):
         model.fit(*pairs[:160])
     assert not hasattr(model, "codes_") and not hasattr(model, "objective_")
@@ -149,7 +151,7 @@ GOOD, LABELS = {"image": ROWS, "text": ROWS}, [0, 1] * 3
         (GOOD, LABELS[:4], "6 items, but 4 label rows"),
         (GOOD, ["cat"] * 6, "one class"),
         (GOOD, [0.5] * 6, "not 0.5"),
-        ({"image": ROWS}, LABELS, "2 or more named modalities"),
+        ({"image": ROWS}, LABELS, "2 or more modalities"),
         ([ROWS, ROWS], LABELS, "must be a dict"),
         (GOOD | {"text": "abcdef"}, LABELS, "matrix or a list"),
         (GOOD | {"text": np.ones((6, 3))}, LABELS, "text view has the same features"),
@@ -177,6 +179,8 @@ def test_bad_data_is_refused_with_its_cause(views, labels, message):
         ({"max_iter": 0}, "max_iter"),
         ({"trade_offs": TradeOffs(ridge=0)}, "ridge above 0"),
         ({"trade_offs": TradeOffs(graph=np.nan)}, "graph=nan"),
+        ({"trade_offs": TradeOffs({"image": 1})}, "a weight for each of"),
+        ({"trade_offs": TradeOffs({"image": 1, "text": -1})}, "0 or more"),
         ({"trade_offs": (1, 1)}, "must be TradeOffs"),
         ({"kernel": "rbf"}, "takes KernelSettings"),
         ({"kernel": KernelSettings(gamma="scale")}, "gamma must be a positive number"),

@@ -95,11 +95,11 @@ def test_a_header_that_this_release_cannot_follow_is_refused(fitted, old, new, m
         HashModel.from_bytes(ModelFile(file.text.replace(old, new), file.arrays).to_bytes())
 
 
-def test_encoding_loads_no_heavy_library(drawn_model, tmp_path):
+def test_asking_loads_no_heavy_library(drawn_model, tmp_path):
     drawn_model.save(tmp_path / "model")
     script = (
         "import sys; from ndcmh import HashModel;"
-        "HashModel.load(sys.argv[1]).encode('text', 'red circles');"
+        "HashModel.load(sys.argv[1]).encode_queries('text', 'red circles');"
         "sys.exit(str({'sklearn', 'numba', 'torch'} & set(sys.modules) or '') or None)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
@@ -179,6 +179,9 @@ def test_every_stored_type_keeps_the_fields_of_format_2():
         "Projection": "matrix offsets",
         "ImageFeatures": "scales full_range",
         "TextFeatures": "vocabulary idf plain_words",
+        "ScoreFunction": "extractor feature_map machine detail calibration score_basis "
+        "detail_weight",
+        "Calibration": "link slope offset emphasis centre item_length query_length",
         "Basis": "mean rows weighted_rows",
         "EmbeddingFunction": "extractor basis n_fitted usual_error",
         "AudioFeatures": "",

@@ -33,6 +33,11 @@ class Case:
         known = flags.any(axis=1)
         laplacian = Laplacian([neighbour_graph(view, 3, rng) for view in views], flags)
         centred = [Centred(sparse.csr_array(views[0])), *map(Centred, views[1:])]
+        centred = dict(zip("abc", centred, strict=False))
+        self.alphas = [weights.factorisation / len(views)] * len(views)
+        if seed % 3:
+            self.alphas = weights.factorisation * rng.uniform(0.1, 2, len(views))
+            weights = weights._replace(factorisation=dict(zip(centred, self.alphas, strict=True)))
         self.problem = Problem(centred, flags[known] * 1.0, known, laplacian, weights)
         similar = sum(dense_neighbours(view, 3) for view in views) + (flags @ flags.T)
         self.L = (np.diag(similar.sum(axis=1)) - similar) / similar.sum(axis=1).mean()
@@ -40,7 +45,7 @@ class Case:
         self.U = [rng.standard_normal((len(x), BITS)) for x in self.X]
         self.V, self.Q = rng.standard_normal((BITS, N)), rng.standard_normal((BITS, 3))
         self.B = rng.choice([-1.0, 1.0], (BITS, N))
-        self.alpha = weights.factorisation / len(views)
+        self.by_view = list(zip(self.alphas, self.X, self.U, strict=True))
         _, self.lam, self.xi, self.mu, self.gamma = weights
 
     def objective(self, B):
@@ -48,7 +53,7 @@ class Case:
             return np.square(matrix).sum()
 
         return (
-            self.alpha * sum(square(x - u @ self.V) for x, u in zip(self.X, self.U, strict=True))
+            sum(alpha * square(x - u @ self.V) for alpha, x, u in self.by_view)
             + self.lam * np.trace(self.V @ self.L @ self.V.T)
             + self.xi * square(B - self.V)
             + self.mu * square((self.C - self.Q.T @ B)[:, self.C.any(axis=0)])
@@ -66,17 +71,17 @@ def test_the_classifier_is_equation_19(seed, weights):
 @given(seeds, trade_offs)
 def test_the_bases_are_equations_20_and_21(seed, weights):
     c = Case(seed, weights)
-    for view, x in zip(c.problem.views, c.X, strict=True):
-        expected = x @ c.V.T @ np.linalg.inv(c.V @ c.V.T + c.gamma / c.alpha * np.eye(BITS))
-        found = solver.solve_ridge(c.V.T, view.moment(c.V.T), c.problem.alpha, c.gamma)
+    for view, (alpha, x, _) in zip(c.problem.views.values(), c.by_view, strict=True):
+        expected = x @ c.V.T @ np.linalg.inv(c.V @ c.V.T + c.gamma / alpha * np.eye(BITS))
+        found = solver.solve_ridge(c.V.T, view.moment(c.V.T), alpha, c.gamma)
         assert np.allclose(found.T, expected)
 
 
 @given(seeds, trade_offs)
 def test_the_latent_matrix_solves_the_sylvester_equation_22(seed, weights):
     c = Case(seed, weights)
-    left = c.alpha * sum(u.T @ u for u in c.U) + (c.xi + c.gamma) * np.eye(BITS)
-    right = c.alpha * sum(u.T @ x for u, x in zip(c.U, c.X, strict=True)) + c.xi * c.B
+    left = sum(alpha * u.T @ u for alpha, _, u in c.by_view) + (c.xi + c.gamma) * np.eye(BITS)
+    right = sum(alpha * u.T @ x for alpha, x, u in c.by_view) + c.xi * c.B
     expected = linalg.solve_sylvester(left, c.lam * c.L, right)
     found = solver.solve_latent(c.problem, [u.T for u in c.U], c.B.T, c.V.T)
     assert np.abs(found.T - expected).max() < 1e-4 * np.abs(expected).max()

@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, LinearSVC
 
 from ndcmh import NDCMH
-from ndcmh.hashing import hash_function, landmarks, svm, tuning
+from ndcmh.hashing import hash_function, landmarks, ridge, svm
 from ndcmh.hashing.hash_function import FEATURE_MAPS, FeatureMap
 from ndcmh.hashing.landmarks import LandmarkSpace
 from ndcmh.hashing.tuning import KernelSettings, held_out_correlation, tune
@@ -83,7 +83,8 @@ def test_ridge_on_all_rows_is_that_of_a_landmark_at_every_row(pairs):
 def test_many_distinct_bits_are_trained_together_unless_the_loss_is_hinge(pairs, monkeypatch):
     monkeypatch.setattr(svm, "MAX_EXACT_WORK", 160**2)
     monkeypatch.setattr(SVC, "fit", lambda *_: 1 / 0)
-    assert pairs.never_seen(NDCMH(random_state=0).fit(*pairs[:160])) > 0.9
+    model = NDCMH(32, kernel=KernelSettings(loss="squared-hinge"), random_state=0)
+    assert pairs.never_seen(model.fit(*pairs[:160])) > 0.9
     with pytest.raises(ZeroDivisionError):
         NDCMH(kernel=KernelSettings(loss="hinge")).fit(*pairs[:160])
 
@@ -103,12 +104,15 @@ def test_sparse_rows_with_common_and_rare_columns_have_the_dense_kernel(n_rows):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_a_large_set_gets_a_fixed_number_of_vectors(make_pairs, monkeypatch, form):
+@pytest.mark.parametrize("loss", [None, "squared-hinge"])
+def test_a_large_set_gets_a_fixed_number_of_vectors(make_pairs, monkeypatch, form, loss):
     monkeypatch.setattr(svm, "MAX_EXACT_ROWS", 100)
-    monkeypatch.setattr(svm, "MAX_LANDMARKS", 40)
+    monkeypatch.setattr(ridge, "MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr(landmarks, "MAX_LANDMARKS", 40)
     pairs = make_pairs(400)
     views, labels = pairs[:320]
-    model = NDCMH(16, random_state=0).fit(views | {"text": form(views["text"])}, labels)
+    model = NDCMH(16, kernel=KernelSettings(loss=loss), random_state=0)
+    model.fit(views | {"text": form(views["text"])}, labels)
     vectors = model.model_.function("text").machine.vectors
     assert vectors.shape[0] == 40 and sparse.issparse(vectors) == (form is sparse.csr_array)
     assert pairs.never_seen(model) > 0.9
@@ -116,17 +120,37 @@ def test_a_large_set_gets_a_fixed_number_of_vectors(make_pairs, monkeypatch, for
 
 @pytest.mark.parametrize(("order", "run"), [(np.r_[:32], 1), (np.r_[0:64:4, 1:64:4], 4)])
 def test_the_tuning_score_is_that_of_really_leaving_each_run_out(pairs, monkeypatch, order, run):
-    monkeypatch.setattr(tuning, "MIN_RUNS", 4)
+    monkeypatch.setattr(ridge, "MIN_RUNS", 4)
     rows, codes = pairs.views["text"][order] / 5, np.where(pairs.labels[order], 1.0, -1.0)
     codes -= codes.mean(axis=0)
-    ridge = KernelRidge(alpha=1 / C + 1e-3, kernel="rbf", gamma=1.0)
+    reference = KernelRidge(alpha=1 / C + 1e-3, kernel="rbf", gamma=1.0)
     left_out = [
-        ridge.fit(np.delete(rows, held, 0), np.delete(codes, held, 0)).predict(rows[held])
+        reference.fit(np.delete(rows, held, 0), np.delete(codes, held, 0)).predict(rows[held])
         for held in np.arange(32).reshape(-1, run)
     ]
     expected = np.vdot(left_out, codes) / np.linalg.norm(left_out) / np.linalg.norm(codes)
     kernel = rbf_kernel(rows, gamma=1.0).astype(np.float32)
     assert held_out_correlation(kernel, codes, C) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_held_out_outputs_on_landmarks_are_those_of_really_leaving_each_row_out(pairs):
+    rows = FeatureMap.fit("plain", pairs.views["image"])(pairs.views["image"])[:40]
+    targets, vectors = np.float32(pairs.labels[:40]), rows[::4]
+    _, found = LandmarkSpace(rows, vectors, GAMMA).fit_with_held_out(targets, C)
+    for row in range(40):
+        space = LandmarkSpace(np.delete(rows, row, 0), vectors, GAMMA)
+        expected = space.fit_ridge(np.delete(targets, row, 0), C).margins(rows[[row]])
+        assert np.allclose(found[row], expected, atol=1e-3)
+
+
+def test_the_least_squares_machine_is_kernel_ridge_regression(pairs):
+    rows = FeatureMap.fit("plain", pairs.views["image"])(pairs.views["image"])
+    targets = np.float32(pairs.labels[:160])
+    machine, _ = ridge.fit_with_held_out(rows[:160], targets, GAMMA, C, [], np.random.default_rng())
+    reference = KernelRidge(alpha=1 / C + 1e-3, kernel="rbf", gamma=GAMMA)
+    expected = reference.fit(rows[:160], targets - 0.25).predict(rows) + 0.25
+    assert np.allclose(machine.margins(rows), expected, atol=1e-4)
+    assert np.allclose(machine.margins(rows, double_precision=True), expected, atol=1e-4)
 
 
 def test_tuning_evens_out_columns_of_wildly_different_units(pairs):

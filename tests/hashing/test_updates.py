@@ -123,9 +123,9 @@ def test_each_vector_chosen_is_the_one_that_most_lowers_the_error(pairs, monkeyp
 def test_an_update_of_more_rows_than_landmarks_learns_from_them(make_pairs, monkeypatch):
     monkeypatch.setattr(updating, "MAX_LANDMARKS", 60)
     pairs = make_pairs(400, noise=1.1)
-    model = NDCMH(random_state=0).fit(*pairs[:24])
+    model = NDCMH(random_state=0).fit(*pairs[:16])
     before = pairs.never_seen(model)
-    assert pairs.never_seen(model.partial_fit(*pairs[24:320])) > before + 0.03
+    assert pairs.never_seen(model.partial_fit(*pairs[16:320])) > before + 0.03
     assert len(model.model_.function("text").machine.coefficients) == 60
 
 

@@ -26,7 +26,7 @@ class Reports(Group):
     csv: Annotated[Path | None, Option(help="Write every figure to this CSV file.")] = None
     latex: Annotated[Path | None, Option(help="Write tables of MAP to this LaTeX file.")] = None
     html: Annotated[
-        Path | None, Option(help="Write a report with plots; adds up to 35 small fits.")
+        Path | None, Option(help="Write a report with plots; adds about 35 small fits.")
     ] = None
     plots: Annotated[
         Path | None, Option(help="Write the report's plots into this folder, as PDF files.")
@@ -56,14 +56,21 @@ def evaluate(
     data: DataPath,
     reading: DataOptions,
     reports: Reports,
-    bits: Annotated[str, Option(metavar="N,...", help="The code lengths.")] = "8,16,32",
-    detail_bits: Annotated[int, Option(min=0, help="Bits to append to NDCMH's codes.")] = 0,
+    bits: Annotated[
+        str | None,
+        Option(metavar="N,...", help="The code lengths.  [default: the one that train picks]"),
+    ] = None,
+    detail_bits: Annotated[
+        int | None,
+        Option(min=0, help="Bits to append to NDCMH's codes.  [default: 32, or 0 with --bits]"),
+    ] = None,
     methods: Annotated[
         str,
         Option(
             metavar="NAME,...",
             help="all, or some of ndcmh, classifier, cca, sm, scm, cvh, cmfh, lssh, smfh and "
-            "smfcmh; or your own, as FILE.py:FUNCTION. By default the first two.",
+            "smfcmh; paper, for NDCMH as published; embedding, for views of one space; or your "
+            "own, as FILE.py:FUNCTION. By default the first two.",
         ),
     ] = "",
     protocols: Annotated[
@@ -75,7 +82,12 @@ def evaluate(
     k: CutOff = 50,
     halvings: Annotated[int, Option(min=1, help="How often never-seen halves the queries.")] = 20,
     paper: Annotated[
-        bool, Option("--paper", help="Train on 5,000 items, search the rest, PCA on the text.")
+        bool,
+        Option(
+            "--paper",
+            help="The paper's method, code lengths and set-up: train on 5,000 items, search the "
+            "rest, PCA on the text.",
+        ),
     ] = False,
     grid: Annotated[
         bool, Option("--grid", help="Search the paper's trade-offs on a validation split.")
@@ -86,11 +98,11 @@ def evaluate(
     from ndcmh.evaluation import experiment
     from ndcmh.evaluation.report.tables import tables_by_protocol
 
-    if not all(length.isdecimal() for length in _listed(bits)):
+    if not all(length.isdecimal() for length in _listed(bits or "")):
         raise InvalidInputError(f"--bits takes whole numbers such as 8,16,32, not {bits!r}")
     reports.check(data)
     settings = experiment.Settings(
-        bits=[int(length) for length in _listed(bits)],
+        bits=None if bits is None else [int(length) for length in _listed(bits)],
         detail_bits=detail_bits,
         methods=_methods(methods),
         protocols=_listed(protocols),
@@ -101,6 +113,7 @@ def evaluate(
         sample=experiment.PAPER_SAMPLE if paper else None,
         text_width=experiment.PAPER_TEXT_WIDTH if paper else None,
         grid=grid,
+        paper=paper,
         studies=bool(reports.html or reports.plots),
     )
     dataset = reading.load(data)

@@ -14,30 +14,38 @@ if TYPE_CHECKING:
     from ndcmh.features.extractor import Extractor
     from ndcmh.hashing.estimator import NDCMH
 
-DEFAULT_BITS = 32
-
 
 @dataclass(frozen=True)
 class NewModel(Group):
     """What only a new model can choose. An update keeps its parent's."""
 
     bits: Annotated[
-        int | None, Option(min=1, help=f"Bits trained on the labels.  [default: {DEFAULT_BITS}]")
+        int | None,
+        Option(
+            min=1, help="The length of a code, before any detail bits.  [default: to suit DATA]"
+        ),
     ] = None
     detail_bits: Annotated[
         int | None,
-        Option(min=0, help=f"Bits that tell a class's items apart.  [default: {DEFAULT_BITS}]"),
+        Option(
+            min=0,
+            help="Bits that tell a class's items apart.  [default: 32; 0 with --bits, --paper]",
+        ),
     ] = None
     pretrained: Annotated[
         list[str] | None,
         Option(metavar="MODALITY=SOURCE", help="Features from a hub name or a local folder."),
     ] = None
+    paper: Annotated[
+        bool,
+        Option("--paper", help="Run NDCMH as published: Algorithm 1, and an SVM for each bit."),
+    ] = False
     loss: Annotated[
         Literal["squared-hinge", "hinge"] | None,
-        Option(help="The SVMs' loss; the paper's is hinge.  [default: squared-hinge]"),
+        Option(help="Run Algorithm 1, with this loss for its SVMs; the paper's is hinge."),
     ] = None
     grid: Annotated[
-        bool, Option("--grid", help="Search the paper's trade-offs on some training rows.")
+        bool, Option("--grid", help="Run Algorithm 1, with trade-offs searched on training rows.")
     ] = False
 
     def features(self, rows: "Subset") -> "dict[str, Extractor]":
@@ -61,8 +69,9 @@ class NewModel(Group):
         from ndcmh.hashing.tuning import KernelSettings
 
         estimator = NDCMH(
-            self.bits or DEFAULT_BITS,
-            detail_bits=DEFAULT_BITS if self.detail_bits is None else self.detail_bits,
+            self.bits,
+            detail_bits=self.detail_bits,
+            paper=self.paper,
             kernel=KernelSettings(loss=self.loss) if self.loss else None,
             features=features,
             random_state=seed,

@@ -65,7 +65,7 @@ def train(
     if update and (new != NewModel() or embedding.is_asked):
         raise InvalidInputError(
             "--update keeps the model's settings; leave out --bits, --detail-bits, --pretrained, "
-            "--loss and --grid, or train a new model"
+            "--paper, --loss and --grid, or train a new model"
         )
     if model_classes and not update:
         raise InvalidInputError("--model-classes is for --update; name DATA's with --classes")
@@ -105,6 +105,7 @@ def train(
                 estimator.shrink(int(max_mb * 1e6)).save(out)
             model = estimator.model_
             report = _describe_model(model, out, start) | {"items": len(rows)}
+            report["moved"] = estimator.moved_
             report |= _score(model, None if all_rows else dataset.query, skipped)
         report["update"] = _describe_update(estimator.update_) if update else None
     report["skipped"] = report_skipped(skipped)
@@ -175,6 +176,8 @@ def _print_report(report: dict[str, Any]) -> None:
     if report["detail_bits"]:
         length += f" ({report['n_bits']} + {report['detail_bits']} detail bits)"
     output.say(f"Trained on {report['items']:,} items in {report['train_s']:.1f} s: {length}")
+    if (moved := report.get("moved")) is not None:
+        output.say(f"Algorithm 1 moved {moved:.0%} of its starting bits")
     if cosine := report.get("held_out_cosine"):
         output.say(f"The code of a held-out item has a cosine of {cosine:.3f} to its embedding")
     sizes = ", ".join(f"{name} {size / 1e6:.2f} MB" for name, size in report["fog_bytes"].items())

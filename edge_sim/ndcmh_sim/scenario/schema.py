@@ -187,7 +187,7 @@ class Model(Section):
     """A model file, or else the widths of the model to train, or to assume."""
 
     file: File | None = None
-    bits: Annotated[int, Field(ge=1, le=2048)] = 32
+    bits: Annotated[int, Field(ge=1, le=2048)] | None = None  # by default, to suit the labels
     detail_bits: Annotated[int, Field(ge=0, le=2048)] = 32
 
     @model_validator(mode="after")

@@ -13,6 +13,8 @@ from ndcmh.core.arrays import Ints
 from ndcmh_sim.scenario.schema import Modality, Scenario, SendFormat
 from ndcmh_sim.wire.messages import query_bytes
 
+ASSUMED_BITS = 32  # with no labels to suit
+
 
 @dataclass(frozen=True)
 class ItemProfile:
@@ -70,7 +72,7 @@ class AssumedWorkload:
     def __init__(self, scenario: Scenario) -> None:
         self._modalities = modalities = scenario.modalities
         self.n_items = {name: modality.items for name, modality in modalities.items()}
-        self.code_bits = scenario.model.bits + scenario.model.detail_bits
+        self.code_bits = (scenario.model.bits or ASSUMED_BITS) + scenario.model.detail_bits
         self.model_bytes = round(sum(modality.model_size for modality in modalities.values()))
         self.profile = cache(self._profile)
 

@@ -64,7 +64,7 @@ def _collective(
         classification=0.0,
         ridge=RIDGE,
     )
-    centred = [Centred(view) for view in views.values()]
+    centred = {name: Centred(view) for name, view in views.items()}
     none_labelled = np.zeros(len(labels), bool)
     problem = Problem(centred, np.zeros((0, 0)), none_labelled, laplacian, weights)
     regress = _regressions(views, RIDGE / PROJECTION_WEIGHT)
@@ -73,7 +73,7 @@ def _collective(
         name: rng.random((view.shape[1], n_bits)) for name, view in views.items()
     }
     for _ in range(ITERATIONS):
-        bases = [solve_ridge(latent, latent.T @ x, problem.alpha, RIDGE) for x in views.values()]
+        bases = [solve_ridge(latent, latent.T @ x, 1 / len(views), RIDGE) for x in views.values()]
         projected = np.mean([views[name] @ projections[name] for name in views], axis=0)
         latent = solve_latent(problem, bases, projected, latent)
         projections = regress(latent)
