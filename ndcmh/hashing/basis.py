@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import scipy.linalg
 
-from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.core.codes import MAX_WEIGHT, code_bytes
 from ndcmh.core.matrices import row_blocks
 from ndcmh.core.query import Queries
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ndcmh.hashing.descent import Descent
 
 BISECTIONS = 60
+TRIFLE = 0.01  # of a row's mean squared length
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +129,15 @@ class Basis:
     def errors(self, vectors: Floats, codes: Floats) -> Floats:
         """Return the squared distance of each vector from what its code stands for."""
         return np.asarray(np.square(vectors - self.decode(codes)).sum(axis=1))
+
+    def settles_on(self, vectors: Floats, codes: Floats) -> Flags:
+        """Return whether `encode` could have given each vector its code, with other rounding.
+
+        That is so if no single flip would lower the error by more than a trifle.
+        """
+        squared_lengths = np.einsum("ij,ji->i", self._rows, self._projection)
+        gains = -codes * ((vectors - self.decode(codes)) @ self._projection) - squared_lengths
+        return np.asarray((gains < TRIFLE * squared_lengths.mean()).all(axis=1))
 
     def queries(self, vectors: Floats) -> Queries:
         """Return queries that rank items by their products with `vectors`, which are the scores."""

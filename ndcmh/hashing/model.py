@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ndcmh.core.arrays import Bytes, Floats, Matrix
+from ndcmh.core.arrays import Bytes, Flags, Floats, Matrix
 from ndcmh.core.codes import MAX_WEIGHT, as_codes, check_width, code_bytes
 from ndcmh.core.files import replacing
 from ndcmh.core.matrices import unit_rows
@@ -23,6 +23,7 @@ from ndcmh.hashing.model_file import HEADER_ERRORS, TRAINING_PART, ModelFile
 
 # The root mean square of a query's detail weights; its most confident label bit weighs MAX_WEIGHT.
 DETAIL_WEIGHT = 4.0
+ROUNDING = 1e-4  # a margin this near zero may have had the other sign in another batch
 
 
 class HashModel:
@@ -159,6 +160,19 @@ class HashModel:
         """
         return np.packbits(self.margins(modality, items, checked=True) > 0, axis=1)
 
+    def gives_codes(self, modality: str, items: Any, codes: Bytes) -> Flags:
+        """Return whether `encode` gives each item its packed code, allowing for rounding.
+
+        A network's features differ in their last digits between batches. Arguments and errors
+        are those of `encode`.
+        """
+        function, features = self.function(modality), self.features(modality, items, checked=True)
+        signs = self._signs(codes)
+        if isinstance(function, BasisFunction):
+            function.check_columns(features)
+            return function.basis.settles_on(function.vectors(features), signs)
+        return np.asarray((function.margins(features) * signs > -ROUNDING).all(axis=1))
+
     def encode_queries(self, modality: str, items: Any) -> Queries:
         """Return queries with a weight from 0 to 15 for each bit, whose hits have scores.
 
@@ -176,8 +190,7 @@ class HashModel:
 
     def queries_from_codes(self, codes: Any) -> Queries:
         """Return weighted queries that find more items like those of these packed codes."""
-        bits = np.unpackbits(as_codes(codes, self.code_bits), axis=1, count=self.code_bits)
-        signs = np.where(bits, np.float32(1), np.float32(-1))
+        signs = self._signs(codes)
         function = next(iter(self.functions.values()))
         if isinstance(function, BasisFunction):
             return function.basis.queries(unit_rows(function.basis.decode(signs)))
@@ -197,6 +210,10 @@ class HashModel:
         if isinstance(function, BasisFunction):
             margins.append(function.basis.encode(np.mean(vectors, axis=0)))
         return np.packbits(np.sum(margins, axis=0) > 0, axis=1)
+
+    def _signs(self, codes: Any) -> Floats:
+        bits = np.unpackbits(as_codes(codes, self.code_bits), axis=1, count=self.code_bits)
+        return np.where(bits, np.float32(1), np.float32(-1))
 
     def _weigh(self, margins: Floats) -> Queries:
         """Turn (n, code_bits) margins into queries whose weights grow with each margin's size.

@@ -95,6 +95,14 @@ def test_an_items_code_does_not_depend_on_its_batch(make_pairs):
     assert (alone == model.encode("image", rows)).all()
 
 
+def test_an_item_is_known_by_its_code_despite_rounding(pairs):
+    model, rows = NDCMH(random_state=0).fit(*pairs[:160]).model_, pairs.views["image"]
+    codes = model.encode("image", rows)
+    rounded = rows + np.random.default_rng(0).normal(0, 1e-5, rows.shape)
+    assert model.gives_codes("image", rounded, codes).all()
+    assert not model.gives_codes("image", rows, np.roll(codes, 4, axis=0)).any()
+
+
 def test_a_stored_code_finds_the_items_of_its_class(pairs, fitted):
     views, labels = pairs[160:]
     codes = fitted.encode("text", views["text"])

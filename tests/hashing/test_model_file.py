@@ -182,6 +182,8 @@ def test_every_stored_type_keeps_the_fields_of_format_2():
         "ScoreFunction": "extractor feature_map machine detail calibration score_basis "
         "detail_weight",
         "Calibration": "link slope offset emphasis centre item_length query_length",
+        "ImageTower": "source revision digest n_features size scaled resample mean spread pooling",
+        "TextTower": "source revision digest n_features window_tokens weak_cosine",
         "Basis": "mean rows weighted_rows",
         "EmbeddingFunction": "extractor basis n_fitted usual_error",
         "AudioFeatures": "",

@@ -29,7 +29,6 @@ KINDS = {"text": "text", "image": "file", "audio": "file", "vector": "vector"}
 FILES_AT_ONCE, OTHERS_AT_ONCE = 16, 1000
 DATA, PAYLOAD, URI = "--data", "its payload", "the file at its URI"
 LEAST_WRONG = 5  # fewer wrong items say little about a place
-ROUNDING = 1e-4  # a margin this near zero may have had the other sign in another batch
 
 
 class Missing(NamedTuple):
@@ -274,13 +273,10 @@ def _give_codes(
 ) -> list[bool]:
     """Return whether `model` gives each item its code. One that it cannot encode has none."""
     try:
-        margins = model.margins(modality, list(items), checked=True)
+        return [bool(each) for each in model.gives_codes(modality, list(items), np.array(codes))]
     except InvalidInputError:
         if len(items) == 1:
             return [False]
         half = len(items) // 2
         first = _give_codes(model, modality, items[:half], codes[:half])
         return first + _give_codes(model, modality, items[half:], codes[half:])
-    bits = np.unpackbits(np.array(codes), axis=1, count=model.code_bits)
-    agrees = ((margins > 0) == bits) | (np.abs(margins) < ROUNDING)
-    return [bool(each) for each in agrees.all(axis=1)]
