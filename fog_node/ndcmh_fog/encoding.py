@@ -50,7 +50,7 @@ def encode(
     for row, item in enumerate(items):
         rows_by_kind[item.kind].append(row)
     for row in rows_by_kind.pop("code", ()):
-        if storing and items[row].content.weights is not None and model.has_basis:
+        if storing and items[row].content.weights is not None and model.is_embedding:
             errors[row] = _QUERY_NOT_CODE
         keep([row], items[row].content)
     groups = list(rows_by_kind.values())

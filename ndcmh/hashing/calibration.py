@@ -11,8 +11,10 @@ from ndcmh.errors import InvalidInputError
 
 SOFTMAX = "softmax"  # for classes that exclude each other
 SIGMOID = "sigmoid"  # for a few labels that an item may have together
-LINEAR = "linear"  # for very many labels
-LINKS = (SOFTMAX, SIGMOID, LINEAR)
+SQUARE = "square"  # for hundreds of labels, whose probabilities would not compress well
+LINEAR = "linear"  # for yet more, when each output is a mixture of labels
+CALIBRATED = (SOFTMAX, SIGMOID)
+LINKS = (*CALIBRATED, SQUARE, LINEAR)
 
 # An item stores this power of its probabilities, so that the small ones keep their order.
 STORED_POWER = 1 / 3
@@ -28,7 +30,8 @@ class Calibration:
     """How one modality's outputs become label scores.
 
     Attributes:
-        link: One of LINKS. It makes probabilities of `slope * outputs + offset`, unless linear.
+        link: One of LINKS. Those that are CALIBRATED make probabilities of
+            `slope * outputs + offset`.
         emphasis: (outputs,), by which a query's scores are multiplied.
         centre: (outputs,), subtracted from an item's scores.
         item_length: What they are then divided by. Each modality's items thus have a mean squared
@@ -52,7 +55,7 @@ class Calibration:
     def fit(cls, link: str, held_out: Floats, targets: Floats, labelled: Flags) -> Self:
         """Fit to the (n, outputs) `held_out` outputs of rows whose true values are `targets`."""
         slope, offset = 1.0, 0.0
-        if link != LINEAR:
+        if link in CALIBRATED:
             slope, offset = _most_likely(link, held_out[labelled], targets[labelled])
         emphasis = np.ones(held_out.shape[1])
         if link == SOFTMAX:
@@ -69,14 +72,14 @@ class Calibration:
         )
 
     def expected(self, outputs: Floats) -> Floats:
-        """Return the expected targets, which are probabilities unless the link is linear."""
-        if self.link == LINEAR:
+        """Return the expected targets, which are probabilities if the link is CALIBRATED."""
+        if self.link not in CALIBRATED:
             return outputs
         return _probabilities(self.link, self.slope * outputs + self.offset)
 
     def item_vectors(self, outputs: Floats) -> Floats:
         """Return the vectors that the codes of items with these outputs stand for."""
-        if self.link == LINEAR:
+        if self.link not in CALIBRATED:
             # Halfway to unit length: a product favours frequent labels, and a cosine unsure items.
             scores = outputs / (squared_norms(outputs)[:, None] ** 0.25 + TINY)
         else:
@@ -93,9 +96,11 @@ class Calibration:
 
     def _query_scores(self, outputs: Floats) -> Floats:
         scores = self.expected(outputs)
-        if self.link != SOFTMAX:
-            return scores
-        return _centred_rows(self.emphasis * scores**ASKED_POWER)
+        if self.link == SOFTMAX:
+            return _centred_rows(self.emphasis * scores**ASKED_POWER)
+        if self.link == SQUARE:  # what a query asks for then stands out from the many others
+            return np.square(np.maximum(scores, 0))
+        return scores
 
     def with_further_outputs(self, count: int) -> Self:
         """Return the calibration for `count` more labels, centred where an item has none."""

@@ -27,6 +27,7 @@ from ndcmh.hashing.blas import MIN_THREADED_BATCH, one_blas_thread
 
 FEATURE_MAPS = ("plain", "root", "unit", "root-unit", "standard")
 SPARSE_SHARE = 0.1  # dense features with fewer nonzeros than this are made sparse
+LARGEST_ROOT = float(np.finfo(np.float32).max) ** 0.5
 SAMPLE_ROWS = 20_000  # about as many rows as a feature map is fitted on
 
 
@@ -138,7 +139,10 @@ class KernelMachine:
         """Return each SVM's decision value, (n, outputs)."""
         vectors, norms, coefficients = self._double_operands if double_precision else self._operands
         if double_precision:
-            mapped = with_values(mapped, values(mapped).astype(np.float64))
+            # Rows whose squares overflow float32 give NaN, as they do in single precision.
+            numbers = values(mapped).astype(np.float64)
+            numbers[np.abs(numbers) > LARGEST_ROOT] = np.nan
+            mapped = with_values(mapped, numbers)
         margins = np.empty((mapped.shape[0], len(self.intercepts)), coefficients.dtype)
         for part in row_blocks(len(margins), len(coefficients)):
             rows = mapped if len(margins) == 1 else mapped[part]  # slicing sparse rows is slow

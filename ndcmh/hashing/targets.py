@@ -9,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.core.matrices import Centred, as_float32, unit_rows
-from ndcmh.hashing.calibration import LINEAR, SIGMOID, SOFTMAX
+from ndcmh.hashing.calibration import LINEAR, SIGMOID, SOFTMAX, SQUARE
 from ndcmh.hashing.cca import RANK
 from ndcmh.hashing.hash_function import FeatureMap
 from ndcmh.hashing.laplacian import Laplacian
@@ -18,6 +18,7 @@ from ndcmh.hashing.pca import principal_axes
 from ndcmh.hashing.ridge import correlation
 
 MAX_CALIBRATED_CLASSES = 100
+MAX_UNMIXED_CLASSES = 512
 MIN_OUTPUTS = 128  # to which more classes than that are reduced
 OUTPUTS_PER_BIT = 1.5
 # In label propagation: how firmly a row is held to its targets if it has labels, and to 0 if not.
@@ -52,7 +53,9 @@ def make_targets(
     labelled = np.asarray(labels.any(axis=1))
     flags = sparse.csr_array(labels).astype(np.float32)
     used = np.flatnonzero(labels.any(axis=0))
-    n_outputs = min(len(used), max(MIN_OUTPUTS, int(OUTPUTS_PER_BIT * n_bits)))
+    n_outputs = len(used)
+    if n_outputs > MAX_UNMIXED_CLASSES:
+        n_outputs = min(n_outputs, max(MIN_OUTPUTS, int(OUTPUTS_PER_BIT * n_bits)))
     codebook = np.zeros((labels.shape[1], n_outputs), np.float32)
     if n_outputs == len(used):
         codebook[used] = np.eye(n_outputs)
@@ -63,7 +66,7 @@ def make_targets(
         values = propagate(values, labelled, _plainly_mapped(features), n_neighbours, rng)
 
     if len(used) > MAX_CALIBRATED_CLASSES:
-        return Targets(values, codebook, LINEAR)
+        return Targets(values, codebook, SQUARE if n_outputs == len(used) else LINEAR)
     return Targets(values, codebook, SOFTMAX if flags.nnz == labelled.sum() else SIGMOID)
 
 

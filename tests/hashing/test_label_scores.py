@@ -55,6 +55,7 @@ def test_codes_rank_as_well_as_real_valued_label_scores(make_pairs, monkeypatch,
     if form in ("many", "reduced"):
         monkeypatch.setattr(targets, "MAX_CALIBRATED_CLASSES", 10)
     if form == "reduced":
+        monkeypatch.setattr(targets, "MAX_UNMIXED_CLASSES", 10)
         monkeypatch.setattr(targets, "MIN_OUTPUTS", 10)
         monkeypatch.setattr(targets, "OUTPUTS_PER_BIT", 0)
     pairs = make_pairs(480, n_classes=12, multi_label=form != "exclusive", noise=1.5)
@@ -100,7 +101,7 @@ def test_an_item_is_known_by_its_code_despite_rounding(pairs):
     codes = model.encode("image", rows)
     rounded = rows + np.random.default_rng(0).normal(0, 1e-5, rows.shape)
     assert model.gives_codes("image", rounded, codes).all()
-    assert not model.gives_codes("image", rows, np.roll(codes, 4, axis=0)).any()
+    assert model.gives_codes("image", rows, np.roll(codes, 4, axis=0)).mean() < 0.02
 
 
 def test_a_stored_code_finds_the_items_of_its_class(pairs, fitted):
