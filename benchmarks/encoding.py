@@ -49,7 +49,7 @@ def trained():
     views, labels = generated_texts(N_ITEMS, 100)
     pictures = [photo(64, 64, seed) for seed in range(N_ITEMS)]
     views = {"vector": views["image"], "text": views["text"], "image": pictures}
-    estimator = NDCMH(detail_bits=32, kernel=KernelSettings("plain", 2, 1), random_state=0)
+    estimator = NDCMH(kernel=KernelSettings("plain", 2, 1), random_state=0)
     return estimator.fit(views, labels).model_, views
 
 

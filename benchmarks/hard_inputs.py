@@ -45,16 +45,25 @@ def measured(generate, n, n_bits):
     theirs = rank_vectors(text.predict(asking[0]["text"]), image.predict(stored[0]["image"]))
     maps = (cell(score(ranking, asking[1], stored[1]).map) for ranking in (ours, theirs))
     times = f"{update_s:.1f} s", f"{encode_s * 1e3:.0f} ms"
-    return f"{fit_s:.0f} s", f"{peak_bytes / 1e9:.1f} GB", *times, *maps
+    return model.code_bits, f"{fit_s:.0f} s", f"{peak_bytes / 1e9:.1f} GB", *times, *maps
 
 
 @cache
 def heading_once():
-    columns = ("Pairs", "Fit", "Peak memory", "Update with 1,000", "Encode 1,000", "MAP", "Ridge")
+    columns = (
+        "Pairs",
+        "Bits",
+        "Fit",
+        "Peak memory",
+        "Update with 1,000",
+        "Encode 1,000",
+        "MAP",
+        "Ridge",
+    )
     heading("Hard inputs", "Data", *columns)
 
 
-def report(title, generate, n_bits=32):
+def report(title, generate, n_bits=None):
     heading_once()
     for n in SIZES:
         with ProcessPoolExecutor(1) as process:  # so that each has its own peak memory

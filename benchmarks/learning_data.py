@@ -99,8 +99,8 @@ def timed(function, *arguments):
     return function(*arguments), time.perf_counter() - start
 
 
-def fit(train, seed=0, **settings):
-    return NDCMH(random_state=seed, **settings).fit(train.views, train.labels)
+def fit(train, seed=0, n_bits=32, **settings):
+    return NDCMH(n_bits, random_state=seed, **settings).fit(train.views, train.labels)
 
 
 def figures(trained, split, protocol=NEVER_SEEN, kind=WEIGHTED, figure="map"):

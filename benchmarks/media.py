@@ -65,7 +65,7 @@ def audio(seeds):
     for seed in seeds:
         rng = np.random.default_rng(seed)
         paired = [pictures[rng.choice(np.flatnonzero(shown == digit))] for digit in said]
-        model = NDCMH(detail_bits=32, random_state=seed)
+        model = NDCMH(random_state=seed)
         model.fit({"audio": sounds, "image": paired}, said)
         found.append(asyncio.run(served_map(model, items, digits)))
     heading("Spoken and written digits, paired by class", "Never-seen MAP, sound / image as query")

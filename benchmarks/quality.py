@@ -19,7 +19,6 @@ from ndcmh.evaluation.experiment import METHODS, Settings, evaluate
 from ndcmh.evaluation.method import PLAIN, REAL, WEIGHTED
 from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
 from ndcmh.evaluation.protocols import LEARNED, NEVER_SEEN, PAIRED, RE_ENCODED
-from ndcmh.hashing.tuning import KernelSettings
 
 FIVE_SEEDS = range(5)
 PROTOCOLS = (LEARNED, RE_ENCODED, NEVER_SEEN)
@@ -50,7 +49,7 @@ def both_ways(found, figure="map", joint=False, **wanted):
 def wikipedia(_):
     data = load_dataset(data_path("Wikipedia"))
     ours = evaluated(data, (8, 16, 32), ["ndcmh", "classifier"])
-    others = evaluated(data, [32], METHODS[2:])
+    others = evaluated(data, [32], ["paper", *METHODS[2:]])
     heading("Wikipedia", "Queries", "Method", "Bits", "Learned", "Re-encoded", "Never-seen")
     for kind in (WEIGHTED, PLAIN, REAL):
         for found in (ours, others):
@@ -101,14 +100,18 @@ def ucm(_):
         row(bits, *map(cell, shares), " / ".join(f"{n:.0f}" for n in distinct))
 
 
-def losses(_):
-    split = public_split("Wikipedia")
-    heading("Wikipedia by loss", "Loss", "Bits", "Learned, plain", "Weighted", "Never seen")
-    for loss, n_bits in (("squared-hinge", 16), ("squared-hinge", 32), ("hinge", 32)):
-        kernel = KernelSettings(loss=loss)
-        models = [fit(split.train, seed, n_bits=n_bits, kernel=kernel) for seed in FIVE_SEEDS]
-        tasks = ((LEARNED, PLAIN), (LEARNED,), (NEVER_SEEN,))
-        row(loss, n_bits, *(mean(lambda m, t=t: figures(m, split, *t), models) for t in tasks))
+def paper(_):
+    """The default beside the method as published, at 32 bits."""
+    columns = ("Data", "Method", "Learned, plain", "Learned", "Never seen", "Bits moved")
+    heading("The default and the paper's method", *columns)
+    for name in ("Wikipedia", "UCM"):
+        split = public_split(name)
+        for title, settings in (("Default", {}), ("Paper", {"paper": True})):
+            models = [fit(split.train, seed, **settings) for seed in FIVE_SEEDS]
+            tasks = ((LEARNED, PLAIN), (LEARNED,), (NEVER_SEEN,))
+            found = (mean(lambda m, s=split, t=t: figures(m, s, *t), models) for t in tasks)
+            moved = f"{np.mean([model.moved_ for model in models]):.0%}" if settings else ""
+            row(name, title, *found, moved)
 
 
 def among_queries(model, split, measure, *truth):
@@ -178,7 +181,7 @@ def no_labels(seeds):
         split = public_split(name)
         methods = {
             "CMFH": [BASELINES["cmfh"].train(split.train, 32, seed) for seed in seeds],
-            "NDCMH": [NDCMH(random_state=seed).fit(split.train.views) for seed in seeds],
+            "NDCMH": [NDCMH(32, random_state=seed).fit(split.train.views) for seed in seeds],
         }
         for method, models in methods.items():
             found = ([figures(m, split, p, PLAIN) for m in models] for p in PROTOCOLS)
@@ -213,4 +216,4 @@ def size(_):
 
 
 if __name__ == "__main__":
-    run(wikipedia, ucm, losses, detail, defaults, few_labels, no_labels, all_rows, size)
+    run(wikipedia, paper, ucm, detail, defaults, few_labels, no_labels, all_rows, size)

@@ -10,7 +10,6 @@ from harness import heading, memory_bytes, race, row
 from learning_data import cell, generated_pairs, run, timed
 from ndcmh import NDCMH
 from ndcmh.evaluation.metrics import rank_codes, score
-from ndcmh.hashing.codewords import label_codes
 from ndcmh.hashing.hash_function import FeatureMap, HashFunction
 from ndcmh.hashing.svm import fit_exact
 from ndcmh.hashing.tuning import LOSSES, KernelSettings
@@ -24,7 +23,8 @@ def svms(_):
     features, new = np.split(views["image"], [5000])
     feature_map = FeatureMap.fit("plain", features)
     mapped = feature_map(features)
-    codes = label_codes(labels, BITS, np.random.default_rng(0))[:5000]
+    votes = labels[:5000] @ np.random.default_rng(0).standard_normal((labels.shape[1], BITS))
+    codes = np.where(votes > np.median(votes, axis=0), 1.0, -1.0)
     fits = [timed(SVC(C=C, gamma=GAMMA).fit, mapped, bit) for bit in codes.T[:TIMED_BITS]]
     slow = np.mean([seconds for _, seconds in fits]) * BITS
     heading("5,000 x 500, 32 distinct bits", "Task", "ndcmh", "An SVC per bit", "Times faster")
@@ -33,9 +33,10 @@ def svms(_):
         row(f"One modality's SVMs, {loss}", f"{fast:.1f} s", f"{slow:.0f} s", f"{slow / fast:.0f}")
     views, labels = generated_pairs(5000, [500, 500])
     whole = NDCMH(BITS, kernel=KernelSettings("plain", GAMMA, C), random_state=0)
-    fast = timed(whole.fit, views, labels)[1]
-    row("A whole fit of two views", f"{fast:.1f} s", f"{2 * slow:.0f} s", f"{2 * slow / fast:.0f}")
-    function = HashFunction(None, feature_map, machine)
+    for title, paper in (("A default fit of two views", False), ("The same, as published", True)):
+        fast = timed(whole.set_params(paper=paper).fit, views, labels)[1]
+        row(title, f"{fast:.1f} s", f"{2 * slow:.0f} s", f"{2 * slow / fast:.0f}")
+    function = HashFunction(None, feature_map, machine, None)
     for title, rows, repeats in (
         ("Encoding 500 items", new[:500], 1),
         ("Encoding one", new[:1], 50),

@@ -37,7 +37,7 @@ def both_tables(model, split, learned, table, labels):
 
 def streamed(split, chunks, seed):
     """Return the first and the last model, the learned and encoded codes, and each step's time."""
-    model = NDCMH(random_state=seed)
+    model = NDCMH(32, random_state=seed)
     first = None
     learned, tables, seconds = [], [], []
     for chunk in map(split.train.take, chunks):

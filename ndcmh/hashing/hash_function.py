@@ -27,7 +27,6 @@ from ndcmh.hashing.blas import MIN_THREADED_BATCH, one_blas_thread
 
 FEATURE_MAPS = ("plain", "root", "unit", "root-unit", "standard")
 SPARSE_SHARE = 0.1  # dense features with fewer nonzeros than this are made sparse
-LARGEST_ROOT = float(np.finfo(np.float32).max) ** 0.5
 SAMPLE_ROWS = 20_000  # about as many rows as a feature map is fitted on
 
 
@@ -139,10 +138,7 @@ class KernelMachine:
         """Return each SVM's decision value, (n, outputs)."""
         vectors, norms, coefficients = self._double_operands if double_precision else self._operands
         if double_precision:
-            # Rows whose squares overflow float32 give NaN, as they do in single precision.
-            numbers = values(mapped).astype(np.float64)
-            numbers[np.abs(numbers) > LARGEST_ROOT] = np.nan
-            mapped = with_values(mapped, numbers)
+            mapped = with_values(mapped, values(mapped).astype(np.float64))
         margins = np.empty((mapped.shape[0], len(self.intercepts)), coefficients.dtype)
         for part in row_blocks(len(margins), len(coefficients)):
             rows = mapped if len(margins) == 1 else mapped[part]  # slicing sparse rows is slow
@@ -209,13 +205,14 @@ class KernelFunction(ABC):
         is_small_batch = features.shape[0] < MIN_THREADED_BATCH
         with np.errstate(over="ignore", invalid="ignore"), one_blas_thread(is_small_batch):
             mapped = self.feature_map(features)
+            size = np.vdot(values(mapped), values(mapped))
             outputs = self.machine.margins(mapped, double_precision=double_precision)
             details = outputs[:, :0]
             if self.detail is not None:
                 if len(self.detail.matrix) < self.n_features:
                     mapped = self._map_first_columns(features, len(self.detail.matrix))
                 details = self.detail(mapped)
-        if not (np.isfinite(outputs).all() and np.isfinite(details).all()):
+        if not (np.isfinite(size) and np.isfinite(outputs).all()):
             raise InvalidInputError("features are far too large for the scale of the training rows")
         return outputs, details
 

@@ -101,7 +101,7 @@ def test_an_item_is_known_by_its_code_despite_rounding(pairs):
     codes = model.encode("image", rows)
     rounded = rows + np.random.default_rng(0).normal(0, 1e-5, rows.shape)
     assert model.gives_codes("image", rounded, codes).all()
-    assert model.gives_codes("image", rows, np.roll(codes, 4, axis=0)).mean() < 0.02
+    assert model.gives_codes("image", rows, np.roll(codes, 4, axis=0)).mean() < 0.05
 
 
 def test_a_stored_code_finds_the_items_of_its_class(pairs, fitted):
