@@ -53,7 +53,7 @@ def held_passes(monkeypatch):
             await asyncio.sleep(0.01)
         return await search(*arguments)
 
-    monkeypatch.setattr("ndcmh_server.reading.PASS_QUERIES", (1, 1))
+    monkeypatch.setattr("ndcmh.runtime.passes.PASS_QUERIES", (1, 1))
     monkeypatch.setattr(LocalShards, "search", held)
     yield gate
     gate.set()

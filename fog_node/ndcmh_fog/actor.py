@@ -19,7 +19,7 @@ from ndcmh_fog.service import serving
 
 RETRY_S = 0.5
 STARTING_S = 2.0  # how long `status` waits for a node that is starting
-STARTING = "starting: fetching its model and loading any network"
+STARTING = "starting: fetching its model and replicas, and loading any network"
 SPINS_BEFORE_SLEEP = 10_000  # of an idle PyTorch thread; the default starves the node's other work
 
 
@@ -79,9 +79,10 @@ class FogActor:
         self._serving = asyncio.create_task(self._serve(spec.settings))
 
     async def _serve(self, settings: FogSettings) -> None:
+        is_restart = ray.get_runtime_context().was_current_actor_reconstructed
         while not self._stopping.is_set():
             try:
-                async with serving(settings, self._listener):
+                async with serving(settings, self._listener, is_restart=is_restart):
                     self._problem = ""
                     self._has_tried.set()
                     await self._stopping.wait()

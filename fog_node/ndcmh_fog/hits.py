@@ -44,6 +44,7 @@ def split(hits: Hits, sizes: Sequence[int]) -> Iterator[Hits]:
         yield hits
         return
     counts, ids, distances, scores = hits.counts, hits.ids, hits.distances, hits.scores
+    state = hits.state if hits.HasField("state") else None
     offsets = [0, *accumulate(np.frombuffer(counts, "<u4").tolist())]
     for first, last in pairwise(accumulate(sizes, initial=0)):
         start, stop = offsets[first], offsets[last]
@@ -56,6 +57,7 @@ def split(hits: Hits, sizes: Sequence[int]) -> Iterator[Hits]:
             missing_shards=hits.missing_shards,
             scores=scores[4 * start : 4 * stop],
             tags=hits.tags[start:stop],
+            state=state,
         )
 
 

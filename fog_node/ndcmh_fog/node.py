@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ndcmh.core import limits
+from ndcmh.core.records import SearchOptions
+from ndcmh.errors import DeadlineExceededError, InvalidInputError, UnavailableError
 from ndcmh.protocol import pacing, wire
 from ndcmh.protocol.security import Credentials
 from ndcmh.runtime.calls import Call
@@ -19,8 +22,12 @@ from ndcmh_fog.routes import REFUSALS, Route, Routes
 from ndcmh_fog.searching import Searcher
 from ndcmh_fog.uplink import Uplink
 
+if TYPE_CHECKING:  # it brings numba, which other nodes never need
+    from ndcmh_fog.replicas.replica import Replica
+
 CLOUD_TIMEOUT_S = 30.0
 TOKEN_RECHECK_S = 60.0  # how long a token that the cloud accepted is taken to be valid
+AWAY = (UnavailableError, DeadlineExceededError)
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,10 @@ class FogSettings:
         modalities: The only ones to fetch and encode; by default all.
         cache_s: How long a search's result may be reused; 0 for no cache.
         batching: Whether searches that are waiting go to the cloud together.
+        replicate: The collections or aliases whose searches the node answers from its own copy.
+        replica_dir: Where it stores the copies; by default in the user's cache folder.
+        replica_bytes: The most memory for the items and keys of all the copies.
+        max_age_s: How long a copy goes on answering after it last heard from the cloud.
     """
 
     cloud: str
@@ -41,13 +52,26 @@ class FogSettings:
     modalities: Sequence[str] = ()
     cache_s: float = 0.0
     batching: bool = True
+    replicate: Sequence[str] = ()
+    replica_dir: Path | None = None
+    replica_bytes: int = pacing.REPLICA_BYTES
+    max_age_s: float = pacing.REPLICA_AGE_S
+
+    def __post_init__(self) -> None:
+        if isinstance(self.replicate, str) or not all(self.replicate):
+            raise InvalidInputError(
+                f"replicate takes a list of collections' names, not {self.replicate!r}"
+            )
+        if not self.max_age_s >= 0:
+            raise InvalidInputError(f"max_age_s must be 0 or more, not {self.max_age_s!r}")
 
 
 class FogNode:
     """Runs on one event loop. Every call to the cloud on a caller's behalf bears their token.
 
     No answer comes from a model that the cloud has replaced. The cloud checks the model of every
-    search and write, and the node reads the catalog before it gives any answer of its own.
+    search and write, and the node reads the catalog before it gives any answer of its own. The
+    exceptions are its `replicas`, whose answers say which state they come from.
     """
 
     def __init__(self, settings: FogSettings) -> None:
@@ -57,7 +81,9 @@ class FogNode:
         self.cloud = Uplink(
             settings.cloud, settings.credentials, timeout_s=CLOUD_TIMEOUT_S, retry_s=0
         )
-        self.routes = Routes(self.cloud, settings.modalities)
+        self.routes = Routes(self.cloud, settings.modalities, settings.replicate)
+        self.replicas: Sequence[Replica] = ()
+        self.n_replica_answers = 0
         self.cache = ResultCache(settings.cache_s)
         self.encoder = Encoder()
         if settings.batching:
@@ -75,11 +101,23 @@ class FogNode:
         self._token_valid_until: dict[str | None, float] = {}
 
     async def describe(self, collection: str, call: Call) -> pb.Description:
-        """Return the collection and model that the cloud has now."""
-        await self._check_token(call.token)
-        route = await self.routes.refresh(collection)
+        """Return the collection and model that the cloud has now, or a replica's if it is away."""
+        replica = self._replica_of(collection)
+        copy = None
+        if replica is not None and not replica.follower.is_connected:
+            copy = await replica.describable(call.token)
+        if copy is None:
+            try:
+                await self._check_token(call.token)
+                route = await self.routes.refresh(collection)
+                cloud = self.cloud.with_token(call.token)
+                counts = (await cloud.describe_collection(route.binding.name)).counts
+            except AWAY:
+                if replica is None or (copy := await replica.describable(call.token)) is None:
+                    raise
+        if copy is not None:
+            route, counts = copy.route, copy.counts
         binding, model = route.binding, route.model
-        info = await self.cloud.with_token(call.token).describe_collection(binding.name)
         return pb.Description(
             collection=binding.collection,
             model=model.version,
@@ -87,8 +125,9 @@ class FogNode:
             modalities=model.modalities,
             targets=binding.targets,
             uid=binding.uid,
-            counts=info.counts,
-            refit_advice=model.refit_advice(info.counts),
+            counts=counts,
+            refit_advice=model.refit_advice(counts),
+            replica=replica.status() if replica else "",
             weak_scores={
                 modality: score
                 for modality in model.modalities
@@ -99,7 +138,42 @@ class FogNode:
     async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:
         """Return every item's hits, and the errors of those that could not be encoded."""
         options = wire.read_options(request.options)
-        await self._admit(len(request.items), call)
+        self._admit(len(request.items))
+        replica = self._replica_of(request.collection)
+        if replica is not None or request.HasField("max_age_s"):
+            options = options._replace(with_state=True)
+        if replica is None:
+            return await self._search_cloud(request, options, call)
+        return await self._search_replica(replica, request, options, call)
+
+    async def _search_replica(
+        self, replica: "Replica", request: pb.FogSearchRequest, options: SearchOptions, call: Call
+    ) -> pb.FogSearchReply:
+        answerer = await replica.answerer(request, call.token)
+        if isinstance(answerer, str):
+            try:
+                return await self._search_cloud(request, options, call)
+            except UnavailableError as error:
+                raise UnavailableError(
+                    f"this search needs the cloud, as {answerer}: {error}"
+                ) from None
+        (copy, state), held_before = answerer, call.held_bytes
+        try:
+            reply = await self.searcher.search(copy.route, request, options, call, copy)
+        except REFUSALS:
+            if replica.follower.is_connected:  # the caller may know of a newer model
+                call.release(down_to=held_before)
+                with suppress(*AWAY):
+                    return await self._search_cloud(request, options, call)
+            raise
+        reply.hits.state.CopyFrom(state)
+        self.n_replica_answers += 1
+        return reply
+
+    async def _search_cloud(
+        self, request: pb.FogSearchRequest, options: SearchOptions, call: Call
+    ) -> pb.FogSearchReply:
+        await self._check_token(call.token)
         held_before = call.held_bytes
 
         async def attempt(route: Route) -> pb.FogSearchReply:
@@ -110,7 +184,8 @@ class FogNode:
 
     async def index(self, request: pb.IndexRequest, call: Call) -> pb.IndexReply:
         """Store the good items. A repeat is answered as the first attempt was."""
-        await self._admit(len(request.items), call)
+        self._admit(len(request.items))
+        await self._check_token(call.token)
         cloud = self.cloud.with_token(call.token)
         checked = await check_request(request, call)
         held_before = call.held_bytes
@@ -159,11 +234,16 @@ class FogNode:
             await self._check_token(call.token)
             request.collection = (await self.routes.refresh("")).binding.name
 
-    async def _admit(self, n_items: int, call: Call) -> None:
+    def _replica_of(self, name: str) -> "Replica | None":
+        for replica in self.replicas:
+            if name in replica.follower.names:
+                return replica
+        return None
+
+    def _admit(self, n_items: int) -> None:
         limits.RAW_ITEMS.check(n_items)
         self.encoder.readers.admit()
         self.searcher.batcher.admit()
-        await self._check_token(call.token)
 
     async def _check_token(self, token: str | None) -> None:
         """Raise unless the cloud accepts the caller's token.

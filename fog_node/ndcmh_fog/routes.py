@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.core.records import CollectionInfo, Listing
@@ -34,6 +35,12 @@ class Binding(NamedTuple):
     targets: tuple[str, ...]
     version: str
 
+    @classmethod
+    def of(cls, name: str, collection: CollectionInfo) -> Self:
+        return cls(
+            name, collection.name, collection.uid, tuple(collection.counts), collection.model
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Route:
@@ -50,9 +57,14 @@ class Route:
 
 
 class Routes:
-    """Fetches a model when a name is first used, and its successor as soon as there is one."""
+    """Fetches a model when a name is first used, and its successor as soon as there is one.
 
-    def __init__(self, cloud: AsyncClient, modalities: Sequence[str]) -> None:
+    The default name, and those in `kept`, count as used from the start.
+    """
+
+    def __init__(self, cloud: AsyncClient, modalities: Sequence[str], kept: Sequence[str]) -> None:
+        self._kept = {"", *kept}
+        self._shared = WeakValueDictionary[str, HashModel]()
         self._cloud = cloud
         self._modalities = modalities
         self._listing = Listing([], [])
@@ -115,6 +127,10 @@ class Routes:
                     has_warned = True
             await asyncio.sleep(RECONNECT_S)
 
+    def share_model(self, model: HashModel) -> None:
+        """Use a model that was loaded elsewhere instead of fetching it, for as long as it lasts."""
+        self._shared[model.version] = model
+
     def close(self) -> None:
         """Stop fetching models."""
         for fetching in self._models.values():
@@ -132,7 +148,7 @@ class Routes:
             for collection in self._listing.collections
             for name in (collection.name, *collection.aliases)
         }
-        names = {"", *self._bindings}
+        names = {*self._kept, *self._bindings}
         self._bindings = {}
         for name in names:
             with suppress(*REFUSALS):
@@ -172,7 +188,7 @@ class Routes:
             raise FailedPreconditionError(
                 f"the collection {name!r} has no model to encode items with"
             )
-        return Binding(name, found.name, found.uid, tuple(found.counts), found.model)
+        return Binding.of(name, found)
 
     def _start_fetch(self, version: str) -> asyncio.Task[HashModel]:
         """Return the task that fetches a model. An earlier one is reused, unless it failed."""
@@ -183,6 +199,8 @@ class Routes:
         return task
 
     async def _fetch(self, version: str, listing: Listing) -> HashModel:
+        if (shared := self._shared.get(version)) is not None:
+            return shared
         offered = next(model.modalities for model in listing.models if model.version == version)
         wanted = [name for name in offered if not self._modalities or name in self._modalities]
         if not wanted:

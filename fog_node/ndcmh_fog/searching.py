@@ -1,4 +1,4 @@
-"""A fog node's searches. Those that are waiting are encoded and sent to the cloud together."""
+"""A fog node's searches. Those that are waiting are encoded and answered together."""
 
 import time
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from ndcmh_fog.hits import Found
 from ndcmh_fog.inputs import Input
 from ndcmh_fog.routes import Route, Routes
 from ndcmh_fog.similar import find_similar
-from ndcmh_fog.uplink import Uplink
+from ndcmh_fog.uplink import Source, Uplink
 
 MOST_IGNORED_WORDS = 20
 
@@ -35,6 +35,7 @@ class _BatchKey(NamedTuple):
     load: Load
     token: str | None
     route: Route
+    copy: Source | None
     modality: str
     target: str
     is_target_named: bool
@@ -62,21 +63,28 @@ class Searcher:
         self.batcher = Batcher(self._search_batch, lanes)
 
     async def search(
-        self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
+        self,
+        route: Route,
+        request: pb.FogSearchRequest,
+        options: SearchOptions,
+        call: Call,
+        copy: Source | None = None,
     ) -> pb.FogSearchReply:
-        """Answer `request`, or raise FailedPreconditionError if `route` has been replaced."""
+        """Answer from a replica's `copy`, or else from the cloud.
+
+        The cloud's answer is FailedPreconditionError if `route` has been replaced.
+        """
         if request.HasField("like"):
-            finding = find_similar(
-                self._cloud.with_token(call.token), route, request, options, call
-            )
+            source = copy or self._cloud.with_token(call.token)
+            finding = find_similar(source, route, request, options, call)
         else:
-            finding = self._find(route, request, options, call)
+            finding = self._find(route, copy, request, options, call)
         found, errors, cloud_bytes, ignored_words = await finding
         if errors:
             has_queries = bool(found.counts)
             hits.insert_empty(found, errors)
             # The cloud may not have been asked, and a newer model may know these items.
-            is_unchecked = self._cache is not None or not has_queries
+            is_unchecked = copy is None and (self._cache is not None or not has_queries)
             if is_unchecked and await self._routes.refresh(request.collection) is not route:
                 raise FailedPreconditionError("the model was replaced")
         return pb.FogSearchReply(
@@ -87,7 +95,12 @@ class Searcher:
         )
 
     async def _find(
-        self, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
+        self,
+        route: Route,
+        copy: Source | None,
+        request: pb.FogSearchRequest,
+        options: SearchOptions,
+        call: Call,
     ) -> Found:
         held_before = call.held_bytes
         model = route.model
@@ -105,7 +118,15 @@ class Searcher:
         target = request.target or _other_modality(route, modality)
         plain = request.plain or is_unweighted
         batch = _BatchKey(
-            call.load, call.token, route, modality, target, bool(request.target), options, plain
+            call.load,
+            call.token,
+            route,
+            copy,
+            modality,
+            target,
+            bool(request.target),
+            options,
+            plain,
         )
         found = await self.batcher.submit(batch, items, len(items) / self._batch_items)
         rows = list(readings)
@@ -124,10 +145,11 @@ class Searcher:
             queries, refused = await encode(batch.route.model, batch.modality, items, call)
             if batch.plain:
                 queries = Queries(queries.codes)
-            if self._cache is not None and self._routes.is_current(batch.route):
+            is_cacheable = not batch.options.with_state and self._routes.is_current(batch.route)
+            if self._cache is not None and is_cacheable:
                 found, traffic = await self._search_cached(self._cache, batch, queries, call)
             else:
-                found, traffic = await self._search_cloud(batch, queries, call)
+                found, traffic = await self._search_source(batch, queries, call)
         errors = [
             {row - start: error for row, error in refused.items() if start <= row < stop}
             for start, stop in spans
@@ -141,10 +163,11 @@ class Searcher:
                     part.ClearField("scores")
         return list(map(Found, parts, errors, _shares(traffic, parts)))
 
-    async def _search_cloud(
+    async def _search_source(
         self, batch: _BatchKey, queries: Queries, call: Call
     ) -> tuple[Hits, pb.CloudBytes]:
-        found, traffic = await self._cloud.with_token(batch.token).search_route(
+        source = batch.copy or self._cloud.with_token(batch.token)
+        found, traffic = await source.search_route(
             batch.route,
             batch.target,
             queries,
@@ -172,7 +195,7 @@ class Searcher:
         if missing:
             sent_at = time.monotonic()
             asked = queries[np.array([*missing.values()])]
-            fresh, traffic = await self._search_cloud(batch, asked, call)
+            fresh, traffic = await self._search_source(batch, asked, call)
             for key, own in zip(missing, hits.split(fresh, [1] * len(missing)), strict=True):
                 results[key] = CachedHits(own.SerializeToString(), hits.memory_bytes(own), sent_at)
                 if not own.missing_shards:

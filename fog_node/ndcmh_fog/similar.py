@@ -10,21 +10,20 @@ from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_message
 from ndcmh.runtime.calls import Call
-from ndcmh.v1 import cloud_pb2
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Hits
 from ndcmh_fog import hits
 from ndcmh_fog.encoder import ITEM_BYTES
 from ndcmh_fog.hits import Found
 from ndcmh_fog.routes import Route
-from ndcmh_fog.uplink import Uplink
+from ndcmh_fog.uplink import Source
 
 INLINE_ITEMS = 16  # so few become queries sooner than they are handed to a thread
 QUERY_BYTES_PER_BIT = 40  # in the steps from a code to its weights
 
 
 async def find_similar(
-    cloud: Uplink, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
+    source: Source, route: Route, request: pb.FogSearchRequest, options: SearchOptions, call: Call
 ) -> Found:
     """Search with the weighted queries that the model makes of stored items' codes."""
     if request.items:
@@ -35,14 +34,10 @@ async def find_similar(
     call.hold(len(like.ids) * (ITEM_BYTES + QUERY_BYTES_PER_BIT * model.code_bits))
     modality, stored = "", Items.empty(model.code_bits)
     for modality in [like.modality] if like.modality else _likely_tables(route, request.target):
-        get = cloud_pb2.GetRequest(
-            collection=route.binding.name, modality=modality, ids=like.ids.tobytes()
-        )
-        reply = await cloud.forward("Get", get, call)
-        traffic.request += get.ByteSize()
-        traffic.reply += reply.ByteSize()
-        if reply.items.ids:
-            stored = wire.read_items(reply.items, model.code_bits).items.sorted()
+        stored, getting = await source.get_items(route, modality, like.ids, call)
+        traffic.request += getting.request
+        traffic.reply += getting.reply
+        if len(stored):
             like.modality = modality
             break
     rows = stored.find(like.ids)
@@ -58,7 +53,7 @@ async def find_similar(
     else:
         queries = await call.in_thread(0, lambda: model.queries_from_codes(codes))
     left_out = stored.ids[rows] if like.leave_out else None
-    found, searching = await cloud.search_route(
+    found, searching = await source.search_route(
         route, request.target or modality, queries, options, call, left_out=left_out
     )
     call.hold(hits.overhead_bytes(found))

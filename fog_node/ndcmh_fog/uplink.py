@@ -1,10 +1,11 @@
 """The calls to the cloud that only a fog node makes. They take and give whole messages."""
 
-from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Hashable
+from typing import Any, Protocol
 
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.core.arrays import Ids
+from ndcmh.core.items import Items
 from ndcmh.core.query import Queries
 from ndcmh.core.records import SearchOptions
 from ndcmh.errors import NotFoundError
@@ -19,6 +20,26 @@ from ndcmh_fog.routes import Route
 # What a fog node passes on is in memory four times: as it came, as the message that it goes out
 # in, and twice more while protobuf serialises that.
 COPIES = 4
+
+
+class Source(Hashable, Protocol):
+    """Where a search's hits come from: the cloud, or a replica's copy. See Uplink's methods."""
+
+    async def search_route(
+        self,
+        route: Route,
+        target: str,
+        queries: Queries,
+        options: SearchOptions,
+        call: Call,
+        *,
+        left_out: Ids | None = None,
+        or_other_if_empty: bool = False,
+    ) -> tuple[Hits, CloudBytes]: ...
+
+    async def get_items(
+        self, route: Route, modality: str, ids: Ids, call: Call
+    ) -> tuple[Items, CloudBytes]: ...
 
 
 class Uplink(AsyncClient):
@@ -55,6 +76,18 @@ class Uplink(AsyncClient):
             call.hold(COPIES * n_bytes)
 
         return (await self._transport.call("SearchStream", request, on_bytes)).hits, sizes
+
+    async def get_items(
+        self, route: Route, modality: str, ids: Ids, call: Call
+    ) -> tuple[Items, CloudBytes]:
+        """Return those of `ids` that a table holds, in id order, and the messages' sizes."""
+        request = pb.GetRequest(collection=route.binding.name, modality=modality, ids=ids.tobytes())
+        reply = await self.forward("Get", request, call)
+        sizes = CloudBytes(request=request.ByteSize(), reply=reply.ByteSize())
+        n_bits = route.model.code_bits
+        if not reply.items.ids:
+            return Items.empty(n_bits), sizes
+        return wire.read_items(reply.items, n_bits).items.sorted(), sizes
 
     async def forward(self, method: str, request: Any, call: Call) -> Any:
         """Return the cloud's one reply to a caller's request."""

@@ -13,6 +13,7 @@ from ndcmh.client.channels import BlockingChannel
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.client.edge import AsyncEdgeClient
 from ndcmh.client.stored_items import StoredItemsClient
+from ndcmh.core.records import Receipt
 from ndcmh.protocol.security import Credentials
 
 P = ParamSpec("P")
@@ -89,6 +90,15 @@ class _BlockingClient:
     get = _blocking(StoredItemsClient.get)
     count = _blocking(StoredItemsClient.count)
     export = _iterating(StoredItemsClient.export)
+
+    @property
+    def last_write(self) -> Receipt | None:
+        """The receipt of this client's newest write. Set it to read another client's writes."""
+        return self._async_client.last_write
+
+    @last_write.setter
+    def last_write(self, receipt: Receipt | None) -> None:
+        self._async_client.last_write = receipt
 
     def __enter__(self) -> Self:
         return self

@@ -308,7 +308,7 @@ class AsyncClient(StoredItemsClient):
         """
         request = changes.follow_request(collection, after)
         request.without_snapshots = not with_snapshots
-        async with aclosing(self._follow(request)) as replies:
+        async with aclosing(self.follow_messages(request)) as replies:
             async for reply in replies:
                 if reply.HasField("header"):
                     header, info = reply.header, wire.read_collection(reply.header.collection)
@@ -318,7 +318,8 @@ class AsyncClient(StoredItemsClient):
                 listed = [changes.read_change(each, info.n_bits) for each in reply.changes]
                 yield Update(reply.starts_snapshot, listed, position, info)
 
-    def _follow(self, request: pb.FollowRequest) -> AsyncGenerator[pb.FollowReply, None]:
+    def follow_messages(self, request: pb.FollowRequest) -> AsyncGenerator[pb.FollowReply, None]:
+        """Yield the stream of `follow` as the protocol's own messages."""
         return self._transport.download("Follow", request, with_timeout=False)
 
     async def publish_model(self, model: Any, collection: str | None = None) -> Receipt:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,15 @@ from ndcmh.core.fields import ItemFields, checked_values, each_items_fields
 from ndcmh.core.items import Payload, as_column, check_rows
 from ndcmh.core.names import Names, ids_and_keys
 from ndcmh.core.query import Like, Queries, Scope, Where, as_tags
-from ndcmh.core.records import Receipt, SearchOptions
+from ndcmh.core.records import AnsweringState, Receipt, SearchOptions
 from ndcmh.core.results import Hits, Results
 from ndcmh.core.tagging import ItemTags
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_from
 from ndcmh.v1 import fog_pb2 as pb
+from ndcmh.v1.types_pb2 import Hits as HitsMessage
+from ndcmh.v1.types_pb2 import State
 
 
 class CloudBytes(NamedTuple):
@@ -41,12 +44,15 @@ class Answers:
         errors: By position, the error of each item that failed.
         ignored_words: By position, the words of a text that the model does not know.
         cloud_bytes: What the search took on the fog-cloud hop, if that was asked for.
+        state: Which state the hits come from, and its age. None unless the node replicates the
+            collection, or `max_age_s` was given.
     """
 
     results: Results
     errors: Mapping[int, NdcmhError]
     ignored_words: Mapping[int, Sequence[str]] = field(default_factory=dict)
     cloud_bytes: CloudBytes | None = None
+    state: AnsweringState | None = None
 
     def __len__(self) -> int:
         return len(self.results)
@@ -83,6 +89,7 @@ class Description:
             lacks the modalities for which the model cannot tell.
         counts: The items in each modality's table.
         refit_advice: "", or why the model should be fitted again, and how.
+        replica: "", or whether the node's replica is "serving" or "forwarding", and why.
     """
 
     collection: str
@@ -94,6 +101,7 @@ class Description:
     weak_scores: Mapping[str, float]
     counts: Mapping[str, int]
     refit_advice: str
+    replica: str
 
 
 def _names(ids: Names) -> list[Any]:
@@ -139,6 +147,13 @@ def _fill_item(
     item.payload.CopyFrom(message)
 
 
+def _answering_state(hits: HitsMessage) -> AnsweringState | None:
+    if not hits.HasField("state"):
+        return None
+    state = hits.state
+    return AnsweringState(state.sequence, state.epoch, state.age_s, state.is_replica)
+
+
 def _item_errors(reply: Any, local: Mapping[int, NdcmhError]) -> dict[int, NdcmhError]:
     remote = {position: error_from(e.code, e.message) for position, e in reply.item_errors.items()}
     return dict(sorted({**remote, **local}.items()))
@@ -173,6 +188,7 @@ class AsyncEdgeClient(StoredItemsClient):
         with_payloads: bool = False,
         allow_partial: bool = False,
         with_cloud_bytes: bool = False,
+        max_age_s: float | None = None,
     ) -> Answers:
         """Return the stored items that best match each item.
 
@@ -196,7 +212,12 @@ class AsyncEdgeClient(StoredItemsClient):
             with_payloads: Also return the hits' payloads.
             allow_partial: If shards are down, search the rest instead of failing.
             with_cloud_bytes: Also return the bytes that the search took on the fog-cloud hop.
+            max_age_s: Let no replica of this age answer, so 0 demands the cloud's newest. In any
+                case a replica answers only if it has this client's `last_write`.
         """
+        if max_age_s is not None and not (isinstance(max_age_s, Real) and max_age_s >= 0):
+            raise InvalidInputError(f"max_age_s must be 0 or more seconds, not {max_age_s!r}")
+        written = self.last_write
         scope = Scope.of(k, radius, where, offset)
         options = SearchOptions(scope, with_keys, with_payloads, allow_partial, with_tags)
         like = wire.like_message(items) if isinstance(items, Like) else None
@@ -212,16 +233,22 @@ class AsyncEdgeClient(StoredItemsClient):
             plain=plain,
             model=version_of(model),
             with_cloud_bytes=with_cloud_bytes,
+            after=written and State(sequence=written.sequence, epoch=written.epoch),
+            max_age_s=max_age_s,
         )
         reply = await self._transport.call("SearchStream", request)
         results, sizes = wire.read_hits(reply.hits, options), reply.cloud_bytes
         if isinstance(items, Queries) and not plain:
             results = results.with_scores(items.score_line)
+        state = _answering_state(reply.hits)
+        if state and written and state.epoch != written.epoch and self.last_write is written:
+            self.last_write = None  # that history is over, and any later replica is newer
         return Answers(
             results,
             _item_errors(reply, errors),
             {row: each.words[:] for row, each in sorted(reply.ignored_words.items())},
             CloudBytes(sizes.request, sizes.reply) if with_cloud_bytes else None,
+            state,
         )
 
     async def index(
@@ -296,7 +323,7 @@ class AsyncEdgeClient(StoredItemsClient):
             )
         reply = await self._transport.call("Index", request)
         errors = {video_of.get(row, row): each for row, each in _item_errors(reply, errors).items()}
-        return Indexed(wire.read_receipt(reply.receipt), dict(sorted(errors.items())))
+        return Indexed(self._noted(wire.read_receipt(reply.receipt)), dict(sorted(errors.items())))
 
     async def describe(self, collection: str = "") -> Description:
         """Return the collection and model that the node uses for this name."""
@@ -311,4 +338,5 @@ class AsyncEdgeClient(StoredItemsClient):
             weak_scores=dict(sorted(reply.weak_scores.items())),
             counts=dict(sorted(reply.counts.items())),
             refit_advice=reply.refit_advice,
+            replica=reply.replica,
         )

@@ -26,7 +26,12 @@ class StoredItemsClient(BaseClient):
     """The methods that the clients of the cloud and of a fog node have in common.
 
     At a fog node, the collection "" is the cloud's default one.
+
+    Attributes:
+        last_write: The receipt of this client's newest write, if it has made any.
     """
+
+    last_write: Receipt | None = None
 
     async def edit(
         self,
@@ -128,7 +133,14 @@ class StoredItemsClient(BaseClient):
 
     async def _write(self, method: str, request: Any, request_id: str | None = None) -> Receipt:
         request.request_id = str(request_id or new_request_id())
-        return wire.read_receipt(await self._transport.call(method, request))
+        return self._noted(wire.read_receipt(await self._transport.call(method, request)))
+
+    def _noted(self, receipt: Receipt) -> Receipt:
+        """Keep a receipt, unless a later write's has overtaken it."""
+        last = self.last_write
+        if last is None or last.epoch != receipt.epoch or last.sequence < receipt.sequence:
+            self.last_write = receipt
+        return receipt
 
 
 def _records(reply: pb.ItemsReply, with_payloads: bool) -> Records:

@@ -19,6 +19,7 @@ class SearchOptions(NamedTuple):
     with_payloads: bool = False
     allow_partial: bool = False
     with_tags: bool = False  # and fields
+    with_state: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,22 @@ class Receipt(NamedTuple):
     sequence: int
     epoch: str
     changed: int = 0
+
+
+class AnsweringState(NamedTuple):
+    """The state of the cloud that a search's hits come from.
+
+    Attributes:
+        sequence: The last write that it includes, as in that write's Receipt.
+        epoch: As in that Receipt.
+        age_s: How long before the search it was last known to be the newest.
+        is_replica: Whether a fog node's copy answered, and not the cloud.
+    """
+
+    sequence: int
+    epoch: str
+    age_s: float
+    is_replica: bool
 
 
 @dataclass(frozen=True)

@@ -162,6 +162,7 @@ def options_message(options: SearchOptions) -> types_pb2.SearchOptions:
         allow_partial=bool(options.allow_partial),
         offset=offset,
         with_tags=bool(options.with_tags),
+        with_state=options.with_state,
     )
 
 
@@ -174,7 +175,12 @@ def read_options(message: types_pb2.SearchOptions) -> SearchOptions:
         message.offset,
     )
     return SearchOptions(
-        scope, message.with_keys, message.with_payloads, message.allow_partial, message.with_tags
+        scope,
+        message.with_keys,
+        message.with_payloads,
+        message.allow_partial,
+        message.with_tags,
+        message.with_state,
     )
 
 

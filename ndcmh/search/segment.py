@@ -72,6 +72,11 @@ class SegmentData:
     def code_bytes(self) -> int:
         return int(self.planes.shape[1])
 
+    @property
+    def size_bytes(self) -> int:
+        arrays_bytes = self.ids.nbytes + self.planes.nbytes
+        return arrays_bytes + self.tagging.size_bytes + self.fields.size_bytes
+
     def take(self, rows: Ints) -> Items:
         """Return the items at `rows`."""
         codes = from_planes(self.planes, rows)

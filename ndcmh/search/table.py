@@ -40,7 +40,7 @@ class Table:
             if not segment.n_alive:
                 continue
             run, size = [segment], segment.n_alive
-            while runs and _should_merge(sizes[-1], size):
+            while runs and should_merge(sizes[-1], size):
                 run = runs.pop() + run
                 size += sizes.pop()
             runs.append(run)
@@ -49,6 +49,11 @@ class Table:
 
     def __len__(self) -> int:
         return sum(segment.n_alive for segment in self.segments)
+
+    @property
+    def size_bytes(self) -> int:
+        """About the memory of its rows, deleted or not, without their indexes."""
+        return sum(segment.data.size_bytes for segment in self.segments)
 
     def upsert(self, items: Items) -> Self:
         """Return the table with `items` added, replacing those of the same ids."""
@@ -152,7 +157,8 @@ def _in_id_order(parts: Sequence[Items], n_bits: int) -> Items:
     return Items.concatenate(parts).sorted() if parts else Items.empty(n_bits)
 
 
-def _should_merge(n_older: int, n_newer: int) -> bool:
+def should_merge(n_older: int, n_newer: int) -> bool:
+    """Return whether two neighbouring runs of these sizes should become one."""
     is_small = n_older < max(GROWTH * n_newer, SMALL_SEGMENT)
     return is_small and n_older + n_newer <= LARGEST_SEGMENT
 

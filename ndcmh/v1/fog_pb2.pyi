@@ -21,7 +21,7 @@ class RawItem(_message.Message):
     def __init__(self, text: _Optional[str] = ..., file: _Optional[bytes] = ..., vector: _Optional[bytes] = ..., code: _Optional[bytes] = ...) -> None: ...
 
 class FogSearchRequest(_message.Message):
-    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "with_cloud_bytes", "like", "fragment")
+    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "with_cloud_bytes", "like", "after", "max_age_s", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,8 @@ class FogSearchRequest(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WITH_CLOUD_BYTES_FIELD_NUMBER: _ClassVar[int]
     LIKE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    MAX_AGE_S_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
     modality: str
@@ -41,8 +43,10 @@ class FogSearchRequest(_message.Message):
     model: str
     with_cloud_bytes: bool
     like: _types_pb2.Like
+    after: _types_pb2.State
+    max_age_s: float
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., with_cloud_bytes: _Optional[bool] = ..., like: _Optional[_Union[_types_pb2.Like, _Mapping]] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., with_cloud_bytes: _Optional[bool] = ..., like: _Optional[_Union[_types_pb2.Like, _Mapping]] = ..., after: _Optional[_Union[_types_pb2.State, _Mapping]] = ..., max_age_s: _Optional[float] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class FogSearchReply(_message.Message):
     __slots__ = ("hits", "item_errors", "ignored_words", "cloud_bytes", "error", "fragment")
@@ -146,7 +150,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, collection: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("collection", "model", "code_bits", "modalities", "targets", "uid", "weak_scores", "counts", "refit_advice")
+    __slots__ = ("collection", "model", "code_bits", "modalities", "targets", "uid", "weak_scores", "replica", "counts", "refit_advice")
     class ModalitiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +179,7 @@ class Description(_message.Message):
     TARGETS_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     WEAK_SCORES_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     REFIT_ADVICE_FIELD_NUMBER: _ClassVar[int]
     collection: str
@@ -184,6 +189,7 @@ class Description(_message.Message):
     targets: _containers.RepeatedScalarFieldContainer[str]
     uid: str
     weak_scores: _containers.ScalarMap[str, float]
+    replica: str
     counts: _containers.ScalarMap[str, int]
     refit_advice: str
-    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ..., uid: _Optional[str] = ..., weak_scores: _Optional[_Mapping[str, float]] = ..., counts: _Optional[_Mapping[str, int]] = ..., refit_advice: _Optional[str] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ..., uid: _Optional[str] = ..., weak_scores: _Optional[_Mapping[str, float]] = ..., replica: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., refit_advice: _Optional[str] = ...) -> None: ...

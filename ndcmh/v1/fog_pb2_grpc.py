@@ -35,7 +35,10 @@ class FogStub:
     `collection` means the cloud's `Catalog.default_name`, and is INVALID_ARGUMENT if it has none.
 
     Once the cloud has switched a collection's model, no answer comes from the old one. The one
-    exception is a node with a cache, until it hears of the switch.
+    exception is a node with a cache or a replica, until it hears of the switch.
+
+    A node that replicates a collection answers its searches from a copy, for the tokens that the
+    cloud has accepted. It passes on those that need payloads, or a newer state than it has.
     """
 
     def __init__(self, channel):
@@ -99,7 +102,10 @@ class FogServicer:
     `collection` means the cloud's `Catalog.default_name`, and is INVALID_ARGUMENT if it has none.
 
     Once the cloud has switched a collection's model, no answer comes from the old one. The one
-    exception is a node with a cache, until it hears of the switch.
+    exception is a node with a cache or a replica, until it hears of the switch.
+
+    A node that replicates a collection answers its searches from a copy, for the tokens that the
+    cloud has accepted. It passes on those that need payloads, or a newer state than it has.
     """
 
     def Search(self, request, context):
@@ -231,7 +237,10 @@ class Fog:
     `collection` means the cloud's `Catalog.default_name`, and is INVALID_ARGUMENT if it has none.
 
     Once the cloud has switched a collection's model, no answer comes from the old one. The one
-    exception is a node with a cache, until it hears of the switch.
+    exception is a node with a cache or a replica, until it hears of the switch.
+
+    A node that replicates a collection answers its searches from a copy, for the tokens that the
+    cloud has accepted. It passes on those that need payloads, or a newer state than it has.
     """
 
     @staticmethod

@@ -79,7 +79,7 @@ class Payload(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., uri: _Optional[str] = ..., metadata_json: _Optional[str] = ...) -> None: ...
 
 class SearchOptions(_message.Message):
-    __slots__ = ("k", "radius", "filter", "with_keys", "with_payloads", "allow_partial", "offset", "with_tags")
+    __slots__ = ("k", "radius", "filter", "with_keys", "with_payloads", "allow_partial", "offset", "with_tags", "with_state")
     K_FIELD_NUMBER: _ClassVar[int]
     RADIUS_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +88,7 @@ class SearchOptions(_message.Message):
     ALLOW_PARTIAL_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     WITH_TAGS_FIELD_NUMBER: _ClassVar[int]
+    WITH_STATE_FIELD_NUMBER: _ClassVar[int]
     k: int
     radius: int
     filter: TagFilter
@@ -96,10 +97,11 @@ class SearchOptions(_message.Message):
     allow_partial: bool
     offset: int
     with_tags: bool
-    def __init__(self, k: _Optional[int] = ..., radius: _Optional[int] = ..., filter: _Optional[_Union[TagFilter, _Mapping]] = ..., with_keys: _Optional[bool] = ..., with_payloads: _Optional[bool] = ..., allow_partial: _Optional[bool] = ..., offset: _Optional[int] = ..., with_tags: _Optional[bool] = ...) -> None: ...
+    with_state: bool
+    def __init__(self, k: _Optional[int] = ..., radius: _Optional[int] = ..., filter: _Optional[_Union[TagFilter, _Mapping]] = ..., with_keys: _Optional[bool] = ..., with_payloads: _Optional[bool] = ..., allow_partial: _Optional[bool] = ..., offset: _Optional[int] = ..., with_tags: _Optional[bool] = ..., with_state: _Optional[bool] = ...) -> None: ...
 
 class Hits(_message.Message):
-    __slots__ = ("counts", "ids", "distances", "keys", "payloads", "missing_shards", "scores", "tags")
+    __slots__ = ("counts", "ids", "distances", "keys", "payloads", "missing_shards", "scores", "tags", "state")
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     DISTANCES_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +110,7 @@ class Hits(_message.Message):
     MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     counts: bytes
     ids: bytes
     distances: bytes
@@ -116,7 +119,20 @@ class Hits(_message.Message):
     missing_shards: _containers.RepeatedScalarFieldContainer[int]
     scores: bytes
     tags: _containers.RepeatedCompositeFieldContainer[HitTags]
-    def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ..., scores: _Optional[bytes] = ..., tags: _Optional[_Iterable[_Union[HitTags, _Mapping]]] = ...) -> None: ...
+    state: State
+    def __init__(self, counts: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., distances: _Optional[bytes] = ..., keys: _Optional[_Iterable[str]] = ..., payloads: _Optional[_Iterable[_Union[Payload, _Mapping]]] = ..., missing_shards: _Optional[_Iterable[int]] = ..., scores: _Optional[bytes] = ..., tags: _Optional[_Iterable[_Union[HitTags, _Mapping]]] = ..., state: _Optional[_Union[State, _Mapping]] = ...) -> None: ...
+
+class State(_message.Message):
+    __slots__ = ("sequence", "epoch", "age_s", "is_replica")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    AGE_S_FIELD_NUMBER: _ClassVar[int]
+    IS_REPLICA_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    epoch: str
+    age_s: float
+    is_replica: bool
+    def __init__(self, sequence: _Optional[int] = ..., epoch: _Optional[str] = ..., age_s: _Optional[float] = ..., is_replica: _Optional[bool] = ...) -> None: ...
 
 class HitTags(_message.Message):
     __slots__ = ("tags", "fields")

@@ -12,8 +12,9 @@ from ndcmh.core.limits import MIB
 from ndcmh.core.records import Records
 from ndcmh.protocol import changes, wire
 from ndcmh.runtime.calls import Call
+from ndcmh.runtime.passes import REPLY_COPIES
 from ndcmh.v1 import cloud_pb2 as pb
-from ndcmh_server import exports, memory
+from ndcmh_server import exports
 from ndcmh_server.catalog import Catalog, Collection
 from ndcmh_server.cloud import Cloud
 from ndcmh_server.reading import naming_damage
@@ -137,7 +138,7 @@ class Follower:
                 reached = step.sequence
                 break
         self._sequence = reached
-        self._call.hold(int(memory.REPLY_COPIES * n_bytes))
+        self._call.hold(int(REPLY_COPIES * n_bytes))
         return _reply_of(listed) if n_bytes <= INLINE_BYTES else await in_thread(_reply_of, listed)
 
     async def _wait_for_news(self) -> None:

@@ -4,10 +4,9 @@ from collections.abc import Collection
 
 from ndcmh.core import limits
 from ndcmh.core.items import Items
+from ndcmh.runtime.passes import REPLY_COPIES
 from ndcmh.v1 import cloud_pb2 as pb
 
-HIT_BYTES = 50  # as arrays, as a message, and serialised
-REPLY_COPIES = 4.3  # of a stored row: read, in the message, and twice while that is serialised
 DETAIL_BYTES = {"keys": 150, "payloads": 450}  # the objects around an item's row
 
 _CODE_COPIES = 4.5  # sorted, as a segment, as a row of the log, and twice inside SQLite
@@ -17,7 +16,6 @@ _SHARED_BYTES = 4 * limits.MIB  # smaller writes take turns to copy their payloa
 _TAGGED_ROW_COPIES = 8  # while they are sorted by item and by tag
 _TAG_BYTES = 600
 _NAME_BYTES = 80  # of a tag or field of an item, while it is edited
-_HIT_TAGS_BYTES, _HIT_NAME_BYTES = 600, 200  # of a hit's lists and messages, and each name in them
 
 
 def details_bytes(buckets: Collection[str], n_items: int, stored_bytes: int) -> int:
@@ -54,11 +52,6 @@ def delete_bytes(n_ids: int) -> int:
 def edit_bytes(items: Items, n_names: int) -> int:
     """Return the memory of committing edited items, which have `n_names` tags and fields in all."""
     return int((1 + _CODE_COPIES) * (items.ids.nbytes + items.codes.nbytes) + _NAME_BYTES * n_names)
-
-
-def hit_tags_bytes(n_hits: int, n_names: int, name_bytes: int) -> int:
-    """Return the memory of replying with hits' tags and fields, `n_names` of up to `name_bytes`."""
-    return n_hits * _HIT_TAGS_BYTES + int(n_names * (_HIT_NAME_BYTES + REPLY_COPIES * name_bytes))
 
 
 def like_bytes(n_queries: int, n_bits: int) -> int:

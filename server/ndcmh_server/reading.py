@@ -1,42 +1,36 @@
 """The cloud's reads: searches that share passes over a table, pages, keys and payloads."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ndcmh.core import limits, paging
+from ndcmh.core import limits
 from ndcmh.core.arrays import Bytes, Ids, Ints
 from ndcmh.core.items import NO_PAYLOAD, Items, Payload
 from ndcmh.core.query import Queries, Scope, TagFilter
 from ndcmh.core.records import SearchOptions
 from ndcmh.core.results import Results
 from ndcmh.core.sources import UNKNOWN
-from ndcmh.core.threads import thread_count
 from ndcmh.errors import DataLossError
-from ndcmh.protocol.wire import unpack_weights
+from ndcmh.runtime import passes
 from ndcmh.runtime.batching import Batcher
 from ndcmh.runtime.calls import Call
-from ndcmh.search import engine
+from ndcmh.runtime.passes import INLINE_IDS
 from ndcmh.search.table import Page
 from ndcmh_server import memory
-from ndcmh_server.shards.base import INLINE_IDS, Shards
+from ndcmh_server.shards.base import Shards
 from ndcmh_server.shards.shard import Shard
 from ndcmh_server.snapshot import Rows
 from ndcmh_server.state import State
 from ndcmh_server.store import blobs
 from ndcmh_server.store.bucket import DamagedRowError
 
-# A pass compares about this many code bytes, some 30 ms, so that a cancelled search soon stops.
-PASS_WORK = 1_500_000_000
-PASS_QUERIES = (32, 2048)
-PASS_HITS = 2_000_000
-SLOW_SEARCH_WORK = 10 * PASS_WORK  # too long to keep a transaction of the store open for
+SLOW_SEARCH_WORK = 10 * passes.PASS_WORK  # too long to keep a transaction of the store open for
 INLINE_BYTES = 200_000  # details that are read sooner than they are handed to a thread
-INLINE_NAMES = 2000  # and so many hits' tags
 PAGE_BYTES = 2 * limits.MIB
 
 
@@ -76,54 +70,21 @@ class Searcher:
     ) -> Results:
         """Return the hits of checked queries, without their keys, tags and payloads."""
         self.batcher.admit()
-        (n_queries, width), is_weighted = codes.shape, packed_weights is not None
-        n_items, scope = state.count(table), paging.from_the_start(options.scope, left_out)
-        limits.QUERIES.check(n_queries)
-        if scope.k is None:
-            scope = scope._replace(k=limits.RADIUS_HITS.most + 1)
-        most_hits = max(1, min(scope.k or 0, n_items))
-        if scope.radius is None:
-            limits.HITS.check(n_queries * most_hits)
-            call.hold(n_queries * most_hits * memory.HIT_BYTES)
-        size = max(PASS_QUERIES[0], PASS_WORK // max(1, n_items * width))
-        size = min(size, PASS_QUERIES[1], PASS_HITS // most_hits)
-        if n_queries > size:  # a search of one pass waits with no buffers, and shares them
-            call.hold(engine.memory_needed(size, width, is_weighted, most_hits, 0, thread_count()))
-        call.hold(min(size, n_queries) * width * 8 * is_weighted)
-        key = _Pass(state.sequence, table, scope, is_weighted, options.allow_partial)
-        parts, n_hits = [], 0
-        for start in range(0, n_queries, size):
-            rows = slice(start, start + size)
-            weights = None if packed_weights is None else unpack_weights(packed_weights[rows])
-            part = Queries(codes[rows], weights)
-            parts.append(found := await self.batcher.submit(key, part, len(part) / size))
-            if scope.radius is not None:
-                limits.RADIUS_HITS.check(int(found.counts.max()))
-                limits.HITS.check(n_hits := n_hits + len(found.ids))
-                call.hold(len(found.ids) * memory.HIT_BYTES)
-        results = Results.concatenate(parts) if parts else Results.empty(0)
-        return paging.page_of(results, options.scope, left_out)
+        is_weighted = packed_weights is not None
+
+        def share_a_pass(queries: Queries, scope: Scope, share: float) -> Awaitable[Results]:
+            key = _Pass(state.sequence, table, scope, is_weighted, options.allow_partial)
+            return self.batcher.submit(key, queries, share)
+
+        return await passes.search_in_passes(
+            share_a_pass, state.count(table), codes, packed_weights, options.scope, left_out, call
+        )
 
 
 async def read_items(shards: Shards, state: State, table: int, ids: Ids) -> Items:
     """Return those of `ids` that a table holds, in id order."""
     n_bits = state.catalog.tables.get(table, 8)
     return Items.concatenate(await shards.get(state.sequence, table, ids, n_bits)).sorted()
-
-
-async def with_tags(
-    shards: Shards, state: State, table: int, results: Results, call: Call
-) -> Results:
-    """Return `results` with their tags and fields."""
-    n_hits = len(results.ids)
-    limits.DETAILED_HITS.check(n_hits)
-    found = await read_items(shards, state, table, results.ids)
-    n_names = int(found.name_counts()[found.find(results.ids)].sum())
-    names = [*found.tagging.names, *found.field_values.named.names]
-    call.hold(memory.hit_tags_bytes(n_hits, n_names, max(map(len, names), default=0)))
-    if n_hits + n_names <= INLINE_NAMES:
-        return results.with_tags(found)
-    return await asyncio.to_thread(results.with_tags, found)
 
 
 class Details(NamedTuple):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from ndcmh.core import limits
@@ -11,6 +12,7 @@ from ndcmh.core.query import TagFilter
 from ndcmh.core.records import Records, SearchOptions
 from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import edits, wire
+from ndcmh.runtime import passes
 from ndcmh.runtime.calls import Call
 from ndcmh.runtime.endpoints import Rpc, StreamingRpc
 from ndcmh.runtime.metrics import Metrics
@@ -121,8 +123,12 @@ class CloudService(CatalogService):
         if rows is not None:
             results = await reading.with_details(rows, table, results, options, call)
         if options.with_tags:
-            results = await reading.with_tags(self._cloud.shards, state, table, results, call)
-        return pb.SearchReply(hits=wire.hits_fields(results))
+            read_items = partial(reading.read_items, self._cloud.shards, state, table)
+            results = await passes.with_tags(results, read_items, call)
+        reply = pb.SearchReply(hits=wire.hits_fields(results))
+        if options.with_state:
+            reply.hits.state.sequence, reply.hits.state.epoch = state.sequence, state.epoch
+        return reply
 
     async def _stored_queries(
         self, request: pb.SearchRequest, state: State, call: Call

@@ -13,8 +13,8 @@ import numpy as np
 from ndcmh.core.arrays import Ids, distinct
 from ndcmh.core.limits import MIB
 from ndcmh.errors import NdcmhError, NotFoundError, ResourceExhaustedError
+from ndcmh.runtime.passes import INLINE_IDS
 from ndcmh_server.cloud import Cloud
-from ndcmh_server.shards.base import INLINE_IDS
 from ndcmh_server.shards.shard import ids_of
 from ndcmh_server.snapshot import Snapshot
 from ndcmh_server.state import State

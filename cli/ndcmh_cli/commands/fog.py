@@ -1,14 +1,17 @@
 """ndcmh fog and fleet"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from ndcmh.core.limits import MIB
 from ndcmh.errors import InvalidInputError, UnavailableError
+from ndcmh.protocol import pacing
 from ndcmh_cli import output
 from ndcmh_cli.options import (
     CLOUD_ADDRESS,
@@ -54,10 +57,47 @@ class Placement(Group):
         raise InvalidInputError(f"--resource takes NAME=AMOUNT, above zero, not {self.resource}")
 
 
-def _await_cloud(access: Access, address: str) -> None:
-    """Find out now about a wrong address or token, but give a cloud that is starting its time."""
+@dataclass(frozen=True)
+class Replication(Group):
+    """Which collections each node keeps a copy of."""
+
+    replicate: Annotated[
+        list[str] | None,
+        Option(metavar="COLLECTION", help="Answer its searches here, even without the cloud."),
+    ] = None
+    max_age_s: Annotated[
+        float, Option(min=0, help="How long a copy answers after it last heard from the cloud.")
+    ] = pacing.REPLICA_AGE_S
+    replica_mib: Annotated[
+        int, Option(min=1, help="The most memory for a node's copies, in MiB.")
+    ] = pacing.REPLICA_BYTES // MIB
+    replica_dir: Annotated[
+        Path | None, Option(help="Where a node stores them; by default in the user's cache.")
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        """Return these as fields of FogSettings."""
+        return {
+            "replicate": tuple(self.replicate or ()),
+            "max_age_s": self.max_age_s,
+            "replica_bytes": self.replica_mib * MIB,
+            "replica_dir": self.replica_dir and self.replica_dir.absolute(),
+        }
+
+
+def _await_cloud(access: Access, address: str, replicated: Sequence[str]) -> None:
+    """Find out now about a wrong address or token, but give a cloud that is starting its time.
+
+    Nodes with replicas start without it.
+    """
     with suppress(UnavailableError), access.cloud(address, retry_s=0) as client:
-        client.catalog()
+        collections = client.list_collections()
+        known = {name for each in collections for name in (each.name, *each.aliases)}
+        for name in sorted(set(replicated) - known):
+            output.note(f"There is no collection {name!r} yet; it is replicated once there is")
+        return
+    if replicated:
+        output.note(f"The cloud at {address} is away, so the nodes start from their own copies")
         return
     output.note(f"Waiting up to {CLOUD_START_S} s for the cloud at {address}")
     with access.cloud(address, retry_s=CLOUD_START_S) as client:
@@ -68,6 +108,7 @@ def fog(
     placement: Placement,
     access: Access,
     admission: Admission,
+    replication: Replication,
     cloud: CloudAddress = CLOUD_ADDRESS,
     listen: Listen = FOG_ADDRESS,
     modality: Annotated[
@@ -87,14 +128,16 @@ def fog(
     wanted = placement.resources(), assignments(placement.label, "--label")
     if is_local:
         listener.check()
-    _await_cloud(access, cloud)
+    _await_cloud(access, cloud, replication.replicate or ())
     with ExitStack() as stack:
         stack.enter_context(ray_session(placement.ray_address, show_logs=is_local))
         from ndcmh_fog.actor import FleetSpec
         from ndcmh_fog.fleet import Fleet
         from ndcmh_fog.node import FogSettings
 
-        settings = FogSettings(cloud, access.credentials(), tuple(modality or ()), cache_s)
+        settings = FogSettings(
+            cloud, access.credentials(), tuple(modality or ()), cache_s, **replication.settings()
+        )
         fleet = Fleet(placement.name)
         statuses = fleet.start(
             FleetSpec(settings, listener, *wanted, not is_local), placement.nodes

@@ -15,8 +15,6 @@ from ndcmh_server.store.store import Store
 P = ParamSpec("P")
 R = TypeVar("R")
 
-INLINE_IDS = 100  # so few are looked up sooner than they are handed to a thread
-
 
 class ShardWrites(NamedTuple):
     """One shard's part of the writes that share a commit: the arguments of `Shard.prepare`."""

@@ -10,13 +10,11 @@ from ndcmh.core.items import Items
 from ndcmh.core.query import Queries, Scope
 from ndcmh.core.results import Results
 from ndcmh.core.threads import thread_count
-from ndcmh.search import engine
-from ndcmh_server.shards.base import INLINE_IDS, P, R, Shards, ShardWrites
+from ndcmh.runtime.passes import INLINE_IDS, search_segments
+from ndcmh_server.shards.base import P, R, Shards, ShardWrites
 from ndcmh_server.shards.loading import check_loaded, loading_steps
 from ndcmh_server.shards.shard import Counts, Shard
 from ndcmh_server.store.store import Store
-
-INLINE_S = 0.0005  # a search that is quicker to do at once than to hand to a thread
 
 
 class LocalShards(Shards):
@@ -48,9 +46,7 @@ class LocalShards(Shards):
         self, sequence: int, table: int, queries: Queries, scope: Scope, allow_partial: bool
     ) -> Results:
         segments = [each for s in self._shards for each in s.table(sequence, table).segments]
-        if engine.longest_seconds(segments, len(queries), scope) <= INLINE_S:
-            return engine.search(segments, queries, scope)
-        return await asyncio.to_thread(engine.search, segments, queries, scope, thread_count())
+        return await search_segments(segments, queries, scope)
 
     async def get(self, sequence: int, table: int, ids: Ids, n_bits: int) -> list[Items]:
         if len(ids) * self.n_shards > INLINE_IDS:

@@ -1,0 +1,1 @@
+"""Copies of collections at a fog node, which follow the cloud and answer searches."""
