@@ -1,4 +1,4 @@
-"""What the two search commands share: the options that choose hits, and showing or saving them."""
+"""What the two search commands share: the options that choose hits, and showing them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,44 +7,40 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ndcmh.core.media import file_medium
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
-from ndcmh_cli.options import Group
+from ndcmh_cli.filters import Filtering
 
 if TYPE_CHECKING:
-    from ndcmh.core.items import Payload
-    from ndcmh.core.query import TagFilter
-    from ndcmh.core.results import Results
+    from ndcmh.core.query import Like
+    from ndcmh.core.results import Hit, Results
+    from ndcmh_cli.item_names import Tables
 
 PREVIEW_CHARACTERS = 90
+PREVIEW_TAGS = 6
 
 
 @dataclass(frozen=True)
-class Tagged(Group):
-    """A filter on tags."""
-
-    tag: Annotated[list[str] | None, Option(help="Only items with all these tags.")] = None
-    any_tag: Annotated[list[str] | None, Option(help="Only items with one of these.")] = None
-    not_tag: Annotated[list[str] | None, Option(help="Only items with none of these.")] = None
-
-    def where(self) -> "TagFilter":
-        from ndcmh.core.query import TagFilter
-
-        return TagFilter(self.tag or (), self.any_tag or None, self.not_tag or ())
-
-
-@dataclass(frozen=True)
-class Finding(Tagged):
+class Finding(Filtering):
     """Which hits a search returns."""
 
+    like: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="Find more like this stored item: its key, file or id."),
+    ] = None
+    with_itself: Annotated[
+        bool, Option("--with-itself", help="With --like, keep the item among its own hits.")
+    ] = False
     k: Annotated[
         int | None, Option("-k", "--k", help="The most hits; 10, or all in the radius.")
     ] = None
+    offset: Annotated[int, Option(min=0, help="Skip this many hits first.")] = 0
     radius: Annotated[int | None, Option(help="The greatest distance, inclusive.")] = None
     partial: Annotated[bool, Option("--partial", help="Answer even if shards are down.")] = False
     payloads: Annotated[bool, Option(help="Fetch what is stored with each hit.")] = True
-    save: Annotated[Path | None, Option(help="A new folder for the hits' stored items.")] = None
+    save: Annotated[
+        Path | None, Option(help="A new folder for the hits' stored items or local files.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.save and self.save.exists() and any(self.save.iterdir()):
@@ -52,73 +48,108 @@ class Finding(Tagged):
 
     def options(self) -> dict[str, Any]:
         """Return the keyword arguments of a client's `search`."""
+        with_payloads = self.payloads or self.save is not None
         return {
             "k": self.k,
+            "offset": self.offset,
             "radius": self.radius,
             "where": self.where(),
             "with_keys": True,
-            "with_payloads": self.payloads or self.save is not None,
+            "with_tags": with_payloads,
+            "with_payloads": with_payloads,
             "allow_partial": self.partial,
         }
 
+    def stored_query(self, name: str, tables: "Tables", modality: str = "") -> "Like":
+        """Return the query for one name of --like. A video stands for its middle frame."""
+        from ndcmh.core.query import Like
+        from ndcmh_cli.item_names import as_valid_key, find_ids
 
-def show_hits(queries: Sequence[str], results: "Results", save: Path | None, as_json: bool) -> None:
-    """Print the hits of each query, and write their stored items to the folder `save`."""
-    answers = [
-        {"query": query, "hits": _described(own), "missing_shards": results.missing_shards}
-        for query, own in zip(queries, results.split([1] * len(queries)), strict=True)
-    ]
-    if as_json:
-        output.print_json(answers)
-    else:
-        output.say("\n\n".join(_listing(**answer) for answer in answers))  # type: ignore[arg-type]
-    if save:
-        _save_all(save, results)
+        ids = find_ids(tables, [name], in_folders=False)[name]
+        named: int | str = as_valid_key(name)  # which the search then says is absent
+        if ids:
+            named = ids[len(ids) // 2]
+        elif name.isdecimal() and len(name) <= 20:
+            named = int(name)
+        return Like([named], modality, leave_out=not self.with_itself)
+
+    def show(
+        self,
+        queries: Sequence[str],
+        results: "Results",
+        tables: "Tables",
+        as_json: bool,
+        weak_scores: Sequence[float | None] | None = None,
+    ) -> None:
+        """Print the hits of each query, and save them if that was asked for.
+
+        Args:
+            queries: What to call each query.
+            results: Their hits.
+            tables: Those that the hits may come from.
+            as_json: Whether to print JSON.
+            weak_scores: For each query, the score below which a hit is a weak match, if known.
+        """
+        answers = []
+        weak_scores = weak_scores or [None] * len(queries)
+        for query, hits, weak_score in zip(queries, results, weak_scores, strict=True):
+            answer: dict[str, Any] = {"query": query, "hits": list(map(_described, hits))}
+            answer["missing_shards"] = results.missing_shards
+            if weak_score is not None and hits.scores is not None and len(hits):
+                answer["weak"] = bool(hits.scores[0] < weak_score)
+            answers.append(answer)
+        if as_json:
+            output.print_json(answers)
+        else:
+            output.say("\n\n".join(_listing(answer, self.offset) for answer in answers))
+        if self.save:
+            from ndcmh_cli.saving import save_hits
+
+            save_hits(self.save, results, tables)
 
 
-def _described(results: "Results") -> list[dict[str, Any]]:
+def _described(hit: "Hit") -> dict[str, Any]:
+    from ndcmh.core.frames import split_frame_name
     from ndcmh_cli.jsonl import payload_fields
 
-    columns = zip(results.ids.tolist(), results.distances.tolist(), results.keys or (), strict=True)
-    hits = [{"id": number, "distance": distance, "key": key} for number, distance, key in columns]
-    for hit, payload in zip(hits, results.payloads or (), strict=False):
-        hit.update(payload_fields(payload))
-    return hits
+    described: dict[str, Any] = {"id": hit.id, "distance": hit.distance, "key": hit.key}
+    optional = {
+        "score": None if hit.score is None else round(hit.score, 4),
+        "time_s": split_frame_name(hit.key or "")[1],
+        "tags": hit.tags or None,
+        "fields": hit.fields or None,
+    }
+    described |= {name: value for name, value in optional.items() if value is not None}
+    return described | (payload_fields(hit.payload) if hit.payload else {})
 
 
-def _listing(query: str, hits: list[dict[str, Any]], missing_shards: Sequence[int]) -> str:
+def _listing(answer: dict[str, Any], offset: int) -> str:
     """A line a hit. Rich's tables would fold a long key, and take 0.3 ms a row."""
-    lacking = f" (without shards {list(missing_shards)})" if missing_shards else ""
-    lines = [f"{output.counted(len(hits), 'hit')} for {query!r}{lacking}"]
+    hits, missing_shards = answer["hits"], list(answer["missing_shards"])
+    lacking = f" (without shards {missing_shards})" if missing_shards else ""
+    lines = [f"{output.counted(len(hits), 'hit')} for {answer['query']!r}{lacking}"]
+    if answer.get("weak"):
+        lines.append(
+            f"Nothing {'more ' if offset else ''}matches well; these are only the nearest."
+        )
+    has_scores = hits and "score" in hits[0]
     if hits:
-        lines.append(f"{'#':>6}  distance  item")
-    for rank, hit in enumerate(hits, 1):
-        name = str(hit["key"] or hit["id"]).replace("\n", "\\n")
-        preview = hit.get("text", "").partition("\n")[0][:PREVIEW_CHARACTERS]
-        lines.append(f"{rank:6}  {hit['distance']:8}  {name}  {preview}".rstrip())
+        lines.append(f"{'#':>6}{'   score' if has_scores else ''}  distance  item")
+    for rank, hit in enumerate(hits, offset + 1):
+        score = f"{hit['score']:8.3f}" if has_scores else ""
+        lines.append(f"{rank:6}{score}  {hit['distance']:8}  {_summary(hit)}")
     return "\n".join(lines)
 
 
-def _save_all(folder: Path, results: "Results") -> None:
-    """Name each file by its query and rank: a stored name never chooses where a file goes."""
-    stored = {
-        f"{number}-{rank:03}{_suffix(payload)}": payload.data
-        for number, hits in enumerate(results, 1)
-        for rank, payload in enumerate(hits.payloads or (), 1)
-        if payload.data
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in stored.items():
-        (folder / name).write_bytes(data)
-    remedy = ""
-    if len(stored) < len(results.ids):
-        remedy = "; `ndcmh index --keep items` stores the rest"
-    output.note(f"Saved {len(stored):,} of {len(results.ids):,} hits in {folder}{remedy}")
-
-
-def _suffix(payload: "Payload") -> str:
-    from ndcmh_cli.jsonl import payload_fields
-
-    if file_medium(payload.uri):
-        return Path(payload.uri).suffix
-    return ".txt" if "text" in payload_fields(payload) else ".bin"
+def _summary(hit: dict[str, Any]) -> str:
+    """Return a hit's name, its time in a video, the start of its text and its first tags."""
+    parts = [str(hit["key"] or hit["id"])]
+    if "time_s" in hit:
+        minutes, seconds = divmod(hit["time_s"], 60)
+        parts.append(f"at {minutes:.0f}:{seconds // 1:02.0f}")
+    if preview := hit.get("text", "").partition("\n")[0][:PREVIEW_CHARACTERS].rstrip():
+        parts.append(preview)
+    if tags := hit.get("tags"):
+        shown = tags if len(tags) <= PREVIEW_TAGS else [*tags[:PREVIEW_TAGS], "..."]
+        parts.append(f"[{', '.join(shown)}]")
+    return "  ".join(parts).replace("\n", "\\n")

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ndcmh.client.blocking import Client
+from ndcmh.client.blocking import Client, EdgeClient
 from ndcmh.core import limits
 from ndcmh.core.batches import batched
 from ndcmh.core.codes import key_ids
@@ -23,7 +23,7 @@ from ndcmh.datasets.paths import as_key
 class Tables:
     """Some tables of a collection, in which to look for items."""
 
-    client: Client
+    client: Client | EdgeClient
     collection: str
     modalities: Sequence[str]
 
@@ -33,6 +33,18 @@ class Tables:
         for modality in self.modalities:
             for part in batched(ids, limits.GET_ITEMS.most):
                 found.update(self.client.get(self.collection, modality, part).ids.tolist())
+        return found
+
+    def sources(self, ids: Sequence[int]) -> dict[int, set[int]]:
+        """Return for any id what its codes were made from, if that is known and it is in `ids`."""
+        found = defaultdict[int, set[int]](set)
+        for modality in self.modalities if ids else ():
+            records = self.client.get(self.collection, modality, ids, with_payloads=True)
+            if records.sources is not None:
+                for number, source in zip(
+                    records.ids.tolist(), records.sources.tolist(), strict=True
+                ):
+                    found[number].add(source)
         return found
 
     def keyed_items(self) -> Iterator[tuple[int, str]]:

@@ -18,7 +18,7 @@ from ndcmh.protocol import wire
 
 BATCH_CHARACTERS = 1 << 20
 PAYLOAD_FIELDS = frozenset({"text", "base64", "uri", "metadata"})
-FIELDS = PAYLOAD_FIELDS | {"key", "id", "code", "source", "tags"}
+FIELDS = PAYLOAD_FIELDS | {"key", "id", "code", "source", "tags", "fields"}
 
 
 def payload_fields(payload: Payload) -> dict[str, Any]:
@@ -38,11 +38,14 @@ def lines_of(records: Records) -> Iterator[str]:
     codes = records.codes.tobytes().hex(" ", records.codes.shape[1]).split()
     sources = [UNKNOWN] * len(records) if records.sources is None else records.sources.tolist()
     names = zip(records.ids.tolist(), records.keys or (), strict=True)
-    columns = names, codes, sources, records.tags, records.payloads or ()
-    for (number, key), code, source, tags, payload in zip(*columns, strict=True):
+    columns = names, codes, sources, records.tags, records.fields, records.payloads or ()
+    for (number, key), code, source, tags, fields, payload in zip(*columns, strict=True):
         # Spelled out, since a call of json.dumps for each line would dominate a bare export.
         name = f'"key": {json.dumps(key)}' if key else f'"id": {number}'
-        rest = ({"tags": tags} if tags else {}) | payload_fields(payload)
+        rest: dict[str, Any] = {"tags": tags} if tags else {}
+        if fields:
+            rest["fields"] = fields
+        rest |= payload_fields(payload)
         made_from = f', "source": "{source:016x}"' if source else ""
         ending = f", {json.dumps(rest)[1:]}" if rest else "}"
         yield f'{{{name}, "code": "{code}"{made_from}{ending}\n'
@@ -97,9 +100,10 @@ def _records(rows: list[Any], n_bits: int) -> Records:
         ids = np.where(list(map(bool, keys)), key_ids(keys), ids)
     codes = codes_of([row.get("code") for row in rows])
     tags = [row.get("tags") or () for row in rows] if "tags" in given else None
+    fields = [row.get("fields") or {} for row in rows] if "fields" in given else None
     payloads = list(map(_payload, rows)) if given & PAYLOAD_FIELDS else None
     sources = np.array(list(map(_source, rows)), np.uint64) if "source" in given else None
-    records = Records(Items.of(ids, codes, tags, None), keys, payloads, sources)
+    records = Records(Items.of(ids, codes, tags, None, fields), keys, payloads, sources)
     return wire.read_items(wire.items_message(records), n_bits)
 
 

@@ -193,6 +193,8 @@ class Fields:
 
     def listed(self, n_rows: int) -> list[dict[str, float]]:
         """Return each row's values by name."""
+        if not self:
+            return [{} for _ in range(n_rows)]
         values = iter(self.values.tolist())
         return [{name: next(values) for name in names} for names in self.named.listed(n_rows)]
 

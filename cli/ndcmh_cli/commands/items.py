@@ -2,8 +2,9 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, FileText, Option
 
@@ -11,16 +12,26 @@ from ndcmh.core import limits
 from ndcmh.core.batches import batched
 from ndcmh.errors import DataLossError, InvalidInputError
 from ndcmh_cli import output
-from ndcmh_cli.hits import Finding, Tagged, show_hits
+from ndcmh_cli.changing import Changing
+from ndcmh_cli.filters import Filtering
+from ndcmh_cli.hits import Finding
 from ndcmh_cli.options import AsJson, Cloud
 
 if TYPE_CHECKING:
+    from ndcmh.client.blocking import Client
+    from ndcmh.core.query import TagFilter
     from ndcmh_cli.item_names import Tables
 
 Names = Annotated[
     list[str],
     Argument(metavar="KEY...", help="Keys, paths of indexed files, or ids with --ids."),
 ]
+SomeNames = Annotated[
+    list[str] | None,
+    Argument(metavar="[KEY...]", help="Keys, paths of indexed files, or ids; or give a filter."),
+]
+OneTable = Annotated[str | None, Option(help="Only in this table, not in all.")]
+Recursive = Annotated[bool, Option("--recursive", help="A folder means all the items below it.")]
 AreIds = Annotated[bool, Option("--ids", help="The names are numeric ids, not keys.")]
 MadeBy = Annotated[str, Option(metavar="VERSION", help="The model that made the codes.")]
 
@@ -49,7 +60,7 @@ def _present_ids(
     if missing and not are_ids and all(map(str.isdecimal, names)):
         output.note("If these are ids, add --ids.")
     elif not in_folders and any(map(os.path.isdir, missing)):
-        output.note("Only `items delete --recursive` takes a folder, for all the items below it.")
+        output.note("For all the items below a folder, `items edit` and `delete` take --recursive.")
     return list(dict.fromkeys(number for ids in found.values() for number in ids))
 
 
@@ -62,8 +73,8 @@ def upsert(
 ) -> None:
     """Add or replace the items of a JSON Lines file, such as `export` prints.
 
-    A line has a "key" or "id" and a hexadecimal "code". It may have "tags", "source", "uri",
-    "metadata", and "text" or "base64". If any line is bad, nothing is written.
+    A line has a "key" or "id" and a hexadecimal "code". It may have "tags", "fields", "source",
+    "uri", "metadata", and "text" or "base64". If any line is bad, nothing is written.
     """
     import pickle
     import tempfile
@@ -83,28 +94,78 @@ def upsert(
     output.say(f"Stored {output.counted(sum(sizes), 'item')}: {added:,} new")
 
 
-def delete(
+def _filter_in_place_of(names: list[str] | None, filtering: Filtering) -> "TagFilter | None":
+    """Return the filter that chooses the items to change, or None if names do."""
+    where = filtering.where()
+    if bool(names) == (where is not None):
+        raise InvalidInputError(
+            "choose the items either by name, or by a filter such as --tag, --range or --until"
+        )
+    return where
+
+
+def _ids_to_change(
+    client: "Client",
     collection: str,
-    names: Names,
-    server: Cloud,
-    modality: Annotated[str | None, Option(help="Only from this table, not from all.")] = None,
-    ids: AreIds = False,
-    recursive: Annotated[
-        bool, Option("--recursive", help="A folder means all the items below it.")
-    ] = False,
-) -> None:
-    """Remove items, and name those that are not there."""
+    modality: str | None,
+    names: list[str],
+    are_ids: bool,
+    in_folders: bool,
+) -> Iterator[list[int]]:
+    """Return the named items' ids, as many at a time as one write takes."""
     from ndcmh.core.names import ids_and_keys
     from ndcmh_cli.item_names import Tables, as_valid_key
 
-    # These go even if they are absent, since the collections that rollouts left may hold them.
-    doomed = ids_and_keys(_named(list(map(as_valid_key, names)), ids))[0].tolist()
+    # These count even if they are absent, since the collections that rollouts left may hold them.
+    ids = ids_and_keys(_named(list(map(as_valid_key, names)), are_ids))[0].tolist()
+    modalities = [modality] if modality else [*client.describe_collection(collection).counts]
+    with suppress(DataLossError):  # a damaged item cannot be looked up, but can be deleted
+        ids += _present_ids(Tables(client, collection, modalities), names, are_ids, in_folders)
+    return batched(dict.fromkeys(ids), limits.BATCH_ITEMS.most)
+
+
+def edit(
+    collection: str,
+    names: SomeNames = None,
+    *,
+    changing: Changing,
+    filtering: Filtering,
+    server: Cloud,
+    modality: OneTable = None,
+    ids: AreIds = False,
+    recursive: Recursive = False,
+) -> None:
+    """Change the tags, fields or payload of items, by name or by filter, and keep their codes."""
+    change, where = changing.arguments(), _filter_in_place_of(names, filtering)
     with server.client() as client:
-        modalities = [modality] if modality else [*client.describe_collection(collection).counts]
-        with suppress(DataLossError):  # a damaged item cannot be looked up, but can be deleted
-            doomed += _present_ids(Tables(client, collection, modalities), names, ids, recursive)
-        parts = batched(dict.fromkeys(doomed), limits.BATCH_ITEMS.most)
-        n_found = sum(client.delete(collection, modality, part).changed for part in parts)
+        if names:
+            parts = _ids_to_change(client, collection, modality, names, ids, recursive)
+            n_found = sum(
+                client.edit(collection, modality, part, **change).changed for part in parts
+            )
+        else:
+            n_found = client.edit(collection, modality, where=where, **change).changed
+    output.say(f"Edited {output.counted(n_found, 'code')}")
+
+
+def delete(
+    collection: str,
+    names: SomeNames = None,
+    *,
+    filtering: Filtering,
+    server: Cloud,
+    modality: OneTable = None,
+    ids: AreIds = False,
+    recursive: Recursive = False,
+) -> None:
+    """Remove the items that match a filter, or those named. Say which of those are not there."""
+    where = _filter_in_place_of(names, filtering)
+    with server.client() as client:
+        if names:
+            parts = _ids_to_change(client, collection, modality, names, ids, recursive)
+            n_found = sum(client.delete(collection, modality, part).changed for part in parts)
+        else:
+            n_found = client.delete(collection, modality, where=where).changed
     output.say(f"Deleted {output.counted(n_found, 'code')}")
 
 
@@ -119,39 +180,53 @@ def get(collection: str, modality: str, names: Names, server: Cloud, ids: AreIds
     sys.stdout.write("".join(lines_of(records)))
 
 
-def count(collection: str, modality: str, tagged: Tagged, server: Cloud) -> None:
+def count(collection: str, modality: str, filtering: Filtering, server: Cloud) -> None:
     """Print the number of items that match."""
     with server.client() as client:
-        output.say(client.count(collection, modality, tagged.where()))
+        output.say(client.count(collection, modality, filtering.where()))
 
 
-def export(collection: str, modality: str, server: Cloud) -> None:
-    """Print a whole table as it is at one moment."""
+def export(collection: str, modality: str, filtering: Filtering, server: Cloud) -> None:
+    """Print a table, or its items that match, as it is at one moment."""
     from ndcmh_cli.jsonl import lines_of
 
     with server.client() as client:
-        for page in client.export(collection, modality, with_payloads=True):
+        for page in client.export(
+            collection, modality, where=filtering.where(), with_payloads=True
+        ):
             sys.stdout.write("".join(lines_of(page)))
 
 
 def search(
     collection: str,
     modality: str,
-    codes: Annotated[list[str], Argument(metavar="CODE...", help="In hexadecimal.")],
+    codes: Annotated[
+        list[str] | None, Argument(metavar="[CODE...]", help="In hexadecimal.")
+    ] = None,
+    *,
     finding: Finding,
     server: Cloud,
     model: MadeBy = "",
     as_json: AsJson = False,
 ) -> None:
-    """Search a table with bare codes."""
+    """Search a table with bare codes, or with those of its own items."""
+    from ndcmh.core.results import Results
+    from ndcmh_cli.item_names import Tables
     from ndcmh_cli.jsonl import codes_of
 
+    codes, likes = codes or [], finding.like or []
+    if not codes and not likes:
+        raise InvalidInputError("give a code to search with, or --like KEY")
     with server.client() as client:
-        results = client.search(
-            collection, modality, codes_of(codes), model=model, **finding.options()
-        )
-    show_hits(codes, results, finding.save, as_json)
+        tables = Tables(client, collection, [modality])
+        queries: list[Any] = [codes_of(codes)] if codes else []
+        queries += [finding.stored_query(name, tables) for name in likes]
+        found = [
+            client.search(collection, modality, each, model=model, **finding.options())
+            for each in queries
+        ]
+        finding.show([*codes, *likes], Results.concatenate(found), tables, as_json)
 
 
-_ALL = (upsert, delete, get, count, export, search)
+_ALL = (upsert, edit, delete, get, count, export, search)
 COMMANDS = {"items": ("Write, read and search bare codes.", {f.__name__: f for f in _ALL})}

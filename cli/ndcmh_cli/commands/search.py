@@ -13,7 +13,7 @@ from typer import Argument, Option
 from ndcmh.core.media import file_medium, names_a_file
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh_cli import output
-from ndcmh_cli.hits import Finding, show_hits
+from ndcmh_cli.hits import Finding
 from ndcmh_cli.options import (
     FOG_ADDRESS,
     Access,
@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     from ndcmh.client.edge import Description
     from ndcmh.core.results import Results
 
-FILES_AT_ONCE, QUERIES_AT_ONCE = 8, 256
+QUERIES_AT_ONCE = 256
+# Files are large, and each stored item may be of another modality.
+REQUEST_SIZES: dict[object, int] = {"image": 8, "audio": 8, "like": 1}
 
 
 class Query(NamedTuple):
-    """What to call a query, its item, and its kind: a medium, or the shape of its features."""
+    """What to call a query, its item, and its kind: a medium, its features' shape or "like"."""
 
     name: str
     item: Any
@@ -44,6 +46,7 @@ class Outcome:
 
     names: list[str] = field(default_factory=list)
     hits: list["Results"] = field(default_factory=list)
+    weak_scores: list[float | None] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
 
@@ -73,16 +76,17 @@ def _queries(argument: str, is_text: bool) -> list[Query]:
 def _requests(queries: list[Query]) -> Iterator[list[Query]]:
     """Yield runs of queries that can share a request, which has items of one modality."""
     for kind, alike in groupby(queries, lambda query: query.kind):
-        size = FILES_AT_ONCE if kind in ("image", "audio") else QUERIES_AT_ONCE
+        size = REQUEST_SIZES.get(kind, QUERIES_AT_ONCE)
         while request := list(islice(alike, size)):
             yield request
 
 
 def search(
     queries: Annotated[
-        list[str],
-        Argument(metavar="TEXT_OR_FILE...", help="Sentences, media files, or .npy features."),
-    ],
+        list[str] | None,
+        Argument(metavar="[TEXT_OR_FILE...]", help="Sentences, media files, or .npy features."),
+    ] = None,
+    *,
     finding: Finding,
     access: Access,
     fog: FogAddresses = FOG_ADDRESS,
@@ -93,30 +97,39 @@ def search(
     plain: Annotated[bool, Option("--plain", help="Rank by unweighted Hamming distance.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find what matches a sentence, a picture, a sound, or the middle frame of a video."""
+    """Find what matches a sentence, a picture, a sound, a video's middle frame or a stored item."""
     from ndcmh.core.results import Results
+    from ndcmh_cli.item_names import Tables
 
+    if not queries and not finding.like:
+        raise InvalidInputError("give a sentence or a file to search with, or --like KEY")
     outcome = Outcome()
     asked = []
-    for argument in queries:
+    for argument in queries or ():
         try:
             asked += _queries(argument, text)
         except (InvalidInputError, OSError) as error:
             outcome.failures.append(f"{argument!r}: {getattr(error, 'strerror', None) or error}")
     options = {"collection": collection, "plain": plain, **finding.options()}
     with access.fog(fog) as node:
-        described = cache(lambda: node.describe(collection))
-        picture_target = cache(lambda: _picture_target(described(), modality))
+        described = node.describe(collection)
+        tables = Tables(node, collection, described.targets)
+        held_in = Tables(node, collection, [modality]) if modality else tables
+        for name in finding.like or ():
+            asked.append(Query(name, finding.stored_query(name, held_in, modality), "like"))
+        picture_target = cache(lambda: _picture_target(described, modality))
         for request in _requests(asked):
-            own = {"modality": modality, "target": target}
-            if request[0].kind == "image" and not target:
+            kind, own = request[0].kind, {"modality": modality, "target": target}
+            if kind == "image" and not target:
                 own["target"] = picture_target()
-            if request[0].kind == "text" and any(names_a_file(each.item) for each in request):
-                own["modality"] = modality or _modality_for(described(), "text")
+            if kind == "text" and any(names_a_file(each.item) for each in request):
+                own["modality"] = modality or _modality_for(described, "text")
             _ask(node, request, options | own, outcome)
-    if outcome.names or not outcome.failures:
-        results = Results.concatenate(outcome.hits or [Results.empty(0)])
-        show_hits(outcome.names, results, finding.save, as_json)
+            weak_score = _weak_score(described, kind, own["modality"], own["target"])
+            outcome.weak_scores += [weak_score] * (len(outcome.names) - len(outcome.weak_scores))
+        if outcome.names or not outcome.failures:
+            results = Results.concatenate(outcome.hits or [Results.empty(0)])
+            finding.show(outcome.names, results, tables, as_json, outcome.weak_scores)
     if outcome.failures:
         raise InvalidInputError("\nerror: ".join(outcome.failures))
 
@@ -140,11 +153,18 @@ def _picture_target(described: "Description", modality: str) -> str:
     return ""
 
 
+def _weak_score(described: "Description", kind: object, modality: str, target: str) -> float | None:
+    """Return the score below which a hit in another modality is a weak match, if that is known."""
+    asked = modality or (_modality_for(described, kind) if isinstance(kind, str) else "")
+    return None if kind == "like" or target == asked else described.weak_scores.get(asked)
+
+
 def _ask(
     node: "EdgeClient", queries: list[Query], options: dict[str, Any], outcome: Outcome
 ) -> None:
+    items = queries[0].item if queries[0].kind == "like" else [query.item for query in queries]
     try:
-        answers = node.search([query.item for query in queries], **options)
+        answers = node.search(items, **options)
     except InvalidInputError as error:
         half = len(queries) // 2
         if half and isinstance(error, LimitExceededError):  # large files, or many or large hits
