@@ -48,9 +48,9 @@ def compare(name, codes, queries, order, times):
     nearby = (lambda _: TAGS[50]), (lambda _: between(50 * width + 1000 * rng.random()))
     anywhere = (lambda n: TAGS[n % N_TAGS]), (lambda _: between(99 * width * rng.random()))
     for filters, where_ofs, size in (
-        ("One tag, a sliding range", nearby, 1),
-        ("Any tag, any range", anywhere, 1),
-        (f"One tag, in batches of {BATCH}", nearby, BATCH),
+        ("One", nearby, 1),
+        ("Any", anywhere, 1),
+        (f"One, in batches of {BATCH}", nearby, BATCH),
     ):
         batches = [queries[first : first + size] for first in range(0, N_QUERIES, size)]
         seconds = race(*(partial(search_all, index, batches, each) for each in where_ofs), rounds=7)

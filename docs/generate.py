@@ -15,11 +15,11 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorS
 import ndcmh
 import ndcmh_sim
 from ndcmh.client.base import BaseClient
-from ndcmh.client.edge import Answers, Description, Indexed
+from ndcmh.client.edge import Answers, CloudBytes, Description, Indexed
 from ndcmh.core import limits
 from ndcmh.core.items import Items
 from ndcmh.core.query import Queries
-from ndcmh.core.results import Hits, Results
+from ndcmh.core.results import Hit, Hits, Results
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.datasets.skipped import Skipped
 from ndcmh.evaluation.experiment import Settings, evaluate
@@ -48,9 +48,22 @@ IMPORTED_FROM_MODULES = (
     rank_codes,
     score,
 )
-RETURNED = Dataset, Subset, Skipped, Queries, Results, Hits, Items, Answers, Indexed, Description
+RETURNED = (
+    Dataset,
+    Subset,
+    Skipped,
+    Queries,
+    Results,
+    Hits,
+    Hit,
+    Items,
+    Answers,
+    CloudBytes,
+    Indexed,
+    Description,
+)
 # The clients' methods are listed once, under the asyncio ones. These values' methods are internal.
-WITHOUT_METHODS = ndcmh.Client, ndcmh.EdgeClient, BaseClient, Queries, Results, Items
+WITHOUT_METHODS = ndcmh.Client, ndcmh.EdgeClient, BaseClient, ndcmh.Like, Queries, Results, Items
 
 # The numbers by which descriptor.proto finds the comment of each part of a file.
 MESSAGES, SERVICES, MEMBERS, SYNTAX = 4, 6, 2, 12
