@@ -155,7 +155,7 @@ class Items:
 
     def in_order_of(self, ids: Ids) -> "Items":
         """Return these items, which are in id order, in the order in which `ids` first has them."""
-        if (ids[1:] > ids[:-1]).all():
+        if len(self) < 2 or (ids[1:] > ids[:-1]).all():
             return self
         rows = self.find(ids)
         rows = rows[rows >= 0]

@@ -137,7 +137,7 @@ class Scope(NamedTuple):
             None if k is None else check_count("k", k),
             None if radius is None else check_count("radius", radius, 0),
             as_filter(where),
-            check_count("offset", offset, 0),
+            check_count("offset", offset, 0) if offset else 0,
         )
 
 

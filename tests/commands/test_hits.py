@@ -7,8 +7,10 @@ import time
 from datetime import datetime
 
 import pytest
+from PIL import Image
 
 from commands_in_process import run_command
+from media_files import number_in, numbered_picture, write_video
 from ndcmh import HashModel, NdcmhError, Payload
 from ndcmh_cli.filters import period_of
 
@@ -119,3 +121,14 @@ def test_a_local_file_is_saved_only_if_it_is_the_one_that_was_indexed(system, dr
     (saved,) = (tmp_path / "hits").iterdir()
     assert (saved.suffix, saved.read_bytes()) == (".jpg", picture.read_bytes())
     assert "Saved 1 of 4 hits" in saving.stderr
+
+
+def test_a_videos_hit_is_saved_as_its_frame(system, tmp_path):
+    video = write_video(tmp_path / "my #1.mp4", [numbered_picture(n) for n in range(12)], rate=2)
+    assert not system.edge.index(["film"], [video], tags=["film"]).errors
+
+    found = hits("search", "red", "--tag", "film", "--save", tmp_path / "hits")
+
+    saved = sorted((tmp_path / "hits").glob("*.jpg"))
+    assert [number_in(Image.open(file)) for file in saved] == [2 * hit["time_s"] for hit in found]
+    assert len(saved) > 1
