@@ -11,6 +11,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -150,27 +151,43 @@ class Operator:
         if not self.items:
             return
         model, before, left_out = self.other_model(), self.settled(), []
-        known = set(self.data.values())
-        lost = {key for key, item in self.items.items() if not item.kept and item.text not in known}
-        index = partial(indexing.index_entries, [self.fog], Credentials())
+        data, writes = dict(self.data), [self.index, self.edit, self.delete][: self.rng.integers(4)]
+        kept_before = {(key, item.text) for key, item in self.items.items() if item.kept}
+
+        def index(*arguments):
+            """Write behind the rollout's back, after it has read the collection."""
+            summary = indexing.index_entries([self.fog], Credentials(), *arguments)
+            while writes:
+                writes.pop(self.rng.integers(len(writes)))()
+                self.counts["write during a rollout"] += 1
+            return summary
+
+        def lost():
+            """The items whose text is neither kept, nor in the data, nor encoded already."""
+            known = set(data.values())
+            return {
+                key
+                for key, item in self.items.items()
+                if not item.kept and item.text not in known and (key, item.text) not in kept_before
+            }
+
         leave_out = left_out.extend if self.rng.random() < 0.7 else None
         try:
-            rollout.roll_out(
-                self.cloud, NAME, model, index, {"text": self.data}, leave_out=leave_out
-            )
+            rollout.roll_out(self.cloud, NAME, model, index, {"text": data}, leave_out=leave_out)
         except rollout.MissingItemsError as error:
-            assert lost and {each.name for each in error.missing} == lost
+            assert lost() and {each.name for each in error.missing} == lost()
         except errors.FailedPreconditionError as error:
             assert "has ended" in str(error)  # the lease is short
         except AWAY:
             pass
         if self.settled().uid == before.uid:
-            assert self.settled() == before
+            assert replace(self.settled(), counts={}) == replace(before, counts={})
             self.counts["rollout undone"] += 1
             return
-        assert {each.name for each in left_out} == lost
+        gone = lost()
+        assert {each.name for each in left_out} == gone
         self.retire(before)
-        self.model, self.items = model, {k: v for k, v in self.items.items() if k not in lost}
+        self.model, self.items = model, {k: v for k, v in self.items.items() if k not in gone}
         self.counts["rollout"] += 1
 
     def retire(self, collection):
@@ -188,6 +205,9 @@ class Operator:
     def abandon_rollout(self):
         before, target = self.settled(), f"abandoned {self.rng.random()}"
         self.cloud.begin_rollout(NAME, self.other_model(), target)
+        if self.rng.random() < 0.5:
+            with suppress(errors.FailedPreconditionError):  # the lease is short
+                self.cloud.freeze_rollout(target)
         if self.rng.random() < 0.5:
             self.cloud.update_collection(NAME, read_only=False)
             self.delete()

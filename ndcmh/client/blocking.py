@@ -131,6 +131,7 @@ class Client(_BlockingClient):
     drop_model = _blocking(AsyncClient.drop_model)
     begin_rollout = _blocking(AsyncClient.begin_rollout)
     renew_rollout = _blocking(AsyncClient.renew_rollout)
+    freeze_rollout = _blocking(AsyncClient.freeze_rollout)
     finish_rollout = _blocking(AsyncClient.finish_rollout)
     roll_back = _blocking(AsyncClient.roll_back)
     backup = _blocking(AsyncClient.backup)

@@ -357,7 +357,7 @@ class AsyncClient(StoredItemsClient):
         return await self._write("DropModel", pb.DropRequest(name=version_of(model)))
 
     async def begin_rollout(self, collection: str, model: "HashModel", rollout: str) -> Receipt:
-        """Freeze a collection, and make the collection `rollout` for its codes by `model`.
+        """Make the collection `rollout`, for the codes by `model` of another's items.
 
         The cloud undoes this unless `renew_rollout` is called every few seconds.
         """
@@ -369,6 +369,10 @@ class AsyncClient(StoredItemsClient):
     async def renew_rollout(self, rollout: str) -> None:
         """Keep a rollout alive, or raise FailedPreconditionError if it has ended."""
         await self._transport.call("RenewRollout", pb.RenewRolloutRequest(rollout=rollout))
+
+    async def freeze_rollout(self, rollout: str) -> Receipt:
+        """Refuse writes to a rollout's old collection, as `finish_rollout` requires."""
+        return await self._write("FreezeRollout", pb.FreezeRolloutRequest(rollout=rollout))
 
     async def finish_rollout(self, rollout: str, left_out: int = 0) -> Receipt:
         """Put a rollout's collection in the old one's place. It lacks `left_out` of its codes."""

@@ -437,6 +437,14 @@ class RenewRolloutReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class FreezeRolloutRequest(_message.Message):
+    __slots__ = ("rollout", "request_id")
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    rollout: str
+    request_id: str
+    def __init__(self, rollout: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
 class FinishRolloutRequest(_message.Message):
     __slots__ = ("rollout", "left_out", "request_id")
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]

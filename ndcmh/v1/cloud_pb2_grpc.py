@@ -150,6 +150,11 @@ class CloudStub:
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutRequest.SerializeToString,
                 response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutReply.FromString,
                 _registered_method=True)
+        self.FreezeRollout = channel.unary_unary(
+                '/ndcmh.v1.Cloud/FreezeRollout',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.FreezeRolloutRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
+                _registered_method=True)
         self.FinishRollout = channel.unary_unary(
                 '/ndcmh.v1.Cloud/FinishRollout',
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.FinishRolloutRequest.SerializeToString,
@@ -325,8 +330,8 @@ class CloudServicer:
         raise NotImplementedError('Method not implemented!')
 
     def BeginRollout(self, request_iterator, context):
-        """[write] Publishes a model, makes an empty collection for its codes, and refuses writes to the
-        collection that this is to replace. The stream is one request, or the fragments of one.
+        """[write] Publishes a model, and makes an empty collection for its codes. The collection that this
+        is to replace still takes writes. The stream is one request, or the fragments of one.
 
         A rollout ends in FinishRollout, or else it is undone whole. That happens when 10 s pass
         without RenewRollout, when either collection is dropped, or when the old one is made writable.
@@ -342,9 +347,18 @@ class CloudServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FreezeRollout(self, request, context):
+        """[write] Refuses writes to the old collection until the rollout ends, so that the caller can
+        carry over the last ones that Follow reports.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FinishRollout(self, request, context):
         """[write] Atomically moves the name and all the old collection's aliases to the new collection,
-        which is read-only if the old one was. The old one stays, read-only.
+        which is read-only if the old one was. The old one stays, read-only. FAILED_PRECONDITION before
+        FreezeRollout.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -473,6 +487,11 @@ def add_CloudServicer_to_server(servicer, server):
                     servicer.RenewRollout,
                     request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutRequest.FromString,
                     response_serializer=ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutReply.SerializeToString,
+            ),
+            'FreezeRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.FreezeRollout,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.FreezeRolloutRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_types__pb2.Receipt.SerializeToString,
             ),
             'FinishRollout': grpc.unary_unary_rpc_method_handler(
                     servicer.FinishRollout,
@@ -1067,6 +1086,33 @@ class Cloud:
             '/ndcmh.v1.Cloud/RenewRollout',
             ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutRequest.SerializeToString,
             ndcmh_dot_v1_dot_cloud__pb2.RenewRolloutReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FreezeRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ndcmh.v1.Cloud/FreezeRollout',
+            ndcmh_dot_v1_dot_cloud__pb2.FreezeRolloutRequest.SerializeToString,
+            ndcmh_dot_v1_dot_types__pb2.Receipt.FromString,
             options,
             channel_credentials,
             insecure,

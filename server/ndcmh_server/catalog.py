@@ -90,6 +90,7 @@ class Rollout:
     name: str
     source: int
     publishes_model: bool  # so undoing it drops the model
+    is_frozen: bool = True  # whether the source refuses writes
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,8 @@ class Catalog:
         """Return the frozen collections that rollouts to and from this one have left."""
         if collection.retired and not self.aliases_of(collection.name):
             return []
+        if collection.name in self.rollouts:  # what leaves it may still be live
+            return []
         return [
             each
             for each in self.collections.values()
@@ -198,6 +201,11 @@ class Catalog:
         found = (name for name, each in self.rollouts.items() if each.source == collection.number)
         return next(found, "")
 
+    def is_frozen(self, collection: Collection) -> bool:
+        """Return whether a rollout refuses writes to the collection."""
+        rollouts = self.rollouts.values()
+        return any(each.is_frozen and each.source == collection.number for each in rollouts)
+
     def check_no_rollout(self, collection: Collection) -> None:
         if collection.name in self.rollouts or self.rollout_of(collection):
             raise FailedPreconditionError(
@@ -206,7 +214,7 @@ class Catalog:
             )
 
     def check_writable(self, collection: Collection) -> None:
-        if self.rollouts and self.rollout_of(collection):
+        if self.rollouts and self.is_frozen(collection):
             raise FailedPreconditionError(
                 f"the collection {collection.name!r} is read-only until its rollout ends; try again"
             )

@@ -173,6 +173,14 @@ class CatalogService:
         self._leases.renew(request.rollout)
         return pb.RenewRolloutReply()
 
+    async def freeze_rollout(self, request: pb.FreezeRolloutRequest, call: Call) -> Receipt:
+        def change(state: State) -> Catalog:
+            return history.freeze_rollout(state, request.rollout)
+
+        return await self._change_catalog(
+            request, call, change, "refused writes for the rollout %r", request.rollout
+        )
+
     async def finish_rollout(self, request: pb.FinishRolloutRequest, call: Call) -> Receipt:
         rollout, shards = request.rollout, self._cloud.shards
 

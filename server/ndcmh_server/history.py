@@ -16,20 +16,31 @@ from ndcmh_server.state import State
 
 
 def begin_rollout(state: State, name: str, model: ModelInfo, target: str) -> Catalog:
-    """Publish `model`, make the collection `target` for it, and refuse writes to `name`."""
+    """Publish `model`, and make for it the collection `target`, which is to replace `name`."""
     catalog, source = state.catalog, state.catalog.resolve(name)
     catalog.check_no_rollout(source)
     for modality, n_items in state.counts(source).items():
         if n_items and modality not in model.modalities:
             raise InvalidInputError(f"the model has no modality {modality!r}, which {name!r} holds")
-    rollout = Rollout(name, source.number, publishes_model=model.version not in catalog.models)
+    rollout = Rollout(name, source.number, model.version not in catalog.models, is_frozen=False)
     catalog = catalog.with_model(model).created(target, 0, model.version, (), source.origin)
     return replace(catalog, rollouts={**catalog.rollouts, target: rollout})
+
+
+def freeze_rollout(state: State, target: str) -> Catalog:
+    """Refuse writes to the collection that `target` is to replace."""
+    catalog = state.catalog
+    frozen = replace(catalog.rollout(target), is_frozen=True)
+    return replace(catalog, rollouts={**catalog.rollouts, target: frozen})
 
 
 async def finish_rollout(state: State, shards: Shards, target: str, left_out: int) -> Catalog:
     """Have the rollout's new collection take the place of its old one."""
     catalog, rollout = state.catalog, state.catalog.rollout(target)
+    if not rollout.is_frozen:
+        raise FailedPreconditionError(
+            f"{rollout.name!r} still takes writes, which would be lost; freeze the rollout first"
+        )
     old, new = catalog.numbered(rollout.source), catalog.resolve(target)
     n_lacking = sum((await _lacking(state, shards, old, new)).values())
     n_extra = sum(state.counts(new).values()) - (sum(state.counts(old).values()) - n_lacking)

@@ -69,6 +69,7 @@ class CloudService(CatalogService):
             "DropModel": Rpc(self.drop_model, writes=True),
             "BeginRollout": Rpc(self.begin_rollout, writes=True),
             "RenewRollout": Rpc(self.renew_rollout, writes=True),
+            "FreezeRollout": Rpc(self.freeze_rollout, writes=True),
             "FinishRollout": Rpc(self.finish_rollout, writes=True),
             "RollBack": Rpc(self.roll_back, writes=True),
             "Backup": StreamingRpc(self.backup, writes=True),

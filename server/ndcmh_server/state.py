@@ -99,16 +99,15 @@ class State:
         return catalog
 
     def describe(self, collection: Collection) -> CollectionInfo:
-        rollout = self.catalog.rollout_of(collection)
         return CollectionInfo(
             collection.name,
             collection.n_bits,
             collection.model,
             self.counts(collection),
             self.catalog.aliases_of(collection.name),
-            collection.read_only or bool(rollout),
+            collection.read_only or self.catalog.is_frozen(collection),
             f"{self.epoch}-{collection.number}",
-            rollout,
+            self.catalog.rollout_of(collection),
         )
 
     def listing(self) -> Listing:

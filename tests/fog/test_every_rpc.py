@@ -26,7 +26,7 @@ METHODS = [
 ]
 WRITES = {"Upsert", "Delete", "CreateCollection", "UpdateCollection", "DropCollection", "SetAlias"}
 WRITES |= {"PublishModel", "DropModel", "Backup", "Index", "Edit"}
-WRITES |= {"BeginRollout", "RenewRollout", "FinishRollout", "RollBack"}
+WRITES |= {"BeginRollout", "RenewRollout", "FreezeRollout", "FinishRollout", "RollBack"}
 every_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: method.full_name)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from faults import TEXTS, searching
-from ndcmh import NDCMH, Client, Credentials, EdgeClient, Payload, Range, errors
+from ndcmh import NDCMH, Client, Credentials, EdgeClient, Payload, Range, errors, key_ids
 from ndcmh_cli.workflows import indexing
 from ndcmh_cli.workflows.rollout import MissingItemsError, roll_back, roll_out
 from references import listed
@@ -210,17 +210,82 @@ def test_writing_to_an_old_collection_does_not_make_it_safe_to_go_back_to(texts)
         cloud.set_alias("c", first)
 
 
-def test_writes_are_refused_during_a_rollout_and_thawing_undoes_it(texts):
+def after_the_first_pass(system, write):
+    """Return an indexer that makes `write` once every item has been encoded."""
+    pending = [write]
+
     def index(*arguments):
-        tally = indexer(texts)(*arguments)
+        summary = indexer(system)(*arguments)
+        if pending:
+            pending.pop()()
+        return summary
+
+    return index
+
+
+def stored(system, collection):
+    """Return everything but the codes."""
+    pages = list(system.cloud.export(collection, "text", with_payloads=True))
+    return [(p.ids.tolist(), p.keys, p.tags, p.fields, p.payloads) for p in pages]
+
+
+@pytest.mark.parametrize("backlog_bytes", [10**8, 0], ids=["followed", "with gaps in the stream"])
+def test_writes_during_a_rollout_are_taken_and_carried_over(texts, monkeypatch, backlog_bytes):
+    monkeypatch.setattr("ndcmh_server.backlog.MOST_BYTES", backlog_bytes)
+    texts.edge.index(["edited", "gone", "unkeyed"], ["red cat"] * 3, store_items=True)
+    texts.edge.index(["lost", "mended"], ["blue dog"] * 2)
+
+    def write():
+        texts.edge.index(["one", "new", "mended"], ["blue boat"] * 3, store_items=True)
+        texts.edge.edit("c", None, "edited", tags="pet", fields={"age": 3}, uri="a:b")
+        texts.edge.delete("c", None, ["gone", "lost", "unkeyed"])
+        texts.edge.index(key_ids(["unkeyed"]), ["red cat"], store_items=True)
+
+    old = roll(texts, B, index=after_the_first_pass(texts, write))
+
+    assert stored(texts, "c") == stored(texts, old) and texts.cloud.count("c", "text") == 6
+    for key, text in (("one", "blue boat"), ("new", "blue boat"), ("edited", "red cat")):
+        assert has_code_of(texts, key, text, B)
+    assert roll_back(texts.cloud, "c", old).model == text_model(A).version
+
+
+def test_an_item_written_during_a_rollout_without_its_original_is_missing(texts):
+    def unstored():
+        return after_the_first_pass(texts, lambda: texts.edge.index(["one"], ["blue dog"]))
+
+    earliest, left_out = roll(texts, C), []
+    with pytest.raises(MissingItemsError, match="'one'"):
+        roll(texts, B, index=unstored())
+    texts.edge.index(["one"], ["green fish"], store_items=True)
+    roll(texts, B, index=unstored(), leave_out=left_out.extend)
+
+    assert [each.name for each in left_out] == ["one"]
+    assert texts.cloud.get("c", "text", ["one", "two"]).keys == ["two"]
+    assert texts.cloud.count(earliest, "text") == 2
+
+
+def test_the_last_write_before_a_rollout_freezes_is_kept_and_the_next_refused(texts, monkeypatch):
+    freeze = texts.cloud.freeze_rollout
+
+    def freeze_between_writes(rollout):
+        texts.edge.index(["last"], ["red cat"], store_items=True)
+        freeze(rollout)
         with pytest.raises(errors.FailedPreconditionError, match="read-only"):
-            texts.edge.index(["during"], ["red cat"])
+            texts.edge.index(["late"], ["red cat"])
+
+    monkeypatch.setattr(texts.cloud, "freeze_rollout", freeze_between_writes)
+    roll(texts, B)
+
+    assert has_code_of(texts, "last", "red cat", B)
+
+
+def test_making_a_collection_writable_undoes_its_rollout(texts):
+    def thaw():
         texts.cloud.update_collection("c", read_only=False)
         texts.cloud.delete("c", None, ["one"])
-        return tally
 
     with pytest.raises(errors.FailedPreconditionError, match="has ended"):
-        roll(texts, B, index=index)
+        roll(texts, B, index=after_the_first_pass(texts, thaw))
 
     (only,) = texts.cloud.list_collections()
     assert (only.name, only.model, only.counts["text"]) == ("c", text_model(A).version, 1)
@@ -229,6 +294,9 @@ def test_writes_are_refused_during_a_rollout_and_thawing_undoes_it(texts):
 def test_the_cloud_refuses_to_finish_a_rollout_that_lacks_or_adds_items(texts):
     texts.cloud.begin_rollout("c", text_model(B), "next")
     texts.edge.index(["one"], ["green fish"], collection="next")
+    with pytest.raises(errors.FailedPreconditionError, match="still takes writes"):
+        texts.cloud.finish_rollout("next")
+    texts.cloud.freeze_rollout("next")
     with pytest.raises(errors.FailedPreconditionError, match="lacks 1 codes"):
         texts.cloud.finish_rollout("next")
 
@@ -245,7 +313,7 @@ def test_a_killed_rollout_is_undone_and_can_be_run_again(texts, tmp_path, monkey
     command = [*COMMAND, "rollout", "c", "--model", tmp_path / "model"]
     command += ["--cloud", texts.server.address, "--fog"]
     with subprocess.Popen([*command, free_address()]) as waiting_for_a_fog:
-        eventually(lambda: texts.cloud.describe_collection("c").read_only)
+        eventually(lambda: texts.cloud.describe_collection("c").rollout)
         waiting_for_a_fog.send_signal(number)
     if number == signal.SIGHUP:
         assert texts.cloud.catalog() == before

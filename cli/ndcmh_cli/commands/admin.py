@@ -25,7 +25,7 @@ def _check_new(file: Path, overwrite: bool) -> None:
 
 def _state_of(collection: "CollectionInfo") -> str:
     if collection.rollout:
-        return f" (read-only during {collection.rollout})"
+        return f" ({'read-only ' if collection.read_only else ''}during {collection.rollout})"
     return " (read-only)" if collection.read_only else ""
 
 

@@ -1,10 +1,9 @@
 """Finding again the very items that a collection's codes were made from."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -12,8 +11,9 @@ import numpy as np
 
 from ndcmh.client.blocking import Client
 from ndcmh.client.raw_items import raw_message
-from ndcmh.core.arrays import Bytes, Floats
+from ndcmh.core.arrays import Bytes, Floats, Ids
 from ndcmh.core.items import Payload
+from ndcmh.core.names import ids_and_keys
 from ndcmh.core.records import CollectionInfo, Records, code_space_of
 from ndcmh.core.sources import UNKNOWN, source_of
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
@@ -43,6 +43,7 @@ class Missing(NamedTuple):
 class _Item:
     """One item as the cloud holds it, and the search for what it was made from."""
 
+    number: int
     name: str | int
     code: Bytes
     source: int
@@ -71,6 +72,20 @@ class _Item:
         return f"it is not in the cloud or in --data{at_uri}"
 
 
+@dataclass
+class _Findings:
+    """What has been found of one modality's items, by id, and how often each place was right."""
+
+    missing: dict[int, Missing] = field(default_factory=dict)
+    matched_by_code: dict[int, tuple[str | int, list[str]]] = field(default_factory=dict)
+    trusted: set[int] = field(default_factory=set)
+    agreement: Counter[tuple[str, bool]] = field(default_factory=Counter)
+
+    def is_mostly_wrong(self, place: str) -> bool:
+        n_wrong = self.agreement[place, False]
+        return n_wrong >= LEAST_WRONG and n_wrong > self.agreement[place, True]
+
+
 class Originals:
     """Looks for each item in its payload, at its `file:` URI, and in `data`.
 
@@ -78,13 +93,6 @@ class Originals:
     must give that same code under a published version of the collection's model. With
     `trust_data`, an item that would be missing is taken from `data` unchecked. So is every vector,
     since those may be new features.
-
-    Attributes:
-        missing: The items that `entries` has had to leave out so far.
-        doubted: Items that it yielded but that must be left out too. They matched by their code
-            alone, from a place where most others did not, so they may have matched by chance.
-        n_matched_by_code: How many items had no source, and were recognised by their code.
-        n_trusted: How many were taken unchecked.
     """
 
     def __init__(
@@ -101,12 +109,38 @@ class Originals:
         published = [each.version for each in reversed(cloud.list_models())]
         self._versions = [each for each in published if code_space_of(each) == code_space]
         self._old_models: dict[tuple[str, str], HashModel] = {}
-        self._agreement = Counter[tuple[str, bool]]()  # per place, for the present modality
-        self._matched_by_code: list[tuple[str | int, list[str]]] = []
-        self.missing: list[Missing] = []
-        self.doubted: list[Missing] = []
-        self.n_matched_by_code = self.n_trusted = 0
+        self._findings = defaultdict[str, _Findings](_Findings)  # by modality
         self._data_by_source: dict[str, dict[int, Any]] = {}
+
+    @property
+    def missing(self) -> list[Missing]:
+        """The items that have had to be left out so far."""
+        return [each for own in self._findings.values() for each in own.missing.values()]
+
+    @property
+    def doubted(self) -> list[Missing]:
+        """Items that were yielded, but must be left out too.
+
+        They matched by their code alone, from a place where most others did not, so they may have
+        matched by chance.
+        """
+        reason = "its code fits {}, but most other items' codes do not fit theirs"
+        return [
+            Missing(modality, name, reason.format(places[0]))
+            for modality, own in self._findings.items()
+            for name, places in own.matched_by_code.values()
+            if all(map(own.is_mostly_wrong, places))
+        ]
+
+    @property
+    def n_matched_by_code(self) -> int:
+        """How many items had no source, and were recognised by their code."""
+        return sum(len(own.matched_by_code) for own in self._findings.values())
+
+    @property
+    def n_trusted(self) -> int:
+        """How many items were taken unchecked."""
+        return sum(len(own.trusted) for own in self._findings.values())
 
     def entries(self, select: Selector) -> Iterator[Entry]:
         """Yield every item that can be had, with its name, tags, payload and fields.
@@ -114,36 +148,50 @@ class Originals:
         `select` is given each modality's records, a page at a time, and returns those to look for.
         """
         for modality, n_items in self._collection.counts.items():
-            if n_items:
-                yield from self._entries_of(modality, select)
+            if not n_items:
+                continue
+            for page in self._cloud.export(self._collection.name, modality, with_payloads=True):
+                yield from self.entries_in(modality, select(modality, page))
+            agreement = self._findings[modality].agreement
+            is_vector = self._new_model.modalities.get(modality) == "vector"
+            if is_vector and agreement[DATA, False] and not agreement[DATA, True]:
+                raise FailedPreconditionError(
+                    f"none of the {modality!r} vectors in --data is one that was indexed; if they "
+                    "are new features of the same items, add --trust-data"
+                )
 
-    def _entries_of(self, modality: str, select: Selector) -> Iterator[Entry]:
+    def entries_in(self, modality: str, page: Records) -> Iterator[Entry]:
+        """Yield those of some records, which have their payloads, that can be had."""
+        ids = page.ids.tolist()
+        names = [key or number for number, key in zip(ids, page.keys or (), strict=True)]
+        if modality not in self._new_model.modalities:
+            for name in names:
+                self.note_missing(Missing(modality, name, "the new model lacks that modality"))
+            return
         kind = KINDS[self._new_model.modalities[modality]]
         step = FILES_AT_ONCE if kind == "file" else OTHERS_AT_ONCE
-        self._agreement, self._matched_by_code = Counter(), []
-        pages = self._cloud.export(self._collection.name, modality, with_payloads=True)
-        for page in map(partial(select, modality), pages):
-            ids = page.ids.tolist()
-            names = [key or number for number, key in zip(ids, page.keys or (), strict=True)]
-            sources = [UNKNOWN] * len(page) if page.sources is None else page.sources.tolist()
-            payloads = page.payloads or [Payload()] * len(page)
-            rows = zip(names, page.codes, sources, page.tags, payloads, page.fields, strict=True)
-            while items := [_Item(*row) for row in islice(rows, step)]:
-                yield from self._find(modality, kind, items)
-        self.n_matched_by_code += len(self._matched_by_code)
-        if kind == "vector" and self._agreement[DATA, False] and not self._agreement[DATA, True]:
-            raise FailedPreconditionError(
-                f"none of the {modality!r} vectors in --data is one that was indexed; if they are "
-                "new features of the same items, add --trust-data"
-            )
-        for name, places in self._matched_by_code:
-            if all(map(self._is_mostly_wrong, places)):
-                reason = f"its code fits {places[0]}, but most other items' codes do not fit theirs"
-                self.doubted.append(Missing(modality, name, reason))
+        sources = [UNKNOWN] * len(page) if page.sources is None else page.sources.tolist()
+        payloads = page.payloads or [Payload()] * len(page)
+        rows = zip(ids, names, page.codes, sources, page.tags, payloads, page.fields, strict=True)
+        while items := [_Item(*row) for row in islice(rows, step)]:
+            yield from self._find(modality, kind, items)
 
-    def _is_mostly_wrong(self, place: str) -> bool:
-        n_wrong = self._agreement[place, False]
-        return n_wrong >= LEAST_WRONG and n_wrong > self._agreement[place, True]
+    def note_missing(self, item: Missing) -> None:
+        """Record that an item cannot be encoded."""
+        (number,) = ids_and_keys(item.name)[0].tolist()
+        self._findings[item.modality].missing[number] = item
+
+    def forget(self, modality: str, ids: Ids) -> None:
+        """Forget what was found of items that have since been written."""
+        findings = self._findings[modality]
+        for number in ids.tolist():
+            findings.missing.pop(number, None)
+            findings.matched_by_code.pop(number, None)
+            findings.trusted.discard(number)
+
+    def forget_all(self) -> None:
+        """Forget what was found of every item."""
+        self._findings.clear()
 
     def _find(self, modality: str, kind: str, items: Sequence[_Item]) -> Iterator[Entry]:
         data = self._data.get(modality, {})
@@ -167,17 +215,18 @@ class Originals:
 
     def _decide(self, item: _Item, modality: str, kind: str) -> Content | None:
         """Return what to encode the item from, or record that it is missing."""
+        findings = self._findings[modality]
         for content, places in item.candidates.items():
-            self._agreement.update((place, content in item.matches) for place in places)
+            findings.agreement.update((place, content in item.matches) for place in places)
         if len(item.matches) == 1:
             (content,) = item.matches
             if item.source == UNKNOWN and not (self._trust_data and content == item.given):
-                self._matched_by_code.append((item.name, item.candidates[content]))
+                findings.matched_by_code[item.number] = item.name, item.candidates[content]
             return content
         if not self._trust_data or item.given is None:
-            self.missing.append(Missing(modality, item.name, item.reason()))
+            findings.missing[item.number] = Missing(modality, item.name, item.reason())
             return None
-        self.n_trusted += 1
+        findings.trusted.add(item.number)
         if isinstance(item.given, bytes) and source_of(kind, item.payload.data) == item.source:
             item.payload = replace(item.payload, data=item.given)  # it held the old item
         return item.given

@@ -1,15 +1,15 @@
 """Switching a name to another model, without losing, hiding or bringing back an item."""
 
+import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 
 from ndcmh.client.blocking import Client
-from ndcmh.core.records import CollectionInfo, Records, code_space_of
+from ndcmh.core.records import CollectionInfo, code_space_of
 from ndcmh.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -18,14 +18,15 @@ from ndcmh.errors import (
     UnavailableError,
 )
 from ndcmh.hashing.model import HashModel
-from ndcmh_cli.workflows.indexing import Entry, IndexingSummary
-from ndcmh_cli.workflows.originals import Data, Missing, Originals, split_cached
-
-# Indexes so many entries into a collection, as `indexing.index_entries` does.
-Indexer = Callable[[str, Iterable[Entry], int], IndexingSummary]
+from ndcmh_cli.workflows.originals import Data, Missing
+from ndcmh_cli.workflows.reencoding import Indexer, Reencoder
+from ndcmh_cli.workflows.written import WrittenItems
 
 RENEW_S = 1.0
 ABANDONED_S = 13.0  # by when the cloud has undone a rollout whose caller has gone
+SHORT_ROUND_S = (
+    0.3  # after a round of catching up as quick as this, writes are refused for the last
+)
 
 
 class MissingItemsError(FailedPreconditionError):
@@ -57,8 +58,8 @@ def roll_out(
 
     Within a code space, the fog nodes just switch. For a new one, every item is found again, as
     `Originals` says, and encoded into a new collection, which then takes the old one's place.
-    An item whose features are in this machine's cache is encoded from those, here.
-    Writes are refused meanwhile. If this fails or is killed, the cloud undoes all of it.
+    Writes go on meanwhile, and are refused only while the last few are carried over. If this fails
+    or is killed, the cloud undoes all of it.
 
     Items that cannot be had raise MissingItemsError, unless `leave_out` is given to be told of
     them before the switch. `tell` hears of the items that were not proved by their sources.
@@ -67,36 +68,47 @@ def roll_out(
     if code_space_of(old.model) == model.code_space or not any(old.counts.values()):
         cloud.publish_model(model, name)
         return cloud.describe_collection(name)
-    with _rollout(cloud, name, model) as target:
+
+    def checked_missing() -> list[Missing]:
+        missing = reencoder.missing()
+        n_items = sum(cloud.describe_collection(name).counts.values())
+        if missing and (leave_out is None or len(missing) >= n_items):
+            raise MissingItemsError(name, missing)
+        return missing
+
+    with _rollout(cloud, name, model) as target, WrittenItems(cloud, name) as written:
         old = cloud.describe_collection(name)
-        originals = Originals(cloud, old, model, data or {}, trust_data)
-        entries = originals.entries(partial(_store_cached, cloud, target, model))
-        summary = index(target, entries, sum(old.counts.values()))
-        failed = [Missing(*failure) for failure in summary.failures]
-        by_item = {each[:2]: each for each in (*originals.missing, *originals.doubted, *failed)}
-        if missing := list(by_item.values()):
-            if leave_out is None or len(missing) == sum(old.counts.values()):
-                raise MissingItemsError(name, missing)
-            for each in originals.doubted:
-                cloud.delete(target, each.modality, each.name)
+        reencoder = Reencoder(cloud, old, target, model, index, data or {}, trust_data)
+        reencoder.encode_all()
+        _catch_up(reencoder, written)
+        if reencoder.missing():  # a rollout that is bound to fail should refuse no write
+            written.wait_until_current()
+            _catch_up(reencoder, written)
+            checked_missing()
+        cloud.freeze_rollout(target)
+        written.wait_until_frozen(partial(cloud.renew_rollout, target))
+        reencoder.catch_up(written.take())
+        if (missing := checked_missing()) and leave_out is not None:
+            reencoder.remove_doubted()
             leave_out(missing)
-        if originals.n_matched_by_code:
-            tell(f"Items without a source, known by their codes: {originals.n_matched_by_code:,}")
-        if originals.n_trusted:
-            tell(f"Items taken from --data unchecked: {originals.n_trusted:,}")
         cloud.finish_rollout(target, len(missing))
+    if n_items := reencoder.originals.n_matched_by_code:
+        tell(f"Items without a source, known by their codes: {n_items:,}")
+    if n_items := reencoder.originals.n_trusted:
+        tell(f"Items taken from --data unchecked: {n_items:,}")
     return cloud.describe_collection(name)
 
 
-def _store_cached(
-    cloud: Client, target: str, model: HashModel, modality: str, page: Records
-) -> Records:
-    """Encode and store the records whose features are at hand, and return the others."""
-    cached, features, rest = split_cached(model, modality, page)
-    if len(cached):
-        items = replace(cached.items, codes=model.encode(modality, features))
-        cloud.put(target, modality, replace(cached, items=items), model=model)
-    return rest
+def _catch_up(reencoder: Reencoder, written: WrittenItems) -> None:
+    """Carry over writes in rounds, until a round is short or they stop getting shorter."""
+    last_s = math.inf
+    while True:
+        start = time.monotonic()
+        reencoder.catch_up(written.take())
+        took_s = time.monotonic() - start
+        if took_s < SHORT_ROUND_S or took_s >= last_s:
+            return
+        last_s = took_s
 
 
 def roll_back(cloud: Client, alias: str, collection: str) -> CollectionInfo:
