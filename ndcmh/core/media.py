@@ -17,6 +17,10 @@ HEAD_BYTES = 512
 _SUFFIX = re.compile(r"\.[a-z0-9]{2,5}\Z")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a]")  # which text of single bytes never holds
 _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")  # the first would pass for the start of an MPEG sound
+# Starts of files that hold no video. FFmpeg takes a millisecond to say so.
+_SOUND_START = re.compile(
+    rb"RIFF....WAVE|FORM....AIF|fLaC|ID3|\xff[\xe2-\xfb]|OggS.{24}(\x01vorbis|OpusHead)", re.DOTALL
+)
 # FFmpeg lists these under containers that can hold video too.
 _SOUNDTRACK_SUFFIXES = (".m4a", ".m4b", ".mka", ".wma")
 
@@ -91,6 +95,8 @@ def _content_medium(file: BinaryIO, named: Medium | None) -> Medium | None:
         return "image"
     if is_text:
         return None if named == "video" else named  # such as a program in a .ts file
+    if named == "audio" and _SOUND_START.match(head):
+        return named
     return _container_medium(file) or named
 
 

@@ -116,6 +116,8 @@ class _Video:
         if stream is None or stream.codec_context is None or stream.time_base is None:
             raise InvalidInputError("the file holds no video that can be decoded")
         self.stated_s = (container.duration or 0) / av.time_base
+        if container.format.name == "avi":  # whose duration FFmpeg shortens if the file is cut
+            self.stated_s = max(self.stated_s, float(stream.frames * stream.time_base))
         start_s = (container.start_time or 0) / av.time_base
         limits.VIDEO_SECONDS.check(math.ceil(self.stated_s - start_s))  # Matroska states the end
         limits.VIDEO_PIXELS.check(stream.codec_context.width * stream.codec_context.height)

@@ -86,7 +86,8 @@ def test_frames_are_small_and_have_square_pixels(tmp_path, size, aspect, expecte
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("a.mp4", None), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", None)]
+    ("name", "options"),
+    [("a.mp4", None), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", None), ("a.avi", None)],
 )
 def test_a_video_cut_in_half_is_refused(tmp_path, name, options):
     path = write_video(tmp_path / name, NUMBERED, options=options)
