@@ -15,6 +15,7 @@ from ndcmh.core.files import replacing
 from ndcmh.core.matrices import stack
 from ndcmh.datasets.skipped import Skipped
 from ndcmh.errors import InvalidInputError
+from ndcmh.features.extractor import ReadItems
 
 TRAIN, QUERY, DATABASE = range(3)
 SIDES = ("train", "query", "database")
@@ -91,6 +92,9 @@ def join_rows(views: Sequence[Any]) -> Any:
         return PackedFiles(join_rows([view.contents for view in views]))
     if isinstance(views[0], Files):
         return Files(join_rows([view.paths for view in views]))
+    if isinstance(views[0], ReadItems):
+        items = join_rows([view.items for view in views])
+        return ReadItems(items, join_rows([view.readings for view in views]), views[0].reader)
     if isinstance(views[0], list):
         return [item for view in views for item in view]
     return stack(views)
@@ -157,6 +161,8 @@ class Dataset:
         key_prefix: The start of the keys that depends on where the data lies.
         skipped: The name of everything that was left out, and the reason.
         n_whole: In a part from `stream_dataset`, the items of all parts together, if known.
+        numbered_prefixes: If release 0.1.0 keyed the items by their row numbers, and they have
+            other keys now, what came before the number in each file. `index` removes such keys.
     """
 
     items: Subset
@@ -168,6 +174,7 @@ class Dataset:
     key_prefix: str
     skipped: list[Skipped] = field(default_factory=list)
     n_whole: int | None = None
+    numbered_prefixes: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self.items):,} items: {', '.join(self.items.views)}>"

@@ -12,7 +12,11 @@ from ndcmh.datasets.roles import SIDE_WORDS
 _CONTAINERS = frozenset(
     ["images", "imgs", "img", "jpegimages", "data", "audio", "wavs", "videos", "clips"]
 )
-_CAMERA_FOLDERS = re.compile(r"(?<![^/])DCIM/(\d{3}\w{5}/|\d{3}_+\d*/|Camera/)?")
+# Folders that a camera, an iPhone or Apple's Photos named.
+_DEVICE_FOLDERS = re.compile(
+    r"(?<![^/])(DCIM/(\d{3}\w{5}/|\d{3}_+\d*/|Camera/)?"
+    r"|\d{3}APPLE/|\d{6}_[_a-z]/|[^/]+\.photoslibrary/originals/[0-9A-F]/)"
+)
 
 
 class Meaning(NamedTuple):
@@ -45,7 +49,9 @@ def meanings(root: Path, folders: Iterable[str]) -> dict[str, Meaning]:
 
 def _own_names(root: Path, folder: str) -> tuple[str, ...]:
     """Return a folder's path without the folders that a camera or img2dataset numbered."""
-    names = _CAMERA_FOLDERS.sub("", folder).split("/")[:-1]
+    # The root's own name takes part, since it may be DCIM. What is left of it is then dropped.
+    start = f"{root.name}/"
+    names = _DEVICE_FOLDERS.sub("", start + folder).removeprefix(start).split("/")[:-1]
     if names and is_download_shard(root / folder):
         names.pop()
     return tuple(names)

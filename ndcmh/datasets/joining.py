@@ -65,6 +65,7 @@ def join(folder: Path, parts: Sequence[Contents]) -> Contents:
         groups=join_rows([part.groups or part.keys for part in parts]),
         notes=first.notes,
         skipped=join_rows([part.skipped for part in parts]),
+        numbered_prefixes=join_rows([part.numbered_prefixes for part in parts]),
     )
     sides = [part.sides for part in parts if part.sides is not None]
     if len(sides) == len(parts):

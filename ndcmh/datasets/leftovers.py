@@ -10,22 +10,25 @@ import re
 _FOLDERS = (
     # File servers
     *("@eaDir", "@__thumb", "@Recycle", "@Recently-Snapshot", "#recycle", "#snapshot"),
+    *("@tmp", "@SynoDrive", "@sharesnap"),
     # Operating systems
     *("$RECYCLE.BIN", "RECYCLER", "System Volume Information", "lost+found", "__MACOSX"),
     # Photo managers
     *("*.lrdata", "*.lrcat-data", "CaptureOne/Cache", "thumbs", "_thumbs", "thumbnails"),
     *("_thumbnails", "THMBNL", "*.photoslibrary/resources", "*.photoslibrary/private"),
     *("*.photoslibrary/database", "*.photoslibrary/scopes", "*.photolibrary/Previews"),
-    "__pycache__",
+    *("*.photoslibrary/internal", "*.photoslibrary/external", "__pycache__"),
 )
 _FILES = (
     # Operating systems and players
     *("Thumbs.db", "ehthumbs*.db", "desktop.ini", "Icon\r", "AlbumArt*.jpg", "~$*"),
+    *("*:Zone.Identifier", "*.tmp", "*.*~"),
     # Cameras, editors and photo managers
-    *("*.thm", "*.lrv", "*.aae", "*.xmp", "*.pp3", "*.dop", "*.lrcat", "*.lrprev", "picasa.ini"),
-    *("SYNOPHOTO_THUMB*", "ZbThumbnail.info"),
+    *("*.thm", "*.lrv", "*.aae", "*.xmp", "*.pp3", "*.dop", "*.lrcat*", "*.lrprev"),
+    *("SYNOPHOTO_THUMB*", "ZbThumbnail.info", "picasa.ini", "*.*_original", "PXL_*.MP"),
     # Downloaders
     *("*.part", "*.crdownload", "*_stats.json", "dataset_info.json", "dataset_infos.json"),
+    *("dataset_dict.json", "_info.json", "_SUCCESS"),
 )
 
 

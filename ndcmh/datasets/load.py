@@ -125,6 +125,7 @@ def _dataset(contents: Contents, sides: Ints, split_source: str) -> Dataset:
         key_prefix=contents.key_prefix,
         skipped=contents.skipped,
         n_whole=contents.n_whole,
+        numbered_prefixes=contents.numbered_prefixes,
     )
 
 

@@ -1,6 +1,7 @@
 """Telling a folder's manifests from the other tables and records that lie among pictures."""
 
 import re
+from collections.abc import Container
 from itertools import islice
 from pathlib import Path
 
@@ -40,7 +41,8 @@ _LISTED_FILE = re.compile(r'\s*"?[^\n]*?\.[A-Za-z]\w{1,4}"?(([ \t,;]+-?[\d.]+)+[
 def find_manifests(source: Source) -> list[Path]:
     """Return the manifests and label lists that lie directly in a folder.
 
-    Where the folder holds pictures or sounds, a table counts only if it has a column of files.
+    Where the folder holds pictures or sounds, a table counts only if it has a column of files, and
+    is more than another program's list of them.
     """
     folder = source.path
     records = list(islice(files_in(folder, (".json",)), MOST_JSON_MANIFESTS + 1))
@@ -51,11 +53,40 @@ def find_manifests(source: Source) -> list[Path]:
     # Parquet is often a copy of another manifest, or a tool's by-product beside class folders.
     parquets = [path for path in files_in(folder, (PARQUET,)) if describes_items(path, source)]
     for candidates in (tables, parquets):
-        if naming_files := [path for path in candidates if names_files(path, source)]:
-            return sorted(naming_files)
+        naming_files = [path for path in candidates if names_files(path, source)]
+        if found := [path for path in naming_files if not _only_lists_files(path, source)]:
+            return sorted(found)
     if (tables or parquets) and not source.holds_media:
         return sorted(tables or parquets)
     return []
+
+
+def _only_lists_files(path: Path, source: Source) -> bool:
+    """Return whether a table beside pictures has no other column of use, as iCloud's exports do."""
+    if path.suffix.lower() == PARQUET or path.stem == "metadata" or _is_named_as_a_list(path):
+        return False
+    start = read_start(path, source.options.encoding).lstrip()
+    names = set(map(plain_name, _written_names(start)))
+    if _is_a_list(start) or _are_coco_keys(names, start) or source.options.view:
+        return False
+    roles = set(map(column_role, names)) - {None}
+    is_of_use = not (roles <= {IMAGE, VIDEO, FILE} or roles <= {AUDIO, FILE})
+    is_asked_for = any(is_named(name, source.options) for name in names)
+    return not (is_of_use or is_asked_for) and source.holds_media
+
+
+def _is_a_list(start: str) -> bool:
+    """Return whether a text starts as a label list or Flickr's captions do."""
+    return bool(_LISTED_FILE.fullmatch(start.partition("\n")[0]))
+
+
+def _are_coco_keys(names: Container[str], start: str) -> bool:
+    """Return whether these are the keys of COCO or of the Karpathy splits."""
+    return "annotations" in names or ("images" in names and _quotes_a_file(start))
+
+
+def _quotes_a_file(json_start: str) -> bool:
+    return any(map(named_medium, json_start.split('"')))
 
 
 def _is_named_as_a_list(path: Path) -> bool:
@@ -99,14 +130,12 @@ def names_files(path: Path, source: Source) -> bool:
         names = _parquet_names(path)
     else:
         start = read_start(path, source.options.encoding).lstrip()
-        if _LISTED_FILE.fullmatch(start.partition("\n")[0]):
-            return True
         names = list(map(plain_name, _written_names(start)))
+        if _is_a_list(start) or _are_coco_keys(names, start):
+            return True
         # The settings of all sorts of programs have a "path" or a "file".
-        if path.suffix.lower() == ".json" and not any(map(named_medium, start.split('"'))):
+        if path.suffix.lower() == ".json" and not _quotes_a_file(start):
             names = [name for name in names if column_role(name) != FILE]
-    if {"images", "annotations"} & set(names):  # COCO, and the Karpathy splits
-        return True
     is_of_files = any(column_role(name) in (IMAGE, AUDIO, VIDEO, FILE, EMBEDDING) for name in names)
     return is_of_files or any(is_named(name, source.options) for name in names)
 

@@ -15,6 +15,7 @@ _ODD_IN_PATHS = (b"\\", b"\0", b":", b"./", b"//", *_NOT_ASCII)
 _PICTURE_FOLDERS = (
     *("images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset", "flickr30k-images"),
     *("flickr30k_images", "flickr30k_images/flickr30k_images"),
+    "Flickr8k_Dataset/Flicker8k_Dataset",
 )
 
 

@@ -58,7 +58,7 @@ VOCABULARY = {
         column_ending=f"({_FEATURE_NUMBER})?",
     ),
     VIDEO: Words(in_columns="video", column_ending="(_?(path|file|file_?name|file_?path))?"),
-    TITLE: Words(in_columns="title"),
+    TITLE: Words(in_columns="title prompt transcription alt_text"),
     TAGS: Words(in_columns="tags keywords"),
     FILE: Words(
         in_columns="file path filename file_name filepath file_path", column_ending=_REPEAT

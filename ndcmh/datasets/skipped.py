@@ -1,6 +1,10 @@
 """What was left out of a data set, and why."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
+
+MOST_SHOWN = 3  # names, for each reason
 
 UNREADABLE = "cannot be read"
 LEFT_BY_A_PROGRAM = "hidden, or left by another program"
@@ -28,3 +32,17 @@ class Skipped(NamedTuple):
 def unreadable(cause: str | Exception) -> str:
     """Return the reason for skipping something that could not be read."""
     return f"{UNREADABLE}: {getattr(cause, 'strerror', None) or cause}"
+
+
+def describe_skipped(skipped: Iterable[Skipped], where_listed: str = "") -> list[str]:
+    """Return a line for each reason, with its first names and, if there are more, `where_listed`."""
+    names_by_reason = defaultdict(list)
+    for name, reason in skipped:
+        names_by_reason[reason].append(name)
+    lines = []
+    for reason, names in sorted(names_by_reason.items()):
+        shown = ", ".join(name.replace("\n", "\\n") for name in names[:MOST_SHOWN])
+        n_more = len(names) - MOST_SHOWN
+        more = f" and {n_more:,} more{where_listed}" if n_more > 0 else ""
+        lines.append(f"Skipped {len(names):,} ({reason}): {shown}{more}")
+    return lines

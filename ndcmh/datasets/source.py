@@ -74,6 +74,7 @@ class Contents:
         notes: Lines for `ndcmh inspect`, such as `usage_notes`.
         tags: What a `tags` column lists for each item, if the data has one.
         skipped: What was left out.
+        numbered_prefixes: See `Dataset`.
         n_whole: If these are one part of the items, the number in all parts together, if known.
     """
 
@@ -87,6 +88,7 @@ class Contents:
     notes: list[str] = field(default_factory=list)
     tags: list[Tags] | None = None
     skipped: list[Skipped] = field(default_factory=list)
+    numbered_prefixes: list[str] = field(default_factory=list)
     n_whole: int | None = None
 
 

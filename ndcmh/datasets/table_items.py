@@ -69,6 +69,9 @@ def table_items(
     is_packed = any(isinstance(view, PackedFiles) for view in views.values())
     groups = files or ids or (keys if is_packed else None)
     contents = Contents(layout, views, labels, keys, prefix, groups=groups)
+    has_files = any(isinstance(view, Files) for view in views.values())
+    if layout == "manifest" and not ids and not has_files:
+        contents.numbered_prefixes = [as_key(f"{table.path.resolve()}#")]
     used = roles.by_role()
     if roles.tags:
         tags = read_tags(table, roles.tags[0])
@@ -77,7 +80,7 @@ def table_items(
             contents.labels = labels_from_tags(tags, source.known_classes)
             used[LABELS] = roles.tags
     if layout in _WITH_OWN_COLUMNS:
-        if files and not ids and not any(isinstance(view, Files) for view in views.values()):
+        if files and not ids and not has_files:
             used["keys"] = roles.file_names
         contents.notes = usage_notes(used, table.columns, "columns")
     repeats_keys = may_repeat(keys)

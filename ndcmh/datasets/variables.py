@@ -23,9 +23,11 @@ MATLAB_OBJECT_REASON = (
 )
 
 _UNNAMED = "None"  # what SciPy calls every such variable
-_SAVE_AS = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "CSV"),
-    **dict.fromkeys((".pkl", ".pt", ".pth"), ".npz"),
+_REMEDIES = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
+    **dict.fromkeys((".pkl", ".pt", ".pth", ".safetensors"), "save it as .npz"),
+    **dict.fromkeys((".arrow", ".feather"), "save it as Parquet"),
+    **dict.fromkeys((".zip", ".7z", ".rar", ".bz2", ".xz", ".zst"), "unpack it"),
 }
 
 NamedArrays = Iterator[tuple[str, Any]]
@@ -33,8 +35,8 @@ NamedArrays = Iterator[tuple[str, Any]]
 
 def check_format(path: Path) -> None:
     """Refuse a kind of file that people keep data in, but that is not read."""
-    if remedy := _SAVE_AS.get(path.suffix.lower()):
-        raise InvalidInputError(f"{path}: {path.suffix} files are not read; save it as {remedy}")
+    if remedy := _REMEDIES.get(path.suffix.lower()):
+        raise InvalidInputError(f"{path}: {path.suffix} files are not read; {remedy}")
 
 
 def read_variables(path: Path, encoding: str | None = None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ndcmh.core.media import file_medium
+from ndcmh.core.media import file_medium, named_medium
 from ndcmh.datasets.leftovers import is_leftover_file, is_leftover_folder
 from ndcmh.datasets.paths import folder_prefix
 from ndcmh.datasets.roles import AUDIO, IMAGE, TEXT
@@ -78,10 +78,11 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
                 yield folder / name
 
 
-def folders_in(folder: Path, names: Container[str]) -> list[Path]:
-    """Return the subfolders that have one of `names`, in any case, and that can be read."""
+def folders_in(folder: Path, names: Container[str] | None = None) -> list[Path]:
+    """Return the subfolders that can be read: all, or those with one of `names`, in any case."""
     with os.scandir(folder) as entries:
-        found = [folder / entry.name for entry in entries if entry.name.lower() in names]
+        wanted = (entry.name for entry in entries if names is None or entry.name.lower() in names)
+        found = [folder / name for name in wanted if not is_leftover_folder(name, folder.name)]
     return sorted(path for path in found if path.is_dir() and os.access(path, os.R_OK | os.X_OK))
 
 
@@ -114,16 +115,21 @@ def _reason_to_skip(file: os.DirEntry[str]) -> str:
     if not stat.S_ISREG(status.st_mode):
         return NOT_MEDIA  # and opening a pipe would never return
     if not status.st_size and not file.name.lower().endswith(CAPTION_SUFFIXES):
-        return unreadable("the file is empty")
+        # A marker such as done.flag is meant to be empty, and must not count as a failure.
+        should_hold_items = named_medium(file.name) or _is_named_as_a_table(file.name)
+        return unreadable("the file is empty") if should_hold_items else NOT_MEDIA
     return ""
+
+
+def _is_named_as_a_table(path: str) -> bool:
+    return path.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
 
 
 def role_or_reason(path: str) -> str:
     """Return a plain file's role in an item, IMAGE, AUDIO or TEXT, or else why it has none."""
-    name = path.lower()
-    if name.endswith(CAPTION_SUFFIXES):
+    if path.lower().endswith(CAPTION_SUFFIXES):
         return TEXT
-    if name.removesuffix(".gz").endswith(_TABLE_SUFFIXES):
+    if _is_named_as_a_table(path):
         return UNUSED_CAPTIONS
     if not os.access(path, os.R_OK):
         return unreadable("Permission denied")

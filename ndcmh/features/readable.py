@@ -1,7 +1,7 @@
 """Leaving out the training items whose files cannot be read."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -32,13 +32,16 @@ class Readable(NamedTuple):
 
 
 def readable_rows(
-    views: Mapping[str, Any], extractors: Mapping[str, Extractor | None] | None = None
+    views: Mapping[str, Any],
+    extractors: Mapping[str, Extractor | None] | None = None,
+    keys: Sequence[str] = (),
 ) -> Readable:
     """Read the pictures and sounds of `views`. A video is read as its middle frame.
 
     Args:
         views: Per modality, a matrix or a list of items.
         extractors: Per modality, the one that training will use, if not the built-in one.
+        keys: The name of each row, for the failures of files that have no path.
 
     Raises:
         InvalidInputError: Fewer than half of the rows can be read. The message lists the failures.
@@ -54,7 +57,8 @@ def readable_rows(
         for row, reading in enumerate(read[name].readings):
             if isinstance(reading, InvalidInputError):
                 item = read[name].items[row]
-                label = item if isinstance(item, str | os.PathLike) else f"{name} {row}"
+                key = keys[row] if keys else f"{name} {row}"
+                label = item if isinstance(item, str | os.PathLike) else key
                 failures.append((str(label), str(reading)))
                 is_readable[row] = False
     rows = np.flatnonzero(is_readable)

@@ -165,3 +165,34 @@ def test_options_that_do_not_suit_embeddings_are_refused(tmp_path, options, mess
 def test_only_an_embedding_model_is_refitted(system):
     with pytest.raises(FailedPreconditionError, match="no embedding model"):
         run_command("refit", "--cloud", system.server.address)
+
+
+@pytest.mark.parametrize("trained_on", ["photos", "photos.jsonl"])
+@pytest.mark.parametrize("caption", [{}, {"caption": "a photo"}])
+def test_a_manifest_of_tags_is_indexed_and_filtered_by_them(
+    running, network, tmp_path, trained_on, caption
+):
+    add_photos(tmp_path / "photos", range(6))
+    rows = [
+        {"image": f"photos/{n}.png", "tags": ["tiger" if n < 2 else "bear", "grass"]} | caption
+        for n in range(6)
+    ]
+    (tmp_path / "photos.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    train(running, trained_on, "--encoder", network, "--bits", 64)
+    succeed("index", "photos.jsonl")
+
+    for query in ("a red dog", "photos/3.png"):
+        found = succeed("search", query, "--tag", "tiger").stdout
+        assert [f"{n}.png" in found.replace(query, "") for n in range(6)] == [True] * 2 + [
+            False
+        ] * 4
+
+
+def test_ids_replace_the_row_numbers_of_the_first_release(running, tmp_path):
+    (tmp_path / "set").mkdir()
+    np.savez("set/all.npz", image=PICTURES[:9], ids=[*"abcdefghi"])
+    train(running, "set", "--aligned", "--bits", 64)
+    succeed("index", "set", "--ids", "")
+    succeed("index", "set")
+    (page,) = running.cloud.export("default", "image")
+    assert sorted(page.keys) == [*"abcdefghi"]

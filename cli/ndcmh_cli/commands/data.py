@@ -1,7 +1,6 @@
 """ndcmh inspect: what is understood of a data set."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +13,6 @@ from ndcmh_cli.options import AsJson, DataOptions, DataPath
 if TYPE_CHECKING:
     from ndcmh.datasets.skipped import Skipped
 
-MOST_SKIPPED_SHOWN = 3  # for each reason
 MOST_PROBLEMS_SHOWN = 10
 MOST_CLASSES_SHOWN = 30
 
@@ -43,22 +41,17 @@ def inspect(
 
 
 def report_skipped(
-    skipped: Iterable["Skipped"], say: Callable[[str], None] = output.note
+    skipped: Sequence["Skipped"], say: Callable[[str], None] = output.note
 ) -> list[dict[str, str]]:
     """Print how much a data set skipped for each reason, with some names. Return it all, for JSON.
 
     The lines go to standard error, unless `say` prints them elsewhere.
     """
-    listed = [each._asdict() for each in skipped]
-    names_by_reason = defaultdict(list)
-    for each in listed:
-        names_by_reason[each["reason"]].append(each["name"])
-    for reason, names in sorted(names_by_reason.items()):
-        shown = ", ".join(name.replace("\n", "\\n") for name in names[:MOST_SKIPPED_SHOWN])
-        n_more = len(names) - MOST_SKIPPED_SHOWN
-        more = f" and {n_more:,} more, which --json lists" if n_more > 0 else ""
-        say(f"Skipped {len(names):,} ({reason}): {shown}{more}")
-    return listed
+    from ndcmh.datasets.skipped import describe_skipped
+
+    for line in describe_skipped(skipped, ", which --json lists"):
+        say(line)
+    return [each._asdict() for each in skipped]
 
 
 def check_output(path: Path | None, data: Path) -> None:

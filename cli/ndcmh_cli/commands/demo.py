@@ -25,6 +25,7 @@ def demo(
 ) -> None:
     """Train, start a cloud and two fog nodes, search through them, and count the bytes."""
     from ndcmh.datasets.drawn import draw_dataset
+    from ndcmh.datasets.readable import readable_items
     from ndcmh.search.kernels import compile_kernels
     from ndcmh_cli.workflows.demo import page, summary
     from ndcmh_cli.workflows.demo.measure import MOST_ITEMS, NETWORK, demonstrate
@@ -38,14 +39,15 @@ def demo(
         with output.compiling():
             compile_kernels()
         dataset = reading.load(data or draw_dataset(Path(scratch)))
-        report_skipped(dataset.skipped)
+        skipped = list(dataset.skipped)
         if embedding.applies_to(dataset.items):
             items = held_out(dataset, MOST_ITEMS)
             model, unread = embedding.fit(dataset.train, None, 0)
-            report_skipped(unread)
-            corpus = Corpus(model, items)
+            skipped += unread
+            corpus = Corpus(model, readable_items(items, model.extractors, skipped))
         else:
-            corpus = corpus_of(dataset, NETWORK.model, MOST_ITEMS)
+            corpus = corpus_of(dataset, NETWORK.model, MOST_ITEMS, skipped)
+        listed = report_skipped(skipped)
         demonstration = run_on_stack(lambda stack: demonstrate(corpus, stack))
     page.write_page(page_path, name, dataset, corpus, demonstration)
 
@@ -54,7 +56,8 @@ def demo(
         if row["not_indexed"]:
             output.note(f"warning: the fog refused {row['not_indexed']:,} {row['modality']} items")
     if as_json:
-        output.print_json({"data": name, "generated": not data, "page": str(page_path)} | figures)
+        about = {"data": name, "generated": not data, "page": str(page_path), "skipped": listed}
+        output.print_json(about | figures)
         return
     output.say(f"\nndcmh on {name}, trained on {len(dataset.train):,} items")
     output.say(summary.describe(figures))

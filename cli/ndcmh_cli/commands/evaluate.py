@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ndcmh.errors import InvalidInputError
 from ndcmh_cli import output
-from ndcmh_cli.commands.data import check_output
+from ndcmh_cli.commands.data import check_output, report_skipped
 from ndcmh_cli.options import AsJson, DataOptions, DataPath, Group, Seed
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure retrieval quality on a data set, under each protocol and beside baselines."""
+    from ndcmh.datasets.readable import readable_dataset
     from ndcmh.evaluation import experiment
     from ndcmh.evaluation.report.tables import tables_by_protocol
 
@@ -118,9 +119,12 @@ def evaluate(
     )
     dataset = reading.load(data)
     with output.progress_bars():
+        dataset = readable_dataset(dataset)
+    skipped = report_skipped(dataset.skipped)
+    with output.progress_bars():
         evaluation = experiment.evaluate(dataset, settings)
     if as_json:
-        output.print_json(evaluation.as_dict())
+        output.print_json(evaluation.as_dict() | {"skipped": skipped})
     else:
         output.say("\n".join(evaluation.notes()))
         for tables in tables_by_protocol(evaluation, brief=True).values():

@@ -58,9 +58,9 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train or update a model from pairs and labels, or fit one to embeddings, and save it."""
+    from ndcmh.datasets.readable import readable_items
     from ndcmh.hashing.class_matching import name_classes
     from ndcmh.hashing.estimator import NDCMH
-    from ndcmh_cli.workflows.readable import readable_items
 
     if update and (new != NewModel() or embedding.is_asked):
         raise InvalidInputError(
@@ -160,8 +160,8 @@ def _describe_update(update: "Update") -> dict[str, Any]:
 def _score(model: "HashModel", query: "Subset | None", skipped: "list[Skipped]") -> dict[str, Any]:
     import numpy as np
 
+    from ndcmh.datasets.readable import readable_items
     from ndcmh.evaluation.held_out import score_held_out
-    from ndcmh_cli.workflows.readable import readable_items
 
     if not query:
         return {"held_out_items": 0, "held_out": []}

@@ -1,6 +1,7 @@
 """Real items and a real model: what a device sends for each item, and the hits that come back."""
 
 import io
+import warnings
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -18,6 +19,8 @@ from ndcmh.core.query import Queries
 from ndcmh.core.threads import thread_count, thread_map
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.datasets.drawn import draw_dataset
+from ndcmh.datasets.readable import readable_items
+from ndcmh.datasets.skipped import Skipped, describe_skipped
 from ndcmh.errors import InvalidInputError
 from ndcmh.evaluation.metrics import Scores, rank_codes, score
 from ndcmh.features.image import open_image
@@ -164,22 +167,33 @@ class Corpus:
 
 
 def load_corpus(scenario: Scenario) -> Corpus:
-    """Read or draw a scenario's data, and read or train its model."""
+    """Read or draw a scenario's data, and read or train its model. What is skipped is a warning."""
     data = scenario.data
     if data is None:
         raise InvalidInputError('the scenario has no items; add [data] with path = "generated"')
     with TemporaryDirectory(prefix="ndcmh-") as scratch:
         path = draw_dataset(Path(scratch)) if data.path == GENERATED else Path(data.path)
-        return corpus_of(data.load(path), scenario.model, data.items)
+        dataset = data.load(path)
+        skipped = list(dataset.skipped)
+        corpus = corpus_of(dataset, scenario.model, data.items, skipped)
+    for line in describe_skipped(skipped, ", which ndcmh inspect --json lists"):
+        warnings.warn(line, stacklevel=2)
+    return corpus
 
 
-def corpus_of(dataset: Dataset, settings: Model, most_items: int) -> Corpus:
-    """Return a data set's held-out items with a model: a file's, or one trained on the rest."""
+def corpus_of(dataset: Dataset, settings: Model, most_items: int, skipped: list[Skipped]) -> Corpus:
+    """Return a data set's held-out items with a model: a file's, or one trained on the rest.
+
+    Items whose files cannot be read are added to `skipped`.
+    """
     items = held_out(dataset, most_items)
     if settings.file:
-        return Corpus(HashModel.load(settings.file), items)
-    learner = NDCMH(settings.bits, detail_bits=settings.detail_bits, random_state=0)
-    return Corpus(learner.fit(dataset.train.views, dataset.train.labels).model_, items)
+        model = HashModel.load(settings.file)
+    else:
+        train = readable_items(dataset.train, None, skipped)
+        learner = NDCMH(settings.bits, detail_bits=settings.detail_bits, random_state=0)
+        model = learner.fit(train.views, train.labels).model_
+    return Corpus(model, readable_items(items, model.extractors, skipped))
 
 
 def _content(item: Any) -> bytes:

@@ -29,7 +29,8 @@ UNNUMBERED = -1
 _FOLDERS = frozenset([METADATA, "img_emb", "image_emb", "text_emb", "audio_emb", "embeddings"])
 _SUFFIXES = (".npy", ".parquet", ".csv", ".tsv", ".jsonl")
 _NUMBER = r"(?:[_-]?(?P<number>\d+)(?:-of-\d+)?)?"
-_MATRIX = re.compile(rf"(?P<name>(?:.*[_-])?emb(?:s|eds?|eddings?)?){_NUMBER}\.npy", re.I)
+_NAME = r"(?:.*[_-])?emb(?:s|eds?|eddings?)?|(?:part|shard|chunk|batch|vectors)(?=[_-]?\d)"
+_MATRIX = re.compile(rf"(?P<name>{_NAME}){_NUMBER}\.npy", re.I)
 _METADATA = re.compile(rf"(?P<name>{METADATA}){_NUMBER}\.(?!npy)\w+", re.I)
 
 Shards = dict[int, dict[str, Path]]  # by their number, the file of each matrix and of the metadata

@@ -31,13 +31,18 @@ def matches(source: Source) -> bool:
         return bool(files) and not _is_by_product(files, source)
     if source.suffix in SUFFIXES:
         return True
-    return bool(parse_name(path.stem).role) and path in _feature_files(path.parent)
+    is_text_of_a_role = path.name.lower().endswith(TEXT_SUFFIXES) and _is_named_for_a_role(path)
+    return is_text_of_a_role and path in _feature_files(path.parent)
 
 
 def _is_by_product(files: list[Path], source: Source) -> bool:
-    """Return whether this is one file among pictures with no pairs in it, such as embeddings."""
-    if len(files) > 1 or source.options.view or not source.holds_media:
+    """Return whether these lie among pictures and hold no pairs, as embeddings or 1.npz do."""
+    if source.options.view or not source.holds_media:
         return False
+    if len(files) > 1:
+        names = [parse_name(path.stem) for path in files]
+        has_sides = any(name.side is not None for name in names)
+        return not has_sides and len({name.role for name in names} - {""}) < 2
     try:
         roles = {parse_name(name).role for name in read_variables(files[0])}
     except InvalidInputError:
@@ -73,6 +78,7 @@ def read(source: Source) -> Contents:
     if id_variable:
         used[IDS] = [id_variable]
         contents.keys, contents.key_prefix = as_ids(arrays[id_variable]), ""
+        contents.numbered_prefixes = [prefix]
     contents.notes = usage_notes(used, arrays, "variables")
     contents.skipped = [
         Skipped(prefix + name, MATLAB_OBJECT_REASON)

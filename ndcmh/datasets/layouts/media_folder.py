@@ -6,12 +6,14 @@ name.txt, and its sound in name.wav.
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from ndcmh.datasets.dataset import Files
 from ndcmh.datasets.file_list import File, FileList
@@ -22,12 +24,13 @@ from ndcmh.datasets.skipped import LEFT_BY_A_PROGRAM, UNUSED_CAPTIONS, Skipped, 
 from ndcmh.datasets.source import PART_ITEMS, Contents, Source
 from ndcmh.datasets.table_items import table_items
 from ndcmh.datasets.tables import Table, plain_name
-from ndcmh.datasets.text_files import read_text
+from ndcmh.datasets.text_files import read_start, read_text
 from ndcmh.datasets.walk import CAPTION_SUFFIXES, role_or_reason, walk
 from ndcmh.errors import InvalidInputError
 
 PAIRED_SHARE = 0.9  # of pictures with a sound of their name, from which on sound is a second view
 
+_BOXES = re.compile(r"\d+( -?[\d.e-]+){4,}\s*$", re.MULTILINE)  # a line of YOLO's labels
 _OTHER_MEDIUM = {
     AUDIO: "a sound among pictures; index the sounds as a folder or manifest of their own",
     IMAGE: "a picture among sounds; index the pictures as a folder or manifest of their own",
@@ -78,11 +81,17 @@ def _files(path: Path) -> Iterator[File]:
             yield File(found.path, found.reason or role_or_reason(prefix + found.path))
         return
     yield File(path.name, role_or_reason(str(path)))
-    own_captions = _caption_names(path.name)
-    with os.scandir(path.parent) as entries:
-        for entry in entries:
-            if as_key(entry.name).lower() in own_captions and entry.is_file():
-                yield File(entry.name, TEXT)
+    for start in (path.name, path.stem):
+        for suffix in CAPTION_SUFFIXES:
+            if name := _stored_name(path.parent, start, suffix):
+                yield File(name, TEXT)
+
+
+def _stored_name(folder: Path, start: str, suffix: str) -> str | None:
+    """Try a file's likely spellings. Listing the folder would be slow for each of many files."""
+    starts = (start, start.lower(), normalize("NFC", start), normalize("NFD", start))
+    names = dict.fromkeys(each + ending for each in starts for ending in (suffix, suffix.upper()))
+    return next((name for name in names if os.path.isfile(f"{folder}/{name}")), None)  # noqa: PTH113
 
 
 def _caption_names(path: str) -> list[str]:
@@ -110,7 +119,7 @@ class _Library:
         self._views = [self._medium]
         if sum(map(bool, counts.values())) > 1:
             self._add_further_views()
-        self._meanings = meanings(root, files.folders(self._medium))
+        self._meanings = meanings(Path(self._prefix), files.folders(self._medium))
         self._has_labels = any(meaning.label for meaning in self._meanings.values())
 
     def _main_medium(self, counts: dict[str, int]) -> str:
@@ -131,13 +140,16 @@ class _Library:
 
     def _add_further_views(self) -> None:
         counts: Counter[str] = Counter()
+        first_caption = ""
         for folder, group in self._files.groups():
             for item in self._items_in(folder, group):
                 counts.update(item.files.keys())
+                if TEXT in item.files and not first_caption:
+                    first_caption = read_start(Path(self._prefix + item.files[TEXT]))
         if self._medium == IMAGE and counts[AUDIO] >= PAIRED_SHARE * self._n_items:
             self._views.append(AUDIO)
             self._n_items = counts[AUDIO]
-        if counts[TEXT]:
+        if counts[TEXT] and not _BOXES.match(first_caption):
             self._views.append(TEXT)
 
     def _items_in(self, folder: str, group: list[File]) -> list[_Item]:

@@ -12,6 +12,8 @@ from ndcmh.datasets.layouts import manifest
 from ndcmh.datasets.manifest_files import describes_items, find_manifests, names_files
 from ndcmh.datasets.shards import Part, apart, find_shards, join_shards
 from ndcmh.datasets.source import Contents, Source
+from ndcmh.datasets.walk import folders_in
+from ndcmh.errors import InvalidInputError
 
 _NUMBERED = re.compile(r"(^|[-_.])\d")  # as part-0 is, and pairs_v2 is not
 
@@ -19,7 +21,10 @@ _NUMBERED = re.compile(r"(^|[-_.])\d")  # as part-0 is, and pairs_v2 is not
 def matches(source: Source) -> bool:
     """Return whether this is a folder of numbered Parquet files, and of nothing better to read."""
     shards = _shards(source) if source.path.is_dir() else []
-    if not shards or not set(find_manifests(source)) <= set(shards):
+    if not shards:
+        return False
+    others = set(find_manifests(source)) - set(shards)
+    if any(path.suffix != ".json" or names_files(path, source) for path in others):
         return False
     if not source.holds_media:
         return True
@@ -46,9 +51,20 @@ def parts(source: Source) -> Iterator[Contents]:
 
 
 def _shards(source: Source) -> list[Path]:
-    return [
-        path for path in find_shards(source.path, (parquet.PARQUET,)) if _is_shard(path, source)
-    ]
+    found = find_shards(source.path, (parquet.PARQUET,)) or _shards_of_configuration(source)
+    return [path for path in found if _is_shard(path, source)]
+
+
+def _shards_of_configuration(source: Source) -> list[Path]:
+    """Return the shards in the one subfolder that has any, as plain_text/ or default/ on the hub."""
+    if source.holds_media or find_manifests(source):
+        return []
+    found = {folder: find_shards(folder, (parquet.PARQUET,)) for folder in folders_in(source.path)}
+    filled = [folder for folder, shards in found.items() if shards]
+    if len(filled) > 1:
+        names = [folder.name for folder in filled[:10]]
+        raise InvalidInputError(f"{source.path} has Parquet files in {names}; name one folder")
+    return found[filled[0]] if filled else []
 
 
 def _is_shard(path: Path, source: Source) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from ndcmh.core.media import named_medium
 from ndcmh.datasets.column_roles import is_named
 from ndcmh.datasets.dataset import PackedFiles
-from ndcmh.datasets.manifest_files import find_manifests
+from ndcmh.datasets.manifest_files import find_manifests, names_files
 from ndcmh.datasets.parquet import PARQUET
 from ndcmh.datasets.paths import as_key
 from ndcmh.datasets.roles import AUDIO, IMAGE, LABELS, TAGS, TEXT, column_role
@@ -36,7 +36,9 @@ def matches(source: Source) -> bool:
         return bool(shards)
     if not _NUMBERED.search(shards[0].name) and source.holds_media:
         return False
-    return all(path.suffix == PARQUET for path in find_manifests(source))  # img2dataset's records
+    # img2dataset keeps its records in Parquet.
+    tables = [path for path in find_manifests(source) if path.suffix != PARQUET]
+    return not any(names_files(path, source) for path in tables)
 
 
 def read(source: Source) -> Contents:

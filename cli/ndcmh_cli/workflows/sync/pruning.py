@@ -46,7 +46,9 @@ class Pruner:
         self._by_mark = {data.origin.mark: data for data in data_sets if data.origin.mark}
         self._folders = tuple(data.origin.folder for data in data_sets if data.is_folder)
         self._row_prefixes = tuple(filter(None, (data.origin.row_prefix for data in data_sets)))
-        self._numbered_prefixes = tuple(filter(None, (data.numbered_prefix for data in data_sets)))
+        self._numbered_prefixes = tuple(
+            prefix for data in data_sets for prefix in data.numbered_prefixes
+        )
         self._has_manifest = any(
             data.origin.is_listed and not data.origin.row_prefix for data in data_sets
         )

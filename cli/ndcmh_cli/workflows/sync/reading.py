@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ndcmh.core.codes import key_ids
 from ndcmh.datasets.dataset import Dataset, Files, Subset
 from ndcmh.datasets.paths import as_key, folder_prefix
-from ndcmh.datasets.roles import AUDIO, IMAGE
+from ndcmh.datasets.roles import AUDIO, IMAGE, TAGS
 from ndcmh.datasets.skipped import Skipped
 from ndcmh.datasets.walk import CAPTION_SUFFIXES, role_or_reason
 from ndcmh.errors import InvalidInputError
@@ -70,8 +70,7 @@ class DataSet:
         n_items: The number of items, or 0 if that is not known yet.
         origin: What its items say of it.
         is_folder: Whether it is all of `origin.folder`.
-        numbered_prefix: If release 0.1.0 named its items by their row numbers, and they have other
-            keys now, what came before the number.
+        numbered_prefixes: Those of its `Dataset`.
         unreadable: What could not be read so far.
     """
 
@@ -79,7 +78,7 @@ class DataSet:
     n_items: int
     origin: Origin = field(default_factory=Origin)
     is_folder: bool = False
-    numbered_prefix: str = ""
+    numbered_prefixes: Sequence[str] = ()
     unreadable: list[Skipped] = field(default_factory=list)
 
 
@@ -134,10 +133,7 @@ class Reader:
             row_prefix=first.key_prefix if is_listed and first.key_prefix.endswith("#") else "",
         )
         n_items = first.n_whole if self._options.rows == "all" else None
-        numbered_prefix = origin.row_prefix if first.layout == "manifest" else ""
-        if first.layout == "feature set" and not origin.row_prefix:
-            numbered_prefix = as_key(f"{path}#")
-        return DataSet(parts, n_items or 0, origin, path.is_dir(), numbered_prefix)
+        return DataSet(parts, n_items or 0, origin, path.is_dir(), first.numbered_prefixes)
 
     def _first_part(
         self, path: Path, view: dict[str, str] | None = None
@@ -151,6 +147,10 @@ class Reader:
         """Return the views to index, or raise if the fog does not encode one of them."""
         views = list(part.items.views)
         wanted = list(dict.fromkeys(self._options.modalities)) or views
+        if not self._options.modalities and TAGS in views[1:] and TAGS not in self._media:
+            wanted = [
+                name for name in views if name != TAGS
+            ]  # they are still stored as filter tags
         # Captions and sounds may merely happen to lie beside the pictures of a folder.
         if not self._options.modalities and part.layout in FOLDER_LAYOUTS:
             wanted = views[:1] + [name for name in views[1:] if name in self._media]
