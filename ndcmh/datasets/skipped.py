@@ -35,7 +35,7 @@ def unreadable(cause: str | Exception) -> str:
 
 
 def describe_skipped(skipped: Iterable[Skipped], where_listed: str = "") -> list[str]:
-    """Return a line for each reason, with its first names and, if there are more, `where_listed`."""
+    """Return a line for each reason, with its first names. `where_listed` follows a cut list."""
     names_by_reason = defaultdict(list)
     for name, reason in skipped:
         names_by_reason[reason].append(name)

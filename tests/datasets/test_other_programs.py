@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from data_files import JPEG, lay_out, picture
+from media_files import numbered_picture, write_video
 from ndcmh import load_dataset
 from ndcmh.errors import InvalidInputError
 
@@ -71,6 +72,20 @@ def test_folders_that_a_device_named_are_no_classes(tmp_path, given, folders):
     lay_out(tmp_path, {f"{folder}/1.jpg": JPEG for folder in folders})
     data = load_dataset(tmp_path / given)
     assert (len(data.items), data.classes) == (len(folders), ())
+
+
+def test_a_live_photo_is_one_item_but_a_video_beside_its_poster_is_kept(tmp_path):
+    lay_out(tmp_path, {"live.JPG": JPEG, "film.jpg": JPEG})
+    frames = [numbered_picture(0)] * 3
+    pairing = {"com.apple.quicktime.content.identifier": "0A1B"}
+    for name in ("live.MOV", "alone.MOV"):
+        options = {"movflags": "use_metadata_tags"}
+        write_video(tmp_path / name, frames, options=options, metadata=pairing)
+    write_video(tmp_path / "film.mov", frames)
+
+    data = load_dataset(tmp_path)
+    assert names(data, tmp_path) == ["alone.MOV", "film.jpg", "film.mov", "live.JPG"]
+    assert skipped(data, tmp_path) == {"live.MOV"}
 
 
 def test_one_picture_finds_its_caption_without_listing_its_folder(tmp_path, monkeypatch):

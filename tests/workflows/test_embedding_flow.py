@@ -182,10 +182,8 @@ def test_a_manifest_of_tags_is_indexed_and_filtered_by_them(
     succeed("index", "photos.jsonl")
 
     for query in ("a red dog", "photos/3.png"):
-        found = succeed("search", query, "--tag", "tiger").stdout
-        assert [f"{n}.png" in found.replace(query, "") for n in range(6)] == [True] * 2 + [
-            False
-        ] * 4
+        found = succeed("search", query, "--tag", "tiger").stdout.replace(query, "")
+        assert [n for n in range(6) if f"{n}.png" in found] == [0, 1]
 
 
 def test_ids_replace_the_row_numbers_of_the_first_release(running, tmp_path):

@@ -118,8 +118,9 @@ def evaluate(
         studies=bool(reports.html or reports.plots),
     )
     dataset = reading.load(data)
-    with output.progress_bars():
-        dataset = readable_dataset(dataset)
+    if len(dataset.items.views) > 1:  # one view is refused, and need not be decoded first
+        with output.progress_bars():
+            dataset = readable_dataset(dataset)
     skipped = report_skipped(dataset.skipped)
     with output.progress_bars():
         evaluation = experiment.evaluate(dataset, settings)

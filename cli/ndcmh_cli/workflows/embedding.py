@@ -11,6 +11,7 @@ from ndcmh.core import progress
 from ndcmh.core.arrays import Floats
 from ndcmh.core.media import file_medium, view_medium
 from ndcmh.datasets.dataset import Subset, take_rows
+from ndcmh.datasets.roles import TAGS, TEXT
 from ndcmh.datasets.skipped import Skipped, unreadable
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
@@ -44,6 +45,8 @@ def fit_with_network(
     media = {
         name: view_medium(view).replace("video", "image") for name, view in items.views.items()
     }
+    if TEXT in media:  # tags then only filter, so that a search need not name its target
+        media.pop(TAGS, None)
     if not {"image", "text"} & {*media.values()}:
         raise InvalidInputError(
             f"a network embeds pictures, videos and texts, but the data's views are {media}; "

@@ -18,6 +18,7 @@ from unicodedata import normalize
 from ndcmh.datasets.dataset import Files
 from ndcmh.datasets.file_list import File, FileList
 from ndcmh.datasets.folder_names import meanings
+from ndcmh.datasets.live_photos import LIVE_CLIP, is_live_clip
 from ndcmh.datasets.paths import as_key, folder_prefix
 from ndcmh.datasets.roles import AUDIO, IMAGE, SPLIT, TEXT
 from ndcmh.datasets.skipped import LEFT_BY_A_PROGRAM, UNUSED_CAPTIONS, Skipped, unreadable
@@ -78,7 +79,9 @@ def _files(path: Path) -> Iterator[File]:
     if path.is_dir():
         prefix = folder_prefix(path)
         for found in walk(path):
-            yield File(found.path, found.reason or role_or_reason(prefix + found.path))
+            file = prefix + found.path
+            reason = found.reason or (LIVE_CLIP if is_live_clip(file) else "")
+            yield File(found.path, reason or role_or_reason(file))
         return
     yield File(path.name, role_or_reason(str(path)))
     for start in (path.name, path.stem):

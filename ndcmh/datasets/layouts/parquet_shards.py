@@ -56,7 +56,7 @@ def _shards(source: Source) -> list[Path]:
 
 
 def _shards_of_configuration(source: Source) -> list[Path]:
-    """Return the shards in the one subfolder that has any, as plain_text/ or default/ on the hub."""
+    """Return the shards in the one subfolder that has any, such as plain_text/ on the hub."""
     if source.holds_media or find_manifests(source):
         return []
     found = {folder: find_shards(folder, (parquet.PARQUET,)) for folder in folders_in(source.path)}

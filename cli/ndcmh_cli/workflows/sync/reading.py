@@ -147,10 +147,9 @@ class Reader:
         """Return the views to index, or raise if the fog does not encode one of them."""
         views = list(part.items.views)
         wanted = list(dict.fromkeys(self._options.modalities)) or views
+        # Tags that the fog does not encode are still stored, for filtering.
         if not self._options.modalities and TAGS in views[1:] and TAGS not in self._media:
-            wanted = [
-                name for name in views if name != TAGS
-            ]  # they are still stored as filter tags
+            wanted = [name for name in views if name != TAGS]
         # Captions and sounds may merely happen to lie beside the pictures of a folder.
         if not self._options.modalities and part.layout in FOLDER_LAYOUTS:
             wanted = views[:1] + [name for name in views[1:] if name in self._media]
