@@ -1,6 +1,7 @@
 """Real servers for tests: on a thread of this process, or as processes of their own."""
 
 import asyncio
+import signal
 import socket
 import subprocess
 import sys
@@ -74,6 +75,23 @@ def process(*arguments, **options):
             yield child
         finally:
             child.terminate()
+
+
+@contextmanager
+def frozen(child):
+    """Stop a child process until the block ends. Its machine goes on accepting connections."""
+    child.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        child.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def mute_address():
+    """Yield an address that accepts connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 def eventually(check, timeout_s=30):

@@ -2,16 +2,20 @@
 
 import copy
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 from ndcmh.client.channels import AsyncChannel, Channel
 from ndcmh.client.failover import Failover
 from ndcmh.client.transport import Transport
 from ndcmh.errors import InvalidInputError
+from ndcmh.protocol.pacing import KEEPALIVE_S, PATIENCE_S
 from ndcmh.protocol.security import Credentials
 
 TIMEOUT_S = 60.0
 RETRY_S = 3.0
+LEAST_PATIENCE_S = 0.25
+LEAST_KEEPALIVE_S = 1.0
 
 
 class BaseClient:
@@ -22,9 +26,13 @@ class BaseClient:
         credentials: TLS settings and a token; by default plain TCP, and the token in NDCMH_TOKEN.
         timeout_s: How long to wait for each reply, or None for no limit.
         retry_s: How long to keep trying while no server is available.
+        patience_s: How long a server on a fast link may show no sign of life, while a call waits,
+            before it counts as unavailable. A busy server shows life, and a slow link adds time.
+        keepalive_s: The time between an idle connection's pings, which wake a device's radio.
 
     Raises:
-        InvalidInputError: An address is malformed, or a token would travel to it in the clear.
+        InvalidInputError: An address is malformed, a token would travel to it in the clear, or a
+            time is too short.
     """
 
     SERVICE: ClassVar[Any]  # the protobuf ServiceDescriptor
@@ -36,6 +44,8 @@ class BaseClient:
         *,
         timeout_s: float | None = TIMEOUT_S,
         retry_s: float = RETRY_S,
+        patience_s: float = PATIENCE_S,
+        keepalive_s: float = KEEPALIVE_S,
         _channel_type: type[Channel] = AsyncChannel,
     ) -> None:
         addresses = address.split(",") if isinstance(address, str) else list(address)
@@ -44,7 +54,13 @@ class BaseClient:
         credentials = credentials or Credentials.load()
         if not isinstance(credentials, Credentials):
             raise InvalidInputError("give a token as Credentials(token=...)")
-        channels = [_channel_type(each.strip(), credentials) for each in addresses]
+        _check_seconds("patience_s", patience_s, LEAST_PATIENCE_S)
+        _check_seconds("keepalive_s", keepalive_s, LEAST_KEEPALIVE_S)
+        if timeout_s and len(addresses) > 1:  # or the call would end before the next was tried
+            patience_s = min(patience_s, max(timeout_s / 2, LEAST_PATIENCE_S))
+        channels = [
+            _channel_type(each.strip(), credentials, keepalive_s, patience_s) for each in addresses
+        ]
         failover = Failover(channels, retry_s)
         self._transport = Transport(self.SERVICE, failover, credentials.token, timeout_s)
 
@@ -63,3 +79,8 @@ class BaseClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _check_seconds(name: str, seconds: float, least: float) -> None:
+    if not isinstance(seconds, Real) or not seconds >= least:
+        raise InvalidInputError(f"{name} must be at least {least:g} seconds, not {seconds!r}")

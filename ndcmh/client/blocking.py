@@ -14,6 +14,7 @@ from ndcmh.client.cloud import AsyncClient
 from ndcmh.client.edge import AsyncEdgeClient
 from ndcmh.client.stored_items import StoredItemsClient
 from ndcmh.core.records import Receipt
+from ndcmh.protocol.pacing import KEEPALIVE_S, PATIENCE_S
 from ndcmh.protocol.security import Credentials
 
 P = ParamSpec("P")
@@ -75,12 +76,16 @@ class _BlockingClient:
         *,
         timeout_s: float | None = TIMEOUT_S,
         retry_s: float = RETRY_S,
+        patience_s: float = PATIENCE_S,
+        keepalive_s: float = KEEPALIVE_S,
     ) -> None:
         self._async_client = self._ASYNC_TYPE(
             address,
             credentials,
             timeout_s=timeout_s,
             retry_s=retry_s,
+            patience_s=patience_s,
+            keepalive_s=keepalive_s,
             _channel_type=BlockingChannel,
         )
 

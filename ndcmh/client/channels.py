@@ -9,16 +9,19 @@ import math
 import queue
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import grpc
 
 from ndcmh.client import forking
+from ndcmh.client.liveness import Liveness
 from ndcmh.client.watchdog import Watchdog
 from ndcmh.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
-from ndcmh.protocol.pacing import KEEPALIVE_S
+from ndcmh.protocol import pacing
+from ndcmh.protocol.keepalive import keepalive_options
 from ndcmh.protocol.security import Credentials, is_loopback
 
 Metadata = tuple[tuple[str, str], ...]
@@ -27,12 +30,13 @@ R = TypeVar("R")
 OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.keepalive_time_ms", round(1000 * KEEPALIVE_S)),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.http2.max_pings_without_data", 0),
     ("grpc.use_local_subchannel_pool", 1),  # or a new client inherits an old one's backoff
     ("grpc.enable_retries", 0),  # `Failover` retries instead
+)
+WATCH_OPTIONS = keepalive_options(pacing.WATCH_KEEPALIVE_S, pacing.WATCH_PING_TIMEOUT_S)
+PROBE_OPTIONS = (
+    *keepalive_options(pacing.PROBE_PING_S),
+    ("grpc.keepalive_permit_without_calls", 1),
 )
 
 
@@ -50,15 +54,25 @@ class Stream(Protocol):
 
 
 class Channel(ABC):
-    """A connection that is made on first use, and made again after `close` or a fork."""
+    """A connection that is made on first use, and made again after `close` or a fork.
+
+    An endless stream has a second one. Only pings can show that such a stream is alive, and they
+    must not queue behind uploads.
+    """
 
     API: Any  # the module grpc, or grpc.aio
 
-    def __init__(self, address: str, credentials: Credentials) -> None:
+    def __init__(
+        self, address: str, credentials: Credentials, keepalive_s: float, patience_s: float
+    ) -> None:
         self.address = address
         self._tls = credentials.for_channel(address)
         self._options = (*OPTIONS, ("grpc.enable_http_proxy", int(not is_loopback(address))))
-        self._connection: Any = None
+        self._keepalive = keepalive_options(keepalive_s)
+        self._connections: dict[bool, Any] = {}  # by whether it is for endless streams
+        self.liveness = Liveness(
+            address, patience_s, partial(self._connect, grpc, PROBE_OPTIONS), self._disconnect
+        )
 
     @abstractmethod
     def check_usable(self) -> None:
@@ -75,7 +89,9 @@ class Channel(ABC):
         """Open a stream of requests and replies."""
 
     @abstractmethod
-    def open_download(self, path: str, request: bytes, metadata: Metadata) -> Stream:
+    def open_download(
+        self, path: str, request: bytes, metadata: Metadata, *, is_endless: bool
+    ) -> Stream:
         """Open the stream of replies to one request."""
 
     @abstractmethod
@@ -90,20 +106,34 @@ class Channel(ABC):
     async def close(self) -> None:
         """Close the connection, and end the calls on it."""
 
-    @property
-    def _is_connected(self) -> bool:
-        return self._connection is not None and not forking.is_inherited(self._connection)
+    @abstractmethod
+    def _disconnect(self) -> None:
+        """Have the channel closed, from any thread."""
 
-    def _connected(self) -> Any:
+    def _connected(self, is_endless: bool = False) -> Any:
         """Return gRPC's channel."""
-        if not self._is_connected:
-            self._connection = forking.track(self._connect())
-        return self._connection
+        connection = self._connections.get(is_endless)
+        if connection is None or forking.is_inherited(connection):
+            connection = self._connect(self.API, WATCH_OPTIONS if is_endless else self._keepalive)
+            connection = self._keep(is_endless, forking.track(connection))
+        return connection
 
-    def _connect(self) -> Any:
+    def _keep(self, is_endless: bool, connection: Any) -> Any:
+        """Return the connection to use: this new one, unless another thread was quicker."""
+        if any(map(forking.is_inherited, list(self._connections.values()))):
+            self._connections = {}
+        return self._connections.setdefault(is_endless, connection)
+
+    def _connect(self, api: Any, keepalive: Sequence[tuple[str, int]]) -> Any:
+        options = (*self._options, *keepalive)
         if self._tls is None:
-            return self.API.insecure_channel(self.address, self._options)
-        return self.API.secure_channel(self.address, self._tls, self._options)
+            return api.insecure_channel(self.address, options)
+        return api.secure_channel(self.address, self._tls, options)
+
+    def _take_connections(self) -> list[Any]:
+        """Forget the connections, and return those that this process must close."""
+        connections, self._connections = self._connections, {}
+        return [each for each in list(connections.values()) if not forking.is_inherited(each)]
 
     def _start_call(
         self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
@@ -122,7 +152,7 @@ class AsyncChannel(Channel):
 
     def check_usable(self) -> None:
         forking.check_not_forked_from_asyncio()
-        if self._connection is None:
+        if not self._connections:
             self._loop = asyncio.get_running_loop()
         elif self._loop is not asyncio.get_running_loop():
             raise FailedPreconditionError(
@@ -133,14 +163,20 @@ class AsyncChannel(Channel):
     async def call(
         self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
     ) -> bytes:
-        reply: bytes = await self._start_call(path, parts, metadata, timeout_s)
+        try:
+            reply: bytes = await self._start_call(path, parts, metadata, timeout_s)
+        except asyncio.CancelledError as error:
+            raise _explained(error) from None
         return reply
 
     def open_two_way(self, path: str, metadata: Metadata) -> Stream:
         return _AsyncStream(self._connected().stream_stream(path)(metadata=metadata))
 
-    def open_download(self, path: str, request: bytes, metadata: Metadata) -> Stream:
-        return _AsyncStream(self._connected().unary_stream(path)(request, metadata=metadata))
+    def open_download(
+        self, path: str, request: bytes, metadata: Metadata, *, is_endless: bool
+    ) -> Stream:
+        connection = self._connected(is_endless)
+        return _AsyncStream(connection.unary_stream(path)(request, metadata=metadata))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -149,19 +185,39 @@ class AsyncChannel(Channel):
         return await asyncio.to_thread(work)
 
     async def close(self) -> None:
-        if self._is_connected:
-            connection, self._connection = self._connection, None
+        for connection in self._take_connections():
             await connection.close()
+
+    def _disconnect(self) -> None:
+        if not self._loop.is_closed():
+            asyncio.run_coroutine_threadsafe(self.close(), self._loop)
 
 
 class _AsyncStream:
     def __init__(self, call: Any) -> None:
         self._call = forking.track(call)
+        self._has_sent = False
 
     async def send(self, data: bytes) -> None:
         forking.check_not_forked_from_asyncio()
-        with suppress(asyncio.InvalidStateError, grpc.RpcError):
-            await self._call.write(data)
+        if self._has_sent:
+            await self._write(data)
+            return
+        # If the call is cancelled before it connects, gRPC's first write never returns.
+        self._has_sent = True
+        writing = asyncio.ensure_future(self._write(data))
+        self._call.add_done_callback(lambda _: writing.cancel())
+        try:
+            await asyncio.wait([writing])
+        finally:
+            writing.cancel()
+
+    async def _write(self, data: bytes) -> None:
+        with suppress(asyncio.InvalidStateError, grpc.RpcError, UnavailableError):
+            try:
+                await self._call.write(data)
+            except asyncio.CancelledError as error:
+                raise _explained(error) from None
 
     async def receive(self, timeout_s: float | None) -> bytes | None:
         forking.check_not_forked_from_asyncio()
@@ -170,16 +226,19 @@ class _AsyncStream:
                 data = await self._call.read()
         except TimeoutError:
             raise _timed_out(timeout_s) from None
-        except asyncio.CancelledError:
-            task = asyncio.current_task()
-            if task is None or task.cancelling():
-                raise
-            raise UnavailableError("the connection was closed") from None  # gRPC cancelled it
+        except asyncio.CancelledError as error:
+            raise _explained(error) from None
         return None if data is grpc.aio.EOF else data
 
     def cancel(self) -> None:
         if not forking.is_inherited(self._call):
             self._call.cancel()
+
+
+def _explained(cancellation: asyncio.CancelledError) -> BaseException:
+    """Return what to raise for a cancellation, which is also how gRPC reports a closed channel."""
+    task = asyncio.current_task()
+    return cancellation if task is None or task.cancelling() else _closed()
 
 
 class BlockingChannel(Channel):
@@ -194,16 +253,21 @@ class BlockingChannel(Channel):
     async def call(
         self, path: str, parts: Sequence[bytes], metadata: Metadata, timeout_s: float | None
     ) -> bytes:
-        reply: bytes = self._start_call(path, parts, metadata, timeout_s)
+        with _unless_closed():
+            reply: bytes = self._start_call(path, parts, metadata, timeout_s)
         return reply
 
     def open_two_way(self, path: str, metadata: Metadata) -> Stream:
         outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        call = self._connected().stream_stream(path)(iter(outbox.get, None), metadata=metadata)
+        with _unless_closed():
+            call = self._connected().stream_stream(path)(iter(outbox.get, None), metadata=metadata)
         return _BlockingStream(call, outbox, self._watchdog)
 
-    def open_download(self, path: str, request: bytes, metadata: Metadata) -> Stream:
-        call = self._connected().unary_stream(path)(request, metadata=metadata)
+    def open_download(
+        self, path: str, request: bytes, metadata: Metadata, *, is_endless: bool
+    ) -> Stream:
+        with _unless_closed():
+            call = self._connected(is_endless).unary_stream(path)(request, metadata=metadata)
         return _BlockingStream(call, queue.SimpleQueue(), self._watchdog)
 
     async def sleep(self, seconds: float) -> None:
@@ -213,14 +277,31 @@ class BlockingChannel(Channel):
         return work()
 
     async def close(self) -> None:
-        if self._is_connected:
-            connection, self._connection = self._connection, None
-            connection.close()
-            self._watchdog.stop()
+        self._disconnect()
 
-    def _connect(self) -> Any:
-        self._watchdog = Watchdog()  # a forked child has lost the old one's timer
-        return super()._connect()
+    def _disconnect(self) -> None:
+        connections = self._take_connections()
+        if connections:
+            watchdog = self._watchdog
+            for connection in connections:
+                connection.close()
+            watchdog.stop()
+
+    def _keep(self, is_endless: bool, connection: Any) -> Any:
+        if all(map(forking.is_inherited, list(self._connections.values()))):
+            self._watchdog = Watchdog()  # a forked child has lost the old one's timer
+        return super()._keep(is_endless, connection)
+
+
+@contextmanager
+def _unless_closed() -> Iterator[None]:
+    """Report as unavailable a blocking channel that another thread has just closed."""
+    try:
+        yield
+    except ValueError as error:
+        if "closed" not in str(error):
+            raise
+        raise _closed() from None
 
 
 class _BlockingStream:
@@ -257,6 +338,10 @@ class _BlockingStream:
 
     def __del__(self) -> None:
         self.cancel()
+
+
+def _closed() -> UnavailableError:
+    return UnavailableError("the connection was closed")
 
 
 def _timed_out(timeout_s: float | None) -> DeadlineExceededError:

@@ -289,7 +289,9 @@ class AsyncClient(StoredItemsClient):
 
     async def watch(self) -> AsyncGenerator[Listing, None]:
         """Yield the catalog now, and whenever a collection, alias or model changes."""
-        replies = self._transport.download("Watch", pb.ListRequest(), with_timeout=False)
+        replies = self._transport.download(
+            "Watch", pb.ListRequest(), with_timeout=False, is_endless=True
+        )
         async with aclosing(replies):
             async for reply in replies:
                 yield wire.read_catalog(reply)

@@ -14,6 +14,7 @@ R = TypeVar("R")
 
 QUICK_ROUNDS = 2  # over all addresses, with no pause: one try may just have met a stale stream
 PAUSES_S = (0.04, 0.08, 0.16, 0.25)  # between tries in the later rounds; the last repeats
+WITNESSES = 3  # the next addresses that are tried, to tell a silent server from a silent link
 
 
 class Failover:
@@ -26,6 +27,9 @@ class Failover:
         self.channels = channels
         self._retry_s = retry_s
         self._current = 0
+        for position, channel in enumerate(channels):
+            others = [*channels[position + 1 :], *channels[:position]]
+            channel.liveness.witnesses = [other.liveness for other in others[:WITNESSES]]
 
     async def run(self, attempt: Callable[[Channel], Awaitable[R]]) -> R:
         """Return the result of `attempt`, trying for `retry_s` seconds after its first failure."""
@@ -52,6 +56,7 @@ class Failover:
 
 
 async def _attempt_once(attempt: Callable[[Channel], Awaitable[R]], channel: Channel) -> R:
+    channel.liveness.check_not_silent()
     try:
         return await attempt(channel)
     except grpc.RpcError as error:

@@ -3,7 +3,7 @@
 import copy
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -79,17 +79,27 @@ class Transport:
         raise UnavailableError("the server ended the stream without a reply")
 
     async def download(
-        self, name: str, request: Any, on_bytes: OnBytes = None, *, with_timeout: bool = True
+        self,
+        name: str,
+        request: Any,
+        on_bytes: OnBytes = None,
+        *,
+        with_timeout: bool = True,
+        is_endless: bool = False,
     ) -> AsyncGenerator[Any, None]:
-        """Yield the replies to `request`. The call is retried only until the first has come."""
+        """Yield the replies to `request`. The call is retried only until the first has come.
+
+        The server of an endless stream may say nothing for any time after its first reply.
+        """
         method = self._methods[name]
         timeout_s = self._timeout_s if with_timeout else None
         (data,) = _serialised(request)
 
         async def begin(channel: Channel) -> tuple[Channel, Stream, Any]:
-            stream = channel.open_download(method.path, data, self._metadata)
+            stream = channel.open_download(method.path, data, self._metadata, is_endless=is_endless)
             try:
-                return channel, stream, await _receive(stream, method, timeout_s, on_bytes)
+                with channel.liveness.waiting(len(data)):
+                    return channel, stream, await _receive(stream, method, timeout_s, on_bytes)
             except BaseException:
                 stream.cancel()
                 raise
@@ -98,7 +108,8 @@ class Transport:
         try:
             while reply is not None:
                 yield reply
-                reply = await _receive(stream, method, timeout_s, on_bytes)
+                with nullcontext() if is_endless else channel.liveness.waiting():
+                    reply = await _receive(stream, method, timeout_s, on_bytes)
         except grpc.RpcError as error:
             raise error_of_call(error, channel.address) from None
         finally:
@@ -131,7 +142,9 @@ class Transport:
             pipeline.close()
 
     async def _call_once(self, method: Method, parts: list[bytes], channel: Channel) -> Any:
-        data = await channel.call(method.path, parts, self._metadata, self._timeout_s)
+        with channel.liveness.waiting(_size(parts)) as wait:
+            data = await channel.call(method.path, parts, self._metadata, self._timeout_s)
+        wait.note_reply()
         return method.reply_type.FromString(data)
 
     async def _call_on_stream(
@@ -140,14 +153,16 @@ class Transport:
         key = (channel, method.path, self._metadata)
         stream = self._pool.take(key)
         try:
-            await _send(stream, parts)
-            reply = await _receive(stream, method, self._timeout_s, on_bytes)
+            with channel.liveness.waiting(_size(parts)) as wait:
+                await _send(stream, parts)
+                reply = await _receive(stream, method, self._timeout_s, on_bytes)
             if reply is None:
                 raise UnavailableError(f"{channel.address} ended the stream without a reply")
         except BaseException:
             stream.cancel()
             self._pool.discard(key)  # the idle ones are as likely to be stale
             raise
+        wait.note_reply()
         self._pool.put_back(key, stream)
         if reply.HasField("error"):
             raise error_from(reply.error.code, reply.error.message)
@@ -169,11 +184,13 @@ class _Pipeline:
         self._metadata = metadata
         self._timeout_s = timeout_s
         self._stream: Stream | None = None
+        self._channel = failover.channels[0]  # the stream's, once there is one
 
     async def send(self, parts: list[bytes]) -> None:
         self.unanswered.append(parts)
         if self._stream is not None:
-            await _send(self._stream, parts)
+            with self._channel.liveness.waiting(_size(parts)):
+                await _send(self._stream, parts)
 
     async def next_outcome(self) -> Any:
         """Return the reply to the oldest unanswered request, or its error."""
@@ -191,13 +208,16 @@ class _Pipeline:
             self._stream = None
 
     async def _next_reply(self, channel: Channel) -> Any:
+        requests = [parts for parts in self.unanswered if not isinstance(parts, NdcmhError)]
+        if self._stream is None:
+            self._channel = channel
         try:
-            if self._stream is None:
-                self._stream = channel.open_two_way(self._method.path, self._metadata)
-                for parts in self.unanswered:
-                    if not isinstance(parts, NdcmhError):
+            with self._channel.liveness.waiting(sum(map(_size, requests))):
+                if self._stream is None:
+                    self._stream = channel.open_two_way(self._method.path, self._metadata)
+                    for parts in requests:
                         await _send(self._stream, parts)
-            reply = await _receive(self._stream, self._method, self._timeout_s)
+                reply = await _receive(self._stream, self._method, self._timeout_s)
             if reply is None:
                 raise UnavailableError("the stream ended")
             if reply.error.code == grpc.StatusCode.UNAVAILABLE.value[0]:
@@ -215,6 +235,10 @@ def _serialised(request: Any) -> list[bytes]:
     if len(data) > fragments.WIRE_BYTES and not hasattr(request, "fragment"):
         limits.Limit("bytes in this kind of request", fragments.WIRE_BYTES).check(len(data))
     return list(fragments.split(type(request), data))
+
+
+def _size(parts: list[bytes]) -> int:
+    return sum(map(len, parts))
 
 
 async def _send(stream: Stream, parts: list[bytes]) -> None:

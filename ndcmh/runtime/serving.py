@@ -17,6 +17,8 @@ from grpc_reflection.v1alpha import reflection
 
 from ndcmh.core import limits
 from ndcmh.errors import FailedPreconditionError
+from ndcmh.protocol import pacing
+from ndcmh.protocol.keepalive import keepalive_options
 from ndcmh.protocol.methods import methods_of
 from ndcmh.protocol.security import Guard, split_address
 from ndcmh.runtime.admission import Load
@@ -35,9 +37,8 @@ OPTIONS = (
     # what gRPC has received but not handed over is outside the memory budget.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 4 * limits.MIB),
-    ("grpc.keepalive_time_ms", 120_000),  # frees the streams of devices that vanished
-    ("grpc.http2.min_ping_interval_without_data_ms", 4000),
-    ("grpc.http2.max_pings_without_data", 0),
+    *keepalive_options(pacing.KEEPALIVE_S),  # frees the streams of devices that vanished
+    ("grpc.http2.min_ping_interval_without_data_ms", round(1000 * pacing.PROBE_PING_S / 2)),
     ("grpc.keepalive_permit_without_calls", 1),
 )
 

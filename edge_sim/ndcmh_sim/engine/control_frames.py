@@ -4,6 +4,7 @@ They are counted, but take no turn on a channel. For small messages they are up 
 """
 
 from ndcmh.core.jit import bare_helper
+from ndcmh.protocol.pacing import WATCH_KEEPALIVE_S
 from ndcmh_sim.engine.records import BACKHAUL, DOWN, GRPC, UP, Record, State
 from ndcmh_sim.wire import framing
 
@@ -66,15 +67,16 @@ def count_keepalives(state: State, station: Record, now: float) -> None:
     """Count the keepalive pings on a station's connection since it was last used."""
     idle_s = now - station.last_used_s
     if idle_s >= state.settings[0].keepalive_s:
-        n_pings = int(idle_s / state.settings[0].keepalive_s)
-        _count(state, station, UP, n_pings * framing.PING_BYTES, n_pings, n_pings)
-        _count(state, station, DOWN, n_pings * framing.PING_BYTES, n_pings, 0)
+        _count_pings(state, station, int(idle_s / state.settings[0].keepalive_s))
     station.last_used_s = max(station.last_used_s, now)
 
 
 @bare_helper
 def count_last_keepalives(state: State) -> None:
-    """Count keepalives up to the run's end. A fog site that only routes has no connection."""
+    """Count keepalives up to the run's end. A fog site that only routes has no connection.
+
+    A fog node also follows the catalog, on a second connection that does nothing but ping.
+    """
     settings = state.settings[0]
     are_all_routed = True
     for device in range(settings.n_nodes + 1, len(state.stations)):
@@ -83,6 +85,13 @@ def count_last_keepalives(state: State) -> None:
     if not are_all_routed:
         for node in range(settings.n_nodes):
             count_keepalives(state, state.stations[node], settings.duration_s)
+            _count_pings(state, state.stations[node], int(settings.duration_s / WATCH_KEEPALIVE_S))
+
+
+@bare_helper
+def _count_pings(state: State, station: Record, n_pings: int) -> None:
+    _count(state, station, UP, n_pings * framing.PING_BYTES, n_pings, n_pings)
+    _count(state, station, DOWN, n_pings * framing.PING_BYTES, n_pings, 0)
 
 
 @bare_helper

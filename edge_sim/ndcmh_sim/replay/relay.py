@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import cycle
 
 from ndcmh.protocol.security import split_address
 from ndcmh_sim.wire.framing import DELAYED_ACK_S, SEGMENT_BYTES, TCP_IP_BYTES, acknowledgements
@@ -57,13 +56,12 @@ def _packets(n_bytes: int) -> int:
 
 
 @asynccontextmanager
-async def relaying(target: str, *channels: Channel) -> AsyncIterator[str]:
-    """Yield an address whose connections reach `target`, each over the next of `channels`."""
+async def relaying(target: str, channel: Channel) -> AsyncIterator[str]:
+    """Yield an address whose connections reach `target`, all over `channel`."""
     tasks: set[asyncio.Task[None]] = set()
-    turns = cycle(channels)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = asyncio.create_task(_forward(reader, writer, target, *next(turns)))
+        task = asyncio.create_task(_forward(reader, writer, target, *channel))
         tasks.add(task)
         task.add_done_callback(tasks.discard)
 

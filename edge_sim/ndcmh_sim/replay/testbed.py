@@ -122,8 +122,12 @@ class Testbed:
         if self._strategy.hash_at == "cloud":
             (hasher,) = await enter(deployment.fog(deployment.cloud, 1, self._strategy))
             return [await enter(relaying(hasher, channel)) for channel in backhauls]
-        cloud = await enter(relaying(deployment.cloud, *backhauls))
-        return await enter(deployment.fog(cloud, fog.nodes, self._strategy))
+        ways = [await enter(relaying(deployment.cloud, channel)) for channel in backhauls]
+        starts = [
+            asyncio.ensure_future(enter(deployment.fog(way, 1, self._strategy))) for way in ways
+        ]
+        await asyncio.gather(*starts, return_exceptions=True)  # so that all are on the stack
+        return [start.result()[0] for start in starts]
 
     async def warm_up(self, sites: Sequence[str], credentials: Credentials) -> None:
         """Have each site encode every modality once, then open each device's stream."""

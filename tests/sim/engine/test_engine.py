@@ -183,6 +183,14 @@ def test_work_goes_to_whichever_of_many_workers_is_free_first():
 
 def test_an_idle_connection_pings_on_both_hops_that_it_crosses(tmp_path):
     changes = {"links.edge.framing": "grpc", "links.backhaul.framing": "grpc"}
-    changes |= at_times(tmp_path, 0)
+    changes |= at_times(tmp_path, 0) | {"keepalive": "10 s"}
     brief, long = (play(changes | {"duration": f"{seconds} s"}) for seconds in (5, 105))
     assert (long.ports["stream_bytes"] - brief.ports["stream_bytes"]).tolist() == [10 * 17] * 4
+
+
+def test_by_default_a_quiet_device_is_silent_and_only_its_fog_node_pings(tmp_path):
+    changes = FOG | {"links.edge.framing": "grpc", "links.backhaul.framing": "grpc"}
+    changes |= at_times(tmp_path, 0)
+    brief, long = (play(changes | {"duration": f"{seconds} s"}) for seconds in (5, 105))
+    added = long.ports["stream_bytes"] - brief.ports["stream_bytes"]
+    assert added.tolist() == [10 * 17, 10 * 17, 0, 0]
