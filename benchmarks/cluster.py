@@ -1,15 +1,18 @@
 """Recovery and throughput on a Ray cluster of a head and two workers, all on this machine.
 
-usage: python benchmarks/cluster.py [recovery | throughput | fog]
+usage: python benchmarks/cluster.py [recovery | throughput | fog | head]
+       python benchmarks/cluster.py restart [MILLIONS]    four workers, and 100M codes by default
 """
 
 import asyncio
 import json
+import os
 import signal
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,13 +21,18 @@ import uvloop
 
 from harness import cloud_process, fill, heading, race, row, uniform_codes
 from ndcmh import NDCMH, AsyncEdgeClient, Client, EdgeClient, HammingIndex, load_dataset
+from ndcmh.core.items import Items
 from ndcmh.datasets.drawn import draw_dataset
 from ndcmh.protocol.security import Credentials
 from ndcmh_cli.workflows.indexing import index_entries
 from ndcmh_cli.workflows.rollout import roll_back, roll_out
+from ndcmh_server.store.store import Store
 
 import faults  # isort: skip (harness puts it on the path)
 from history import History  # isort: skip
+
+CHUNK_CODES = 131_072  # as compaction writes them
+HEAD_AWAY_S = 70
 
 
 def show(fault, outcome):
@@ -64,7 +72,82 @@ def recovery(cluster, folder):
                     faults.kill_a_worker(history, gateway),
                 )
                 if replicas == 2:
-                    show("kill -9 of the gateway", faults.kill_the_gateway(history, gateway, 3, 1))
+                    show("kill -9 of the gateway", faults.kill_the_gateway(history, gateway, 2, 2))
+                    gateway.start(shards=3, replicas=1)
+
+
+def fill_store(folder, n_codes):
+    """Write a compacted table of uniform 64-bit codes straight into a new store."""
+    with cloud_process(folder) as server, Client(server.address) as client:
+        client.create_collection("c", 64, modalities=["m"])
+    with closing(Store(folder)) as store:
+        with closing(store.reader()) as reader:
+            before = reader.state()
+        (table,) = before.heads
+        for start in range(0, n_codes, CHUNK_CODES):
+            ids = np.arange(start, min(start + CHUNK_CODES, n_codes), dtype=np.uint64)
+            items = Items.of(ids, uniform_codes(len(ids), 64, seed=start))
+            store.replace_chunks(table, start, None, items)
+        store.commit([], before, before.following(before.catalog, {table: n_codes}))
+        store.checkpoint()
+
+
+def restart(folder, n_codes):
+    """From starting the command to the first answer, which must equal the one before."""
+    fill_store(folder, n_codes)
+    queries = uniform_codes(4, 64, seed=1)
+    with (
+        faults.ray_cluster(head_cpus=0, worker_cpus=(3, 3, 2, 2)) as cluster,
+        faults.Gateway(cluster, folder) as gateway,
+        Client(gateway.address, retry_s=600) as client,
+    ):
+
+        def start(case, expected):
+            began = time.monotonic()
+            gateway.start(shards=3, replicas=2)
+            hits = client.search("c", "m", queries).ids.tolist()
+            row(
+                case, f"{time.monotonic() - began:.1f}", gateway.log.read_text().count("taken over")
+            )
+            assert expected in (None, hits)
+
+        heading(f"Starts of a gateway with {n_codes:,} codes", "start", "s", "replicas taken over")
+        start("first, loading the shards", None)
+        for number, name in enumerate(("SIGKILL", "SIGTERM") * 2):
+            client.upsert("c", "m", [n_codes + number], queries[number : number + 1])
+            hits = client.search("c", "m", queries).ids.tolist()
+            gateway.process.send_signal(getattr(signal, name))
+            gateway.process.wait()
+            start(f"after {name}", hits)
+        spread = sorted(Counter(node for *_, node in gateway.live()).values(), reverse=True)
+        print(f"\nReplicas on workers of 3, 3, 2 and 2 CPUs: {spread}")
+
+
+def head(cluster, folder):
+    """Kill the head's control service for longer than Ray's default of 60 s, and start it again."""
+    heading(
+        f"Ray's head away for {HEAD_AWAY_S} s",
+        "fault",
+        "whole again, s",
+        "failed searches",
+        "failed writes",
+        "slowest search / write, s",
+    )
+    with faults.Gateway(cluster, folder) as gateway:
+        gateway.start(shards=2, replicas=2)
+        with History(gateway.address, pause_s=0.05) as history:
+            with fleet_of_two(cluster, gateway) as nodes:
+
+                def fault():
+                    cluster.head_node.kill_gcs_server()
+                    os.kill(gateway.live()[0][1], signal.SIGKILL)
+                    time.sleep(HEAD_AWAY_S)
+                    cluster.head_node.start_gcs_server()
+                    return 1
+
+                show("and a shard killed", faults.measured(history, gateway, fault))
+                is_same = faults.fleet(cluster, "status") == nodes
+                print(f"\nThe fog nodes are the same processes: {is_same}")
 
 
 def throughput(cluster, folder):
@@ -169,13 +252,17 @@ def fog(cluster, folder):
             )
 
 
+def main(names):
+    if names[:1] == ["restart"]:
+        with tempfile.TemporaryDirectory() as temporary:
+            restart(Path(temporary), round(1e6 * float(names[1] if names[1:] else 100)))
+        return
+    with faults.ray_cluster(is_durable=True) as running:
+        for part in (throughput, fog, recovery, head):
+            if not names or part.__name__ in names:
+                with tempfile.TemporaryDirectory() as temporary:
+                    part(running, Path(temporary))
+
+
 if __name__ == "__main__":
-    chosen = [
-        part
-        for part in (throughput, fog, recovery)
-        if part.__name__ in (sys.argv[1:] or [part.__name__])
-    ]
-    with faults.ray_cluster() as running:
-        for part in chosen:
-            with tempfile.TemporaryDirectory() as temporary:
-                part(running, Path(temporary))
+    main(sys.argv[1:])

@@ -6,14 +6,14 @@ import secrets
 import signal
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from ndcmh.core.files import user_cache
 from ndcmh.errors import FailedPreconditionError, UnavailableError
@@ -54,9 +54,7 @@ def quiet_settings() -> Iterator[None]:
     Ray asks cloud metadata addresses which provider it is on, even with usage statistics off,
     unless its home folder has a bootstrap file. So its processes get a home of their own.
     """
-    # The paths of Ray's sockets must be short.
-    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as home:
+    with _temporary_home() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         Path(home, ".ray").mkdir(0o700)
         Path(home, ".ray", "auth_token").touch(0o600)
@@ -65,7 +63,7 @@ def quiet_settings() -> Iterator[None]:
         # These would otherwise move with HOME.
         user = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
         variables = {**_LOCAL_ONLY_VARIABLES, **user, "HOME": home, "RAY_TMPDIR": home}
-        with _environment(variables), _killing_leftovers(home):
+        with _environment(variables):
             from ray._private import ray_constants
 
             # These two are read on import, which may have come first.
@@ -91,8 +89,7 @@ def ray_session(address: str | None = None, *, show_logs: bool = False) -> Itera
             options: dict[str, Any] = {"address": "local", "include_dashboard": False}
             options["object_store_memory"] = OBJECT_STORE_BYTES
         else:
-            _check_reachable(address)
-            options = {"address": address}
+            options = {"address": _reachable(address)}
         import ray
 
         stack.callback(ray.shutdown)
@@ -108,29 +105,42 @@ def ray_session(address: str | None = None, *, show_logs: bool = False) -> Itera
         yield
 
 
-def _check_reachable(address: str) -> None:
-    """Fail now if nothing listens at `address`; Ray itself would keep trying for minutes."""
-    if address != "auto":
-        host, port = split_address(address)
+def _reachable(address: str) -> str:
+    """Return the cluster's HOST:PORT, or fail now; Ray itself would keep trying for minutes."""
+    from ray._private.services import get_ray_address_from_environment
+
+    hint = ""
+    if address == "auto":
         try:
-            socket.create_connection((host.strip("[]"), port), 5).close()
-        except OSError as error:
-            raise UnavailableError(f"no Ray cluster answers at {address}: {error}") from None
+            address = get_ray_address_from_environment(address, None)
+        except ConnectionError:
+            raise UnavailableError(
+                "no Ray cluster runs on this machine; start one, or give --ray-address HOST:PORT"
+            ) from None
+        hint = '; "auto" found that address, perhaps in the file of a cluster that has ended'
+    host, port = split_address(address)
+    try:
+        socket.create_connection((host.strip("[]"), port), 5).close()
+    except OSError as error:
+        raise UnavailableError(f"no Ray cluster answers at {address}: {error}{hint}") from None
+    return address
 
 
 @contextmanager
-def _killing_leftovers(folder: str) -> Iterator[None]:
-    """End what is left of the Ray whose home is `folder`: its agents outlive a shutdown."""
+def _temporary_home() -> Iterator[str]:
+    """Yield a folder for a local Ray. Both go when the block ends, or this process is killed."""
+    # The paths of Ray's sockets must be short.
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
+    home = tempfile.mkdtemp(prefix="ray", dir=parent)
+    program = Path(__file__).with_name("runtime") / "ray_cleanup.py"
+    # In a session of its own, so that a signal to this process's group spares it.
+    cleanup = subprocess.Popen(
+        [sys.executable, "-P", program, home], stdin=subprocess.PIPE, start_new_session=True
+    )
     try:
-        yield
+        yield home
     finally:
-        left = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if any(f"={folder}/" in word for word in process.cmdline()):
-                    process.kill()
-                    left.append(process)
-        psutil.wait_procs(left, 5)
+        cleanup.communicate(b".")  # not only a close: a forked child may hold the pipe too
 
 
 def check_joined() -> None:

@@ -8,9 +8,11 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import cycle
 from threading import Event
 
 import psutil
@@ -27,19 +29,26 @@ HEALTH |= {"health_check_timeout_ms": 5000, "health_check_failure_threshold": 4}
 
 
 @contextmanager
-def ray_cluster():
+def ray_cluster(head_cpus=1, worker_cpus=(1, 1), is_durable=False):
+    """Yield a cluster. The head of a durable one keeps its state on disk, as deploy/ has it."""
     with quiet_settings():
         from ray.cluster_utils import Cluster
 
-        small = {"num_cpus": 1, "object_store_memory": 100 << 20, "include_dashboard": False}
-        cluster = Cluster(
-            True,
-            head_node_args={**small, "_system_config": HEALTH},
-            shutdown_at_exit=False,
-        )
+        small = {"object_store_memory": 100 << 20, "include_dashboard": False}
+        head = {**small, "num_cpus": head_cpus, "_system_config": dict(HEALTH)}
+        if is_durable:
+            head["gcs_server_port"] = int(free_address().rpartition(":")[2])
+            head["_system_config"] |= {
+                "gcs_storage": "rocksdb",
+                "gcs_storage_path": tempfile.mkdtemp(dir=os.environ["HOME"]),
+                "gcs_rpc_server_reconnect_timeout_s": 600,
+            }
+        cluster = Cluster(True, head_node_args=head, shutdown_at_exit=False)
         try:
-            for site in ("east", "west"):
-                cluster.add_node(**small, labels={"site": site}, resources={"camera": 1})
+            for cpus, site in zip(worker_cpus, cycle(("east", "west"))):
+                cluster.add_node(
+                    **small, num_cpus=cpus, labels={"site": site}, resources={"camera": 1}
+                )
             yield cluster
         finally:
             cluster.shutdown()
@@ -62,12 +71,12 @@ class Gateway(ExitStack):
             folder / "log",
         )
 
-    def start(self, shards, replicas):
+    def start(self, shards, replicas, *options):
         self.close()
         layout = ("--shards", shards, "--replicas", replicas, "--ray-address", self.cluster.address)
         log = self.enter_context(self.log.open("w"))
         arguments = ("serve", "--data-dir", self.folder, "--listen", self.address, *layout)
-        self.process = self.enter_context(process(*arguments, stderr=log))
+        self.process = self.enter_context(process(*arguments, *options, stderr=log))
 
     def replicas(self):
         """Return (shard, process id, node) of every replica so far, oldest first."""
@@ -133,13 +142,14 @@ def kill_a_worker(history, gateway):
 
 def kill_the_gateway(history, gateway, shards, replicas):
     history.advance()
-    orphans, start = gateway.live(), time.monotonic()
+    before, start = set(gateway.live()), time.monotonic()
     gateway.process.kill()
     gateway.start(shards, replicas)  # as systemd or Kubernetes would
     history.advance(1)
     whole_s = time.monotonic() - start
+    orphans = before - set(gateway.live())
     eventually(lambda: not any(is_running(pid) for _, pid, _ in orphans), 60)
-    return {"whole_s": whole_s}
+    return {"whole_s": whole_s, "taken_over": len(before - orphans)}
 
 
 def fleet(cluster, *arguments):

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ndcmh.core.cpus import limit_library_pools
 from ndcmh.errors import NdcmhError
 from ndcmh_cli import output
 from ndcmh_cli.commands import (
@@ -94,6 +95,7 @@ def _before_any_command(
 
 def main() -> None:
     """Run the command line."""
+    limit_library_pools()
     # Collecting while libraries load, and again at exit, took a sixth of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

@@ -7,18 +7,17 @@ from functools import cache
 from typing import TypeVar
 
 from ndcmh.core.codes import check_count
+from ndcmh.core.cpus import usable_cpus
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 
 def thread_count(n_threads: int | None = None) -> int:
-    """Return `n_threads`, checked, or else the number of cores that this process may use."""
+    """Return `n_threads`, checked, or else the number of CPUs that this process may use."""
     if n_threads is not None:
         return check_count("n_threads", n_threads)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return usable_cpus()
 
 
 @cache

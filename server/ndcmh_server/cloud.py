@@ -1,6 +1,7 @@
 """Cloud: one writer and many readers of a store and its shards, agreeing on sequence numbers."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -144,9 +145,10 @@ class Cloud:
             with self.snapshot(with_rows=True) as snapshot:
                 await before_commit(snapshot, writes)
         self.stop_sharing()
+        commit_id = secrets.token_hex(8)
 
         def commit(counts: list[Counts]) -> list[Outcome]:
-            state, entries = before, []
+            state, entries = replace(before, commit_id=commit_id), []
             for (request, _), write, own in zip(group, writes, counts, strict=True):
                 changed = sum(
                     abs(count - state.heads.get(table, TableHead()).items)
@@ -164,7 +166,7 @@ class Cloud:
 
         dropped = [] if planned is before else list(before.heads.keys() - planned.catalog.tables)
         steps = [write.changes for write in writes]
-        outcomes = await self.shards.write(before.sequence, steps, dropped, commit)
+        outcomes = await self.shards.write(before.sequence, steps, dropped, commit_id, commit)
         self.n_commits += 1
         self._advance()
         await self._retain_snapshots_in_use()

@@ -19,12 +19,16 @@ class TableHead(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """The shards hold a snapshot of the codes under the same sequence number."""
+    """The shards hold a snapshot of the codes under the same sequence number.
+
+    `commit_id` is random. It tells the commit that led here from any other with the same number.
+    """
 
     epoch: str
     sequence: int
     catalog: Catalog
     heads: Mapping[int, TableHead]
+    commit_id: str
 
     def count(self, table: int) -> int:
         return self.heads[table].items if table else 0
@@ -46,7 +50,7 @@ class State:
             else:
                 deleted = sequence if count < head.items else head.deleted
                 heads[table] = TableHead(count, sequence, deleted)
-        return State(self.epoch, sequence, catalog, heads)
+        return State(self.epoch, sequence, catalog, heads, self.commit_id)
 
     def counts(self, collection: Collection) -> dict[str, int]:
         return {modality: self.count(table) for modality, table in collection.tables.items()}

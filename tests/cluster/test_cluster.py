@@ -2,22 +2,27 @@
 
 import json
 import os
+import shutil
 import signal
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from threading import Event
 
 import numpy as np
+import psutil
 import pytest
 
 import faults
 from history import History
 from ndcmh import NDCMH, Client, EdgeClient, Range, errors
+from ndcmh.cluster import ray_session
 from ndcmh.runtime.serving import Listener
 from ndcmh_fog.actor import FleetSpec
 from ndcmh_fog.fleet import _check_reach
 from ndcmh_fog.node import FogSettings
-from services import cloud_server, eventually, free_address
+from services import cloud_server, eventually, free_address, process
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +62,32 @@ def test_a_fleet_that_loopback_would_cut_off_is_refused(monkeypatch):
         _check_reach(FleetSpec(settings), machines)
     with pytest.raises(errors.FailedPreconditionError, match="--cloud"):
         _check_reach(FleetSpec(settings, anywhere), machines)
+
+
+def test_auto_fails_at_once_on_the_file_of_a_cluster_that_has_ended(tmp_path, monkeypatch):
+    ended = free_address()
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray" / "ray_current_cluster").write_text(ended)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr("ray._private.services.find_gcs_addresses", set)
+
+    with pytest.raises(errors.UnavailableError, match=f"{ended}.*has ended"), ray_session("auto"):
+        pass
+
+
+def test_nothing_outlives_a_killed_fog_command(tmp_path):
+    with (
+        cloud_server(tmp_path) as server,
+        process("fog", "--cloud", server.address, "--listen", free_address()) as fog,
+    ):
+        started = psutil.Process(fog.pid).children(recursive=True)
+        (home,) = (each.cmdline()[-1] for each in started if "ray_cleanup" in str(each.cmdline()))
+
+        fog.kill()
+
+        assert eventually(lambda: not any(faults.is_running(each.pid) for each in started))
+        assert len(started) > 3 and not Path(home).exists()
 
 
 def test_a_fleet_outlives_its_command_and_a_killed_node_returns_with_the_updated_model(
@@ -116,6 +147,46 @@ def test_a_reloading_shard_is_an_error_or_is_named_and_then_recovers(cluster, tm
                 return cloud.search("c", "m", query, 100).ids.tolist()
 
         assert eventually(whole, 60) == list(range(100))
+
+
+def test_a_restarted_gateway_takes_over_its_shards_but_never_those_of_another_history(
+    cluster, tmp_path
+):
+    folder, copy, query = tmp_path / "store", tmp_path / "copy", np.zeros((1, 1), np.uint8)
+    folder.mkdir()
+
+    def stored_ids():
+        return cloud.search("c", "m", query, 100).ids.tolist()
+
+    with faults.Gateway(cluster, folder) as gateway, Client(gateway.address, retry_s=9) as cloud:
+        gateway.start(shards=3, replicas=1)
+        cloud.create_collection("c", 8)
+        cloud.upsert("c", "m", range(10), np.zeros((10, 1), np.uint8))
+        first = sorted(gateway.live())
+        assert sorted(Counter(node for *_, node in first).values()) == [1, 1, 1]
+
+        gateway.process.kill()
+        gateway.close()
+        shutil.copytree(folder, copy)
+        os.kill(first[0][1], signal.SIGKILL)
+        gateway.start(shards=3, replicas=1)
+
+        assert sorted(gateway.live())[1:] == first[1:] and stored_ids() == list(range(10))
+        sequence = cloud.upsert("c", "m", [10], query).sequence
+        second = gateway.live()
+        gateway.close()
+
+        # The copy reaches the same epoch, sequence number and counts with another item.
+        with cloud_server(copy) as server, Client(server.address) as other:
+            assert other.upsert("c", "m", [11], query).sequence == sequence
+        shutil.rmtree(folder)
+        copy.rename(folder)
+        gateway.start(3, 1, "--keep-shards-s", 1)
+
+        assert stored_ids() == [*range(10), 11]
+        assert eventually(lambda: not any(faults.is_running(pid) for _, pid, _ in second))
+        third = gateway.live()
+    assert eventually(lambda: not any(faults.is_running(pid) for _, pid, _ in third), 60)
 
 
 def test_with_two_replicas_no_query_fails_when_an_actor_freezes_or_a_machine_dies(

@@ -25,6 +25,12 @@ def serve(
     shards: Annotated[int, Option(min=1, help="The parts that the codes are divided into.")] = 1,
     replicas: Annotated[int, Option(min=1, help="Copies of each shard, on a Ray cluster.")] = 1,
     ray_address: RayAddress = None,
+    keep_shards_s: Annotated[
+        float,
+        Option(
+            min=0, help="How long shards on Ray outlive the gateway, for the next to take over."
+        ),
+    ] = 300.0,
     metrics: MetricsAddress = None,
     log_level: Annotated[Literal["debug", "info", "warning"], Option(help="What to log.")] = "info",
 ) -> None:
@@ -63,7 +69,7 @@ def serve(
     with ray_session(ray_address):
         from ndcmh_server.shards.on_ray import RayShards
 
-        return uvloop.run(run(RayShards(shards, replicas)))
+        return uvloop.run(run(RayShards(shards, replicas, keep_shards_s)))
 
 
 COMMANDS = {"serve": serve}

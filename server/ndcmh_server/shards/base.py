@@ -17,11 +17,12 @@ R = TypeVar("R")
 
 
 class ShardWrites(NamedTuple):
-    """One shard's part of the writes that share a commit: the arguments of `Shard.prepare`."""
+    """One shard's part of the writes that share a commit, for `Shard.prepare`."""
 
     sequence: int
     writes: Sequence[Changes]
     dropped: Collection[int]
+    commit_id: str
 
 
 class Shards(ABC):
@@ -65,6 +66,7 @@ class Shards(ABC):
         sequence: int,
         writes: Sequence[Changes],
         dropped: Collection[int],
+        commit_id: str,
         commit: Callable[[list[Counts]], R],
     ) -> R:
         """Have every shard prepare `writes`, then `commit` the counts after each, in a thread."""
@@ -75,7 +77,7 @@ class Shards(ABC):
         parts = []
         for shard in range(self.n_shards):
             own = [{table: split[shard] for table, split in write.items()} for write in divided]
-            parts.append(ShardWrites(sequence, own, dropped))
+            parts.append(ShardWrites(sequence, own, dropped, commit_id))
 
         def commit_totals(answers: list[list[Counts]]) -> R:
             return commit([summed(counts) for counts in zip(*answers, strict=True)])

@@ -58,7 +58,7 @@ class LocalShards(Shards):
     ) -> R:
         def prepare_then() -> R:
             pairs = zip(self._shards, parts, strict=True)
-            return then([shard.prepare(*part) for shard, part in pairs])
+            return then([shard.prepare(p.sequence, p.writes, p.dropped) for shard, p in pairs])
 
         return await asyncio.to_thread(prepare_then)
 

@@ -71,7 +71,7 @@ def prepare(connection: sqlite3.Connection, path: Path, was_upgraded: bool) -> A
     if not is_exact:
         log.warning("cannot tell whether the last writes before this start were kept: new epoch")
         with database.transaction(connection):
-            metadata.begin_epoch(connection, sequence)
+            metadata.begin_epoch(connection, sequence, metadata.read_state(connection).commit_id)
     connection.execute("PRAGMA journal_mode = WAL")
     return AcknowledgedFile(path.parent, sequence)
 
