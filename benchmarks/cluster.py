@@ -86,7 +86,7 @@ def fill_store(folder, n_codes):
         (table,) = before.heads
         for start in range(0, n_codes, CHUNK_CODES):
             ids = np.arange(start, min(start + CHUNK_CODES, n_codes), dtype=np.uint64)
-            items = Items.of(ids, uniform_codes(len(ids), 64, seed=start))
+            items = Items.of(ids, uniform_codes(len(ids), 64, seed=start), None, 64)
             store.replace_chunks(table, start, None, items)
         store.commit([], before, before.following(before.catalog, {table: n_codes}))
         store.checkpoint()
