@@ -3,6 +3,12 @@
 #   kubectl create secret generic ndcmh --from-file=tls.crt --from-file=tls.key --from-file=ca.crt \
 #     --from-file=read-token --from-file=write-token --from-file=ray-token
 # The certificate must name ndcmh-cloud and ndcmh-fog.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: ndcmh-head # Ray's list of actors, so that they carry on when the head's pod is replaced
+spec: { accessModes: [ReadWriteOnce], resources: { requests: { storage: 1Gi } } }
+---
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -17,15 +23,24 @@ spec:
         "health_check_failure_threshold": 3}'
     template:
       spec:
+        securityContext: { fsGroup: 1000 }
         containers:
           - name: ray
             image: ndcmh:local
-            env: &ray-env
-              - { name: RAY_AUTH_MODE, value: token }
-              - name: RAY_AUTH_TOKEN
+            env:
+              - &auth-mode { name: RAY_AUTH_MODE, value: token }
+              - &auth-token
+                name: RAY_AUTH_TOKEN
                 valueFrom: { secretKeyRef: { name: ndcmh, key: ray-token } }
+              - &patience { name: RAY_gcs_rpc_server_reconnect_timeout_s, value: "600" }
+              - { name: RAY_gcs_storage, value: rocksdb }
+              - { name: RAY_gcs_storage_path, value: /data }
             resources:
               limits: { cpu: "1", memory: 2Gi }
+            volumeMounts:
+              - { name: data, mountPath: /data }
+        volumes:
+          - { name: data, persistentVolumeClaim: { claimName: ndcmh-head } }
   workerGroupSpecs:
     - groupName: workers
       replicas: 3
@@ -45,7 +60,7 @@ spec:
           containers:
             - name: ray
               image: ndcmh:local
-              env: *ray-env
+              env: [*auth-mode, *auth-token, *patience]
               resources:
                 limits: { cpu: "4", memory: 8Gi }
 ---
@@ -79,6 +94,7 @@ spec:
             - { name: RAY_AUTH_MODE, value: token }
             - name: RAY_AUTH_TOKEN
               valueFrom: { secretKeyRef: { name: ndcmh, key: ray-token } }
+            - { name: RAY_gcs_rpc_server_reconnect_timeout_s, value: "600" }
           readinessProbe: { tcpSocket: { port: 50051 } }
           volumeMounts:
             - { name: data, mountPath: /data }

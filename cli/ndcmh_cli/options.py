@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from ndcmh.datasets import options as data_options
 from ndcmh.errors import InvalidInputError
+from ndcmh.protocol import pacing
 
 if TYPE_CHECKING:
     from ndcmh.client.blocking import Client, EdgeClient
@@ -30,6 +31,9 @@ CloudAddress = Annotated[
 FogAddresses = Annotated[
     str,
     Option(metavar="HOST:PORT,...", envvar="NDCMH_FOG", help="Fog nodes, to fail over between."),
+]
+OnDevice = Annotated[
+    bool, Option("--hash-on-device", help="Fetch the model, and send codes in place of items.")
 ]
 CollectionName = Annotated[str, Option(help="A collection or alias, if the cloud has several.")]
 Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where to listen.")]
@@ -122,7 +126,7 @@ Insecure = Annotated[
 
 @dataclass(frozen=True)
 class Access(Group):
-    """What to trust and present when calling a server."""
+    """What to trust and present when calling a server, and how long to wait for it."""
 
     token_file: Annotated[Path | None, Option(help="Holds the token; or set NDCMH_TOKEN.")] = None
     tls: Annotated[bool, Option("--tls", help="Use TLS with the system's authorities.")] = False
@@ -133,6 +137,21 @@ class Access(Group):
     client_cert: Annotated[Path | None, Option(help="A client certificate to present.")] = None
     client_key: Annotated[Path | None, Option(help="The client certificate's key.")] = None
     insecure: Insecure = False
+    timeout_s: Annotated[float | None, Option(min=0.001, help="The longest wait for a reply.")] = (
+        None
+    )
+    patience_s: Annotated[
+        float,
+        Option(help="Give up a server that shows no life for this long; slow links add to it."),
+    ] = pacing.PATIENCE_S
+    keepalive_s: Annotated[float, Option(help="The time between an idle connection's pings.")] = (
+        pacing.KEEPALIVE_S
+    )
+
+    def link(self) -> dict[str, Any]:
+        """Return a client's arguments for how to wait."""
+        link = {"patience_s": self.patience_s, "keepalive_s": self.keepalive_s}
+        return link if self.timeout_s is None else link | {"timeout_s": self.timeout_s}
 
     def credentials(self) -> "Credentials":
         from ndcmh.protocol.security import Credentials
@@ -149,12 +168,12 @@ class Access(Group):
     def cloud(self, address: str, **options: Any) -> "Client":
         from ndcmh.client.blocking import Client
 
-        return Client(address, self.credentials(), **options)
+        return Client(address, self.credentials(), **(self.link() | options))
 
-    def fog(self, addresses: str) -> "EdgeClient":
+    def fog(self, addresses: str, **options: Any) -> "EdgeClient":
         from ndcmh.client.blocking import EdgeClient
 
-        return EdgeClient(addresses, self.credentials())
+        return EdgeClient(addresses, self.credentials(), **(self.link() | options))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from PIL import Image
 from ndcmh.core import limits
 from ndcmh.core.query import Queries
 from ndcmh.core.threads import thread_count
+from ndcmh.encoding import batches
+from ndcmh.encoding.inputs import Input, ItemErrors, input_of
+from ndcmh.encoding.reading import ItemReader
 from ndcmh.errors import InvalidInputError, LimitExceededError
 from ndcmh.hashing.model import HashModel
 from ndcmh.protocol.status import error_message
@@ -17,10 +20,7 @@ from ndcmh.runtime.batching import Batcher
 from ndcmh.runtime.calls import Call
 from ndcmh.v1.fog_pb2 import RawItem
 from ndcmh.v1.types_pb2 import Error
-from ndcmh_fog import encoding
-from ndcmh_fog.inputs import Input, ItemErrors, input_of
 from ndcmh_fog.networks import NetworkQueues
-from ndcmh_fog.reading import ItemReader
 
 SLICE_BYTES = 64 * limits.MIB  # about the most that a request's readings take at once
 ITEM_BYTES = 2000  # the objects around an item's code, or its error
@@ -58,6 +58,7 @@ class Encoder:
         call: Call,
         *,
         storing: bool = False,
+        plain: bool = False,
     ) -> tuple[dict[int, Input], ItemErrors]:
         """Return the readings of the good items, in order, and the errors of the rest.
 
@@ -65,7 +66,7 @@ class Encoder:
         already, and their readings are codes.
         """
         call.hold(len(messages) * (ITEM_BYTES + QUERY_BYTES_PER_BIT * model.code_bits))
-        reader = ItemReader(model, modality, storing=storing)
+        reader = ItemReader(model, modality, storing=storing, plain=plain)
         readings: dict[int, Input] = {}
         errors: ItemErrors = {}
         for items, n_bytes, is_last in _slices(reader, messages, errors):
@@ -171,14 +172,14 @@ async def _read_slow_item(
 async def encode(
     model: HashModel, modality: str, readings: Sequence[Input], call: Call, *, storing: bool = False
 ) -> tuple[Queries, ItemErrors]:
-    """Return what `encoding.encode` does: at once if that is quick, and otherwise from a thread."""
+    """Return what `batches.encode` does: at once if that is quick, and otherwise from a thread."""
     is_few = len(readings) <= INLINE_ITEMS
     is_few = is_few and not (storing and model.has_basis)  # the descent may first be compiled
     if is_few and all(len(reading.content) <= INLINE_LENGTH for reading in readings):
-        return encoding.encode(model, modality, readings, storing=storing)
-    n_bytes = encoding.encoding_bytes(model, len(readings))
+        return batches.encode(model, modality, readings, storing=storing)
+    n_bytes = batches.encoding_bytes(model, len(readings))
     return await call.in_thread(
-        n_bytes, lambda: encoding.encode(model, modality, readings, storing=storing)
+        n_bytes, lambda: batches.encode(model, modality, readings, storing=storing)
     )
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ndcmh.core.arrays import Floats
 from ndcmh.core.results import scores_of
+from ndcmh.encoding.inputs import ItemErrors
 from ndcmh.v1.fog_pb2 import CloudBytes, Words
 from ndcmh.v1.types_pb2 import Hits
-from ndcmh_fog.inputs import ItemErrors
 from ndcmh_fog.uplink import COPIES
 
 # What protobuf keeps for each beyond its contents, in the cloud's reply and in the node's own.

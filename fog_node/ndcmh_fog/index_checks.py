@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndcmh.core import limits, sources
+from ndcmh.core import limits
 from ndcmh.core.arrays import Ids
 from ndcmh.core.codes import key_ids
 from ndcmh.core.unicode import composed
+from ndcmh.encoding import inputs
+from ndcmh.encoding.inputs import ItemErrors
 from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_message
 from ndcmh.runtime.calls import Call
 from ndcmh.runtime.streams import REQUEST_COPIES
 from ndcmh.v1 import fog_pb2 as pb
-from ndcmh_fog import inputs
-from ndcmh_fog.inputs import ItemErrors
 from ndcmh_fog.uplink import COPIES
 
 INLINE_BYTES = 200_000  # a request that holds more is checked in a thread
@@ -66,10 +66,9 @@ def _check_items(
     largest_bytes = 0
     item_sources = []
     fields: list[dict[str, float]] = [{}] * len(items)
-    for row, (item, key, raw) in enumerate(zip(items, keys, raws, strict=True)):
-        kind, content = content_bytes(raw)
-        is_raw = kind not in ("", "code")
-        item_sources.append(sources.source_of(kind, content) if is_raw else sources.UNKNOWN)
+    for row, (item, key) in enumerate(zip(items, keys, strict=True)):
+        kind, content = inputs.content_bytes(original_of(item))
+        item_sources.append(inputs.source_of_content(kind, content) or item.source)
         if not store_items:
             stored_bytes -= len(content)
         try:
@@ -85,7 +84,7 @@ def _check_items(
     writing_bytes = (COPIES - REQUEST_COPIES) * stored_bytes + ITEM_COPIES * largest_bytes
     return CheckedRequest(
         request=request,
-        digest=call.fingerprint,
+        digest=request.fingerprint if request.HasField("fingerprint") else call.fingerprint,
         writing_bytes=writing_bytes,
         items=items,
         raws=raws,
@@ -98,12 +97,9 @@ def _check_items(
     )
 
 
-def content_bytes(raw: pb.RawItem) -> tuple[str, bytes]:
-    """Return an item's kind and its bytes."""
-    kind = inputs.kind_of(raw)
-    if kind == "text":
-        return kind, raw.text.encode()
-    return kind, getattr(raw, kind) if kind else b""
+def original_of(item: pb.IndexItem) -> pb.RawItem:
+    """Return the item as it was before any hashing on the device, as far as that was sent."""
+    return item.original if item.HasField("original") else item.raw
 
 
 def _tag_errors(tags: list[list[str]]) -> ItemErrors:

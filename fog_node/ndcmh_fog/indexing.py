@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ndcmh.core.arrays import Bytes
 from ndcmh.core.items import Items
 from ndcmh.core.records import Records
+from ndcmh.encoding import inputs
+from ndcmh.encoding.inputs import ItemErrors
 from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_message
@@ -14,10 +16,8 @@ from ndcmh.runtime.calls import Call
 from ndcmh.v1 import cloud_pb2
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Receipt
-from ndcmh_fog import inputs
 from ndcmh_fog.encoder import ITEM_BYTES, Encoder, encode_rows
-from ndcmh_fog.index_checks import CheckedRequest, content_bytes
-from ndcmh_fog.inputs import ItemErrors
+from ndcmh_fog.index_checks import CheckedRequest, original_of
 from ndcmh_fog.routes import Route
 from ndcmh_fog.uplink import Uplink
 
@@ -39,6 +39,7 @@ async def store(
     checked: CheckedRequest, route: Route, encoder: Encoder, cloud: Uplink, call: Call
 ) -> pb.IndexReply:
     """Encode the good items with the route's model, and write them."""
+    route.check_version(checked.request)
     errors = dict(checked.errors)
     modalities = _modalities(checked, route)
     messages = defaultdict[str, dict[int, pb.RawItem]](dict)
@@ -65,9 +66,9 @@ def _modalities(checked: CheckedRequest, route: Route) -> list[str]:
     """Return each item's modality: its own, or else the request's."""
     request = checked.request
     given = [item.modality for item in checked.items]
-    inputs.check_code_model(route.model, request.model, checked.raws)
+    inputs.check_code_model(route.model.version, request.model, checked.raws)
     others = [raw for raw, own in zip(checked.raws, given, strict=True) if not own]
-    common = inputs.choose_modality(route.model, request.modality, others)
+    common = inputs.choose_modality(route.intake, request.modality, others)
     route.check_modality(common)
     if not common and "code" in map(inputs.kind_of, others):
         raise InvalidInputError("name the modality that these codes belong to")
@@ -158,7 +159,7 @@ def _fill_items(
     if store_items:
         for row, payload in zip(rows, message.payloads, strict=True):
             if not payload.data:
-                payload.data = content_bytes(checked.raws[row])[1]
+                payload.data = inputs.content_bytes(original_of(checked.items[row]))[1]
 
 
 def reply(receipt: Receipt, errors: ItemErrors) -> pb.IndexReply:

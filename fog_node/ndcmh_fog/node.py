@@ -1,7 +1,8 @@
 """FogNode: reads raw items, encodes those that are waiting together, and calls the cloud."""
 
+import asyncio
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 from ndcmh.core import limits
 from ndcmh.core.records import SearchOptions
 from ndcmh.errors import DeadlineExceededError, InvalidInputError, UnavailableError
+from ndcmh.hashing.model import HashModel
 from ndcmh.protocol import pacing, wire
 from ndcmh.protocol.security import Credentials
 from ndcmh.runtime.calls import Call
 from ndcmh.v1 import fog_pb2 as pb
+from ndcmh.v1.cloud_pb2 import FetchModelRequest, FileReply
 from ndcmh_fog import indexing
 from ndcmh_fog.cache import ResultCache
 from ndcmh_fog.encoder import Encoder
 from ndcmh_fog.index_checks import check_request
 from ndcmh_fog.routes import REFUSALS, Route, Routes
 from ndcmh_fog.searching import Searcher
-from ndcmh_fog.uplink import Uplink
+from ndcmh_fog.uplink import COPIES, Uplink
 
 if TYPE_CHECKING:  # it brings numba, which other nodes never need
     from ndcmh_fog.replicas.replica import Replica
@@ -45,6 +48,8 @@ class FogSettings:
         replica_dir: Where it stores the copies; by default in the user's cache folder.
         replica_bytes: The most memory for the items and keys of all the copies.
         max_age_s: How long a copy goes on answering after it last heard from the cloud.
+        link: How to wait for the cloud: any of a client's `timeout_s`, `patience_s` and
+            `keepalive_s`.
     """
 
     cloud: str
@@ -56,6 +61,7 @@ class FogSettings:
     replica_dir: Path | None = None
     replica_bytes: int = pacing.REPLICA_BYTES
     max_age_s: float = pacing.REPLICA_AGE_S
+    link: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if isinstance(self.replicate, str) or not all(self.replicate):
@@ -78,9 +84,8 @@ class FogNode:
         # Callers' tokens go on to the cloud, so refuse now a link that would expose them.
         replace(settings.credentials, token="a caller's").for_channel(settings.cloud)
         self._settings = settings
-        self.cloud = Uplink(
-            settings.cloud, settings.credentials, timeout_s=CLOUD_TIMEOUT_S, retry_s=0
-        )
+        link = {"timeout_s": CLOUD_TIMEOUT_S, **settings.link}
+        self.cloud = Uplink(settings.cloud, settings.credentials, retry_s=0, **link)
         self.routes = Routes(self.cloud, settings.modalities, settings.replicate)
         self.replicas: Sequence[Replica] = ()
         self.n_replica_answers = 0
@@ -128,12 +133,33 @@ class FogNode:
             counts=counts,
             refit_advice=model.refit_advice(counts),
             replica=replica.status() if replica else "",
+            vector_features=route.intake.vector_features,
             weak_scores={
                 modality: score
                 for modality in model.modalities
                 if (score := model.weak_score(modality)) is not None
             },
         )
+
+    async def fetch_model(self, request: FetchModelRequest, call: Call) -> FileReply:
+        """Return a model's file: from memory if this node has what is asked for."""
+        model, wanted = await self._held_model(request.name, call.token), set(request.modalities)
+        if model is None or not wanted or not wanted <= model.functions.keys():
+            cloud = self.cloud.with_token(call.token)
+            reply: FileReply = await cloud.forward("FetchModel", request, call)
+            return reply
+        file = model.file.only(sorted(wanted))
+        call.hold(COPIES * sum(array.nbytes for array in file.arrays.values()))
+        return FileReply(data=await asyncio.to_thread(file.to_bytes))
+
+    async def _held_model(self, version: str, token: str | None) -> HashModel | None:
+        """Return a model that this node has, or raise. A replica's needs no cloud."""
+        for replica in self.replicas:
+            copy = replica.follower.copy
+            if copy and copy.route.model.version == version and await replica.describable(token):
+                return copy.route.model
+        await self._check_token(token)
+        return self.routes.model_in_use(version)
 
     async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:
         """Return every item's hits, and the errors of those that could not be encoded."""

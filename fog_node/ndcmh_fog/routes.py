@@ -5,15 +5,18 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from ndcmh.client.cloud import AsyncClient
 from ndcmh.core.records import CollectionInfo, Listing
+from ndcmh.encoding.inputs import Intake
 from ndcmh.errors import FailedPreconditionError, InvalidInputError, NdcmhError, NotFoundError
 from ndcmh.hashing.model import HashModel
 from ndcmh.runtime.batching import Batcher
+from ndcmh.v1.fog_pb2 import FogSearchRequest, IndexRequest
 from ndcmh_fog.networks import load_networks
 
 log = logging.getLogger(__name__)
@@ -49,6 +52,18 @@ class Route:
     binding: Binding
     model: HashModel
     serial: int = field(default_factory=count().__next__)  # names it without keeping it alive
+
+    @cached_property
+    def intake(self) -> Intake:
+        """What the model takes."""
+        return Intake.of(self.model)
+
+    def check_version(self, request: FogSearchRequest | IndexRequest) -> None:
+        """Raise FailedPreconditionError if the request demands another version of the model."""
+        if request.current_model and request.model != self.model.version:
+            raise FailedPreconditionError(
+                f"{self.binding.name!r} uses the model {self.model.version}, not {request.model}"
+            )
 
     def check_modality(self, modality: str) -> None:
         """Raise InvalidInputError for a modality that neither the collection nor the model has."""
@@ -95,6 +110,11 @@ class Routes:
                 if self._bindings.get(name) == binding and binding not in self._routes:
                     self._routes[binding] = Route(binding, model)
                     log.info("%r is %r, with %r", binding.name, binding.collection, model)
+
+    def model_in_use(self, version: str) -> HashModel | None:
+        """Return the model of this version, if a route has it."""
+        models = (route.model for route in self._routes.values())
+        return next((model for model in models if model.version == version), None)
 
     def is_current(self, route: Route) -> bool:
         """Return False if this node knows that the route's model or collection was replaced."""

@@ -1,7 +1,6 @@
 """A fog node's searches. Those that are waiting are encoded and answered together."""
 
 import time
-from collections.abc import Mapping
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
@@ -9,24 +8,21 @@ import numpy as np
 
 from ndcmh.core.query import Queries
 from ndcmh.core.records import SearchOptions
+from ndcmh.encoding import inputs, reading
+from ndcmh.encoding.inputs import Input
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
-from ndcmh.features.text import TextFeatures
-from ndcmh.hashing.model import HashModel
 from ndcmh.runtime.admission import Load
 from ndcmh.runtime.batching import Batcher
 from ndcmh.runtime.calls import Call
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Hits
-from ndcmh_fog import hits, inputs
+from ndcmh_fog import hits
 from ndcmh_fog.cache import CachedHits, ResultCache
 from ndcmh_fog.encoder import Encoder, encode
 from ndcmh_fog.hits import Found
-from ndcmh_fog.inputs import Input
 from ndcmh_fog.routes import Route, Routes
 from ndcmh_fog.similar import find_similar
 from ndcmh_fog.uplink import Source, Uplink
-
-MOST_IGNORED_WORDS = 20
 
 
 class _BatchKey(NamedTuple):
@@ -74,6 +70,7 @@ class Searcher:
 
         The cloud's answer is FailedPreconditionError if `route` has been replaced.
         """
+        route.check_version(request)
         if request.HasField("like"):
             source = copy or self._cloud.with_token(call.token)
             finding = find_similar(source, route, request, options, call)
@@ -105,11 +102,11 @@ class Searcher:
         held_before = call.held_bytes
         model = route.model
         messages = request.items[:]
-        inputs.check_code_model(model, request.model, messages)
-        modality = inputs.choose_modality(model, request.modality, messages)
+        inputs.check_code_model(model.version, request.model, messages)
+        modality = inputs.choose_modality(route.intake, request.modality, messages)
         route.check_modality(modality)
         readings, errors = await self._encoder.read(
-            model, modality, dict(enumerate(messages)), call
+            model, modality, dict(enumerate(messages)), call, plain=request.plain
         )
         if not readings:
             return Found(Hits(), errors, pb.CloudBytes())
@@ -134,7 +131,7 @@ class Searcher:
         call.release(down_to=held_before)
         call.hold(hits.memory_bytes(found.hits))
         return found._replace(
-            errors=errors, ignored_words=_ignored_words(model, modality, readings)
+            errors=errors, ignored_words=reading.ignored_words(model, modality, readings)
         )
 
     async def _search_batch(self, batch: _BatchKey, requests: list[list[Input]]) -> list[Found]:
@@ -203,20 +200,6 @@ class Searcher:
             call.release()
         call.hold(sum(results[key].memory_bytes for key in keys))
         return hits.join(Hits.FromString(results[key].data) for key in keys), traffic
-
-
-def _ignored_words(
-    model: HashModel, modality: str, readings: Mapping[int, Input]
-) -> dict[int, pb.Words] | None:
-    """Return the words that the model does not know, of each text that has any."""
-    function = model.functions.get(modality)
-    if function is None or not isinstance(function.extractor, TextFeatures):
-        return None
-    return {
-        row: pb.Words(words=words[:MOST_IGNORED_WORDS])
-        for row, (kind, reading) in readings.items()
-        if kind == "reading" and (words := function.extractor.ignored_in(reading))
-    }
 
 
 def _shares(traffic: pb.CloudBytes, parts: list[Hits]) -> list[pb.CloudBytes]:

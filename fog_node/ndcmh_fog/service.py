@@ -30,6 +30,7 @@ class FogService:
             "SearchStream": Rpc(node.search),
             "Index": Rpc(node.index, writes=True),
             "Describe": Rpc(self.describe),
+            "FetchModel": Rpc(node.fetch_model),
             "Get": Rpc(partial(node.forward, "Get")),
             "Count": Rpc(partial(node.forward, "Count")),
             "Export": StreamingRpc(partial(node.forward_stream, "Export")),

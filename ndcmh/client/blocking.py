@@ -65,7 +65,7 @@ def _iterating(
 
 
 class _BlockingClient:
-    """Takes the arguments of `BaseClient`."""
+    """Takes the arguments of `BaseClient`, and any `options` that its asyncio client adds."""
 
     _ASYNC_TYPE: type[StoredItemsClient]
 
@@ -78,6 +78,7 @@ class _BlockingClient:
         retry_s: float = RETRY_S,
         patience_s: float = PATIENCE_S,
         keepalive_s: float = KEEPALIVE_S,
+        **options: Any,
     ) -> None:
         self._async_client = self._ASYNC_TYPE(
             address,
@@ -87,6 +88,7 @@ class _BlockingClient:
             patience_s=patience_s,
             keepalive_s=keepalive_s,
             _channel_type=BlockingChannel,
+            **options,
         )
 
     close = _blocking(BaseClient.close)

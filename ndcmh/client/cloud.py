@@ -322,7 +322,7 @@ class AsyncClient(StoredItemsClient):
 
     def follow_messages(self, request: pb.FollowRequest) -> AsyncGenerator[pb.FollowReply, None]:
         """Yield the stream of `follow` as the protocol's own messages."""
-        return self._transport.download("Follow", request, with_timeout=False)
+        return self._transport.download("Follow", request, with_timeout=False, is_endless=True)
 
     async def publish_model(self, model: Any, collection: str | None = None) -> Receipt:
         """Store a model in the cloud, for fog nodes to fetch.

@@ -1,10 +1,10 @@
-"""AsyncEdgeClient: what an edge device asks of a fog node. It needs no model and no Ray."""
+"""AsyncEdgeClient: what an edge device asks of a fog node. It needs no Ray."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,14 @@ from ndcmh.core.results import Hits, Results
 from ndcmh.core.tagging import ItemTags
 from ndcmh.errors import InvalidInputError, NdcmhError
 from ndcmh.protocol import wire
+from ndcmh.protocol.security import Credentials
 from ndcmh.protocol.status import error_from
 from ndcmh.v1 import fog_pb2 as pb
 from ndcmh.v1.types_pb2 import Hits as HitsMessage
 from ndcmh.v1.types_pb2 import State
+
+if TYPE_CHECKING:
+    from ndcmh.client.device_hashing import DeviceHasher
 
 
 class CloudBytes(NamedTuple):
@@ -154,6 +158,12 @@ def _answering_state(hits: HitsMessage) -> AnsweringState | None:
     return AnsweringState(state.sequence, state.epoch, state.age_s, state.is_replica)
 
 
+def _has_raw_items(messages: Iterable[pb.RawItem]) -> bool:
+    from ndcmh.encoding.inputs import is_raw
+
+    return any(map(is_raw, messages))
+
+
 def _item_errors(reply: Any, local: Mapping[int, NdcmhError]) -> dict[int, NdcmhError]:
     remote = {position: error_from(e.code, e.message) for position, e in reply.item_errors.items()}
     return dict(sorted({**remote, **local}.items()))
@@ -166,9 +176,29 @@ class AsyncEdgeClient(StoredItemsClient):
     text (str), an image or sound (Path, bytes or a PIL image), a vector of features, or Queries
     that the device made itself. An item that cannot be encoded fails alone, in the result's
     `errors`.
+
+    Args:
+        hash_on_device: Encode items here, and send only their codes. The answers are the same.
+            Each modality of the model is fetched from the fog when it is first used, and again
+            after an update or a rollout.
     """
 
     SERVICE = pb.DESCRIPTOR.services_by_name["Fog"]
+
+    def __init__(
+        self,
+        address: str | Sequence[str],
+        credentials: Credentials | None = None,
+        *,
+        hash_on_device: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(address, credentials, **options)
+        self._hasher: DeviceHasher | None = None
+        if hash_on_device:
+            from ndcmh.client import device_hashing  # SciPy and Pillow
+
+            self._hasher = device_hashing.DeviceHasher()
 
     async def search(
         self,
@@ -236,7 +266,10 @@ class AsyncEdgeClient(StoredItemsClient):
             after=written and State(sequence=written.sequence, epoch=written.epoch),
             max_age_s=max_age_s,
         )
-        reply = await self._transport.call("SearchStream", request)
+        if self._hasher and _has_raw_items(request.items):
+            reply = await self._hasher.search(self._transport, request)
+        else:
+            reply = await self._transport.call("SearchStream", request)
         results, sizes = wire.read_hits(reply.hits, options), reply.cloud_bytes
         if isinstance(items, Queries) and not plain:
             results = results.with_scores(items.score_line)
@@ -321,7 +354,10 @@ class AsyncEdgeClient(StoredItemsClient):
             video_of = await self._transport.compute(
                 lambda: add_frames(request, videos, payloads, errors)
             )
-        reply = await self._transport.call("Index", request)
+        if self._hasher and _has_raw_items(item.raw for item in request.items):
+            reply = await self._hasher.index(self._transport, request)
+        else:
+            reply = await self._transport.call("Index", request)
         errors = {video_of.get(row, row): each for row, each in _item_errors(reply, errors).items()}
         return Indexed(self._noted(wire.read_receipt(reply.receipt)), dict(sorted(errors.items())))
 

@@ -62,6 +62,10 @@ class Transport:
         """Return the result of slow work, without holding up an event loop."""
         return await self._failover.channels[0].compute(work)
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait, without holding up an event loop."""
+        await self._failover.channels[0].sleep(seconds)
+
     async def call(self, name: str, request: Any, on_bytes: OnBytes = None) -> Any:
         """Return the one reply to `request`, whatever the shape of the method.
 

@@ -131,7 +131,7 @@ class NetworkExtractor(Extractor):
             for end in range(ITEMS_AHEAD, len(items) + ITEMS_AHEAD, ITEMS_AHEAD):
                 lookups = ahead.result()
                 ahead = decoder.submit(self._look_up_all, items[end : end + ITEMS_AHEAD])
-                yield from self._embed_missing(lookups)
+                yield from self.embed_lookups(lookups)
 
     def _look_up_all(self, items: Sequence[Any]) -> list[Lookup | InvalidInputError]:
         def look_up(item: Any) -> Lookup | InvalidInputError:
@@ -142,7 +142,7 @@ class NetworkExtractor(Extractor):
 
         return thread_map(look_up, items, 1 if self.medium == "text" else thread_count())
 
-    def _embed_missing(self, lookups: list[Lookup | InvalidInputError]) -> Iterator[Any]:
+    def embed_lookups(self, lookups: list[Lookup | InvalidInputError]) -> Iterator[Any]:
         """Yield each item's outcome. Equal items go through the network once."""
         waiting: dict[bytes, np.ndarray] = {}
         for lookup in lookups:

@@ -1,6 +1,7 @@
 """Splitting messages that are too large for gRPC's usual limit, and joining them again."""
 
 import io
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,6 +33,11 @@ def parse(message_type: Any, data: bytes) -> Any:
         raise InvalidInputError(
             f"the message is not a valid {message_type.DESCRIPTOR.name}"
         ) from None
+
+
+def fingerprint(message_type: Any, data: bytes) -> int:
+    """Return the CRC-32 of a serialised request, by which a repeat of it is recognised."""
+    return zlib.crc32(data, zlib.crc32(message_type.DESCRIPTOR.name.encode()))
 
 
 class Joiner:

@@ -15,7 +15,7 @@ LONGEST_WAIT_S = 1.0  # a server refuses new requests while a queued one has wai
 # Pings on an idle connection. Each one keeps a cellular radio awake for seconds.
 KEEPALIVE_S = 1800.0  # either end pings after this much silence
 PING_TIMEOUT_S = 1800.0  # a ping may be queued behind a whole slow transfer
-WATCH_KEEPALIVE_S = 10.0  # on the connection that follows the catalog, and carries nothing else
+WATCH_KEEPALIVE_S = 10.0  # on the connection that follows the cloud, which carries no uploads
 WATCH_PING_TIMEOUT_S = 20.0
 
 # Telling a server that has stopped from a busy one, or a slow link, while a call waits.

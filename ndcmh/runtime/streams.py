@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import zlib
 from functools import partial
 from typing import Any
 
@@ -103,8 +102,7 @@ class ServerStream:
     def _measure(self, call: Call, request: bytes) -> None:
         call.request_bytes = len(request)
         if self._writes:
-            type_name = self._method.request_type.DESCRIPTOR.name
-            call.fingerprint = zlib.crc32(request, zlib.crc32(type_name.encode()))
+            call.fingerprint = fragments.fingerprint(self._method.request_type, request)
 
     async def _join_fragments(self, joiner: fragments.Joiner, call: Call) -> Any:
         deadline = math.inf

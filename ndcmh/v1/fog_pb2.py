@@ -26,7 +26,7 @@ from ndcmh.v1 import cloud_pb2 as ndcmh_dot_v1_dot_cloud__pb2
 from ndcmh.v1 import types_pb2 as ndcmh_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12ndcmh/v1/fog.proto\x12\x08ndcmh.v1\x1a\x14ndcmh/v1/cloud.proto\x1a\x14ndcmh/v1/types.proto\"V\n\x07RawItem\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x66ile\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06vector\x18\x03 \x01(\x0cH\x00\x12\x0e\n\x04\x63ode\x18\x04 \x01(\x0cH\x00\x42\t\n\x07\x63ontent\"\xd6\x02\n\x10\x46ogSearchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x10\n\x08modality\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\t\x12 \n\x05items\x18\x04 \x03(\x0b\x32\x11.ndcmh.v1.RawItem\x12(\n\x07options\x18\x05 \x01(\x0b\x32\x17.ndcmh.v1.SearchOptions\x12\r\n\x05plain\x18\x06 \x01(\x08\x12\r\n\x05model\x18\x07 \x01(\t\x12\x18\n\x10with_cloud_bytes\x18\x08 \x01(\x08\x12\x1c\n\x04like\x18\t \x01(\x0b\x32\x0e.ndcmh.v1.Like\x12\x1e\n\x05\x61\x66ter\x18\x0b \x01(\x0b\x32\x0f.ndcmh.v1.State\x12\x16\n\tmax_age_s\x18\x0c \x01(\x02H\x00\x88\x01\x01\x12$\n\x08\x66ragment\x18\x0f \x01(\x0b\x32\x12.ndcmh.v1.FragmentB\x0c\n\n_max_age_s\"\xab\x03\n\x0e\x46ogSearchReply\x12\x1c\n\x04hits\x18\x01 \x01(\x0b\x32\x0e.ndcmh.v1.Hits\x12=\n\x0bitem_errors\x18\x02 \x03(\x0b\x32(.ndcmh.v1.FogSearchReply.ItemErrorsEntry\x12\x41\n\rignored_words\x18\x03 \x03(\x0b\x32*.ndcmh.v1.FogSearchReply.IgnoredWordsEntry\x12)\n\x0b\x63loud_bytes\x18\x04 \x01(\x0b\x32\x14.ndcmh.v1.CloudBytes\x12\x1e\n\x05\x65rror\x18\x0e \x01(\x0b\x32\x0f.ndcmh.v1.Error\x12$\n\x08\x66ragment\x18\x0f \x01(\x0b\x32\x12.ndcmh.v1.Fragment\x1a\x42\n\x0fItemErrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.ndcmh.v1.Error:\x02\x38\x01\x1a\x44\n\x11IgnoredWordsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.ndcmh.v1.Words:\x02\x38\x01\"\x16\n\x05Words\x12\r\n\x05words\x18\x01 \x03(\t\",\n\nCloudBytes\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\r\n\x05reply\x18\x02 \x01(\x04\"\xb5\x01\n\tIndexItem\x12\r\n\x03key\x18\x01 \x01(\tH\x00\x12\x0c\n\x02id\x18\x02 \x01(\x06H\x00\x12\x1e\n\x03raw\x18\x03 \x01(\x0b\x32\x11.ndcmh.v1.RawItem\x12\x0c\n\x04tags\x18\x04 \x03(\t\x12\"\n\x07payload\x18\x05 \x01(\x0b\x32\x11.ndcmh.v1.Payload\x12\x10\n\x08modality\x18\x06 \x01(\t\x12\x1f\n\x06\x66ields\x18\x07 \x03(\x0b\x32\x0f.ndcmh.v1.FieldB\x06\n\x04name\"\xb6\x01\n\x0cIndexRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x10\n\x08modality\x18\x02 \x01(\t\x12\"\n\x05items\x18\x03 \x03(\x0b\x32\x13.ndcmh.v1.IndexItem\x12\x13\n\x0bstore_items\x18\x04 \x01(\x08\x12\r\n\x05model\x18\x05 \x01(\t\x12\x12\n\nrequest_id\x18\r \x01(\t\x12$\n\x08\x66ragment\x18\x0f \x01(\x0b\x32\x12.ndcmh.v1.Fragment\"\xaf\x01\n\nIndexReply\x12\"\n\x07receipt\x18\x01 \x01(\x0b\x32\x11.ndcmh.v1.Receipt\x12\x39\n\x0bitem_errors\x18\x02 \x03(\x0b\x32$.ndcmh.v1.IndexReply.ItemErrorsEntry\x1a\x42\n\x0fItemErrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.ndcmh.v1.Error:\x02\x38\x01\"%\n\x0f\x44\x65scribeRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\"\xc7\x03\n\x0b\x44\x65scription\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x11\n\tcode_bits\x18\x03 \x01(\r\x12\x39\n\nmodalities\x18\x04 \x03(\x0b\x32%.ndcmh.v1.Description.ModalitiesEntry\x12\x0f\n\x07targets\x18\x05 \x03(\t\x12\x0b\n\x03uid\x18\x06 \x01(\t\x12:\n\x0bweak_scores\x18\x07 \x03(\x0b\x32%.ndcmh.v1.Description.WeakScoresEntry\x12\x0f\n\x07replica\x18\x0b \x01(\t\x12\x31\n\x06\x63ounts\x18\x08 \x03(\x0b\x32!.ndcmh.v1.Description.CountsEntry\x12\x14\n\x0crefit_advice\x18\t \x01(\t\x1a\x31\n\x0fModalitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x31\n\x0fWeakScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\x99\x04\n\x03\x46og\x12>\n\x06Search\x12\x1a.ndcmh.v1.FogSearchRequest\x1a\x18.ndcmh.v1.FogSearchReply\x12H\n\x0cSearchStream\x12\x1a.ndcmh.v1.FogSearchRequest\x1a\x18.ndcmh.v1.FogSearchReply(\x01\x30\x01\x12\x37\n\x05Index\x12\x16.ndcmh.v1.IndexRequest\x1a\x14.ndcmh.v1.IndexReply(\x01\x12<\n\x08\x44\x65scribe\x12\x19.ndcmh.v1.DescribeRequest\x1a\x15.ndcmh.v1.Description\x12\x33\n\x03Get\x12\x14.ndcmh.v1.GetRequest\x1a\x14.ndcmh.v1.ItemsReply0\x01\x12\x35\n\x05\x43ount\x12\x16.ndcmh.v1.CountRequest\x1a\x14.ndcmh.v1.CountReply\x12\x39\n\x06\x45xport\x12\x17.ndcmh.v1.ExportRequest\x1a\x14.ndcmh.v1.ItemsReply0\x01\x12\x36\n\x06\x44\x65lete\x12\x17.ndcmh.v1.DeleteRequest\x1a\x11.ndcmh.v1.Receipt(\x01\x12\x32\n\x04\x45\x64it\x12\x15.ndcmh.v1.EditRequest\x1a\x11.ndcmh.v1.Receipt(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12ndcmh/v1/fog.proto\x12\x08ndcmh.v1\x1a\x14ndcmh/v1/cloud.proto\x1a\x14ndcmh/v1/types.proto\"V\n\x07RawItem\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x66ile\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06vector\x18\x03 \x01(\x0cH\x00\x12\x0e\n\x04\x63ode\x18\x04 \x01(\x0cH\x00\x42\t\n\x07\x63ontent\"\xed\x02\n\x10\x46ogSearchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x10\n\x08modality\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\t\x12 \n\x05items\x18\x04 \x03(\x0b\x32\x11.ndcmh.v1.RawItem\x12(\n\x07options\x18\x05 \x01(\x0b\x32\x17.ndcmh.v1.SearchOptions\x12\r\n\x05plain\x18\x06 \x01(\x08\x12\r\n\x05model\x18\x07 \x01(\t\x12\x18\n\x10with_cloud_bytes\x18\x08 \x01(\x08\x12\x1c\n\x04like\x18\t \x01(\x0b\x32\x0e.ndcmh.v1.Like\x12\x15\n\rcurrent_model\x18\n \x01(\x08\x12\x1e\n\x05\x61\x66ter\x18\x0b \x01(\x0b\x32\x0f.ndcmh.v1.State\x12\x16\n\tmax_age_s\x18\x0c \x01(\x02H\x00\x88\x01\x01\x12$\n\x08\x66ragment\x18\x0f \x01(\x0b\x32\x12.ndcmh.v1.FragmentB\x0c\n\n_max_age_s\"\xab\x03\n\x0e\x46ogSearchReply\x12\x1c\n\x04hits\x18\x01 \x01(\x0b\x32\x0e.ndcmh.v1.Hits\x12=\n\x0bitem_errors\x18\x02 \x03(\x0b\x32(.ndcmh.v1.FogSearchReply.ItemErrorsEntry\x12\x41\n\rignored_words\x18\x03 \x03(\x0b\x32*.ndcmh.v1.FogSearchReply.IgnoredWordsEntry\x12)\n\x0b\x63loud_bytes\x18\x04 \x01(\x0b\x32\x14.ndcmh.v1.CloudBytes\x12\x1e\n\x05\x65rror\x18\x0e \x01(\x0b\x32\x0f.ndcmh.v1.Error\x12$\n\x08\x66ragment\x18\x0f \x01(\x0b\x32\x12.ndcmh.v1.Fragment\x1a\x42\n\x0fItemErrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.ndcmh.v1.Error:\x02\x38\x01\x1a\x44\n\x11IgnoredWordsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.ndcmh.v1.Words:\x02\x38\x01\"\x16\n\x05Words\x12\r\n\x05words\x18\x01 \x03(\t\",\n\nCloudBytes\x12\x0f\n\x07request\x18\x01 \x01(\x04\x12\r\n\x05reply\x18\x02 \x01(\x04\"\xea\x01\n\tIndexItem\x12\r\n\x03key\x18\x01 \x01(\tH\x00\x12\x0c\n\x02id\x18\x02 \x01(\x06H\x00\x12\x1e\n\x03raw\x18\x03 \x01(\x0b\x32\x11.ndcmh.v1.RawItem\x12\x0c\n\x04tags\x18\x04 \x03(\t\x12\"\n\x07payload\x18\x05 \x01(\x0b\x32\x11.ndcmh.v1.Payload\x12\x10\n\x08modality\x18\x06 \x01(\t\x12\x1f\n\x06\x66ields\x18\x07 \x03(\x0b\x32\x0f.ndcmh.v1.Field\x12\x0e\n\x06source\x18\x08 \x01(\x06\x12#\n\x08original\x18\t \x01(\x0b\x32\x11.ndcmh.v1.RawItemB\x06\n\x04name\"\xf7\x01\n\x0cIndexRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x10\n\x08modality\x18\x02 \x01(\t\x12\"\n\x05items\x18\x03 \x03(\x0b\x32\x13.ndcmh.v1.IndexItem\x12\x13\n\x0bstore_items\x18\x04 \x01(\x08\x12\r\n\x05model\x18\x05 \x01(\t\x12\x15\n\rcurrent_model\x18\x06 \x01(\x08\x12\x18\n\x0b\x66ingerprint\x18\x07 \x01(\x07H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\r \x01(\t\x12$\n\x08\x66ragment\x18\x0f \x01(\x0b\x32\x12.ndcmh.v1.FragmentB\x0e\n\x0c_fingerprint\"\xaf\x01\n\nIndexReply\x12\"\n\x07receipt\x18\x01 \x01(\x0b\x32\x11.ndcmh.v1.Receipt\x12\x39\n\x0bitem_errors\x18\x02 \x03(\x0b\x32$.ndcmh.v1.IndexReply.ItemErrorsEntry\x1a\x42\n\x0fItemErrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.ndcmh.v1.Error:\x02\x38\x01\"%\n\x0f\x44\x65scribeRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\"\xc2\x04\n\x0b\x44\x65scription\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x11\n\tcode_bits\x18\x03 \x01(\r\x12\x39\n\nmodalities\x18\x04 \x03(\x0b\x32%.ndcmh.v1.Description.ModalitiesEntry\x12\x0f\n\x07targets\x18\x05 \x03(\t\x12\x0b\n\x03uid\x18\x06 \x01(\t\x12:\n\x0bweak_scores\x18\x07 \x03(\x0b\x32%.ndcmh.v1.Description.WeakScoresEntry\x12\x0f\n\x07replica\x18\x0b \x01(\t\x12\x31\n\x06\x63ounts\x18\x08 \x03(\x0b\x32!.ndcmh.v1.Description.CountsEntry\x12\x14\n\x0crefit_advice\x18\t \x01(\t\x12\x42\n\x0fvector_features\x18\n \x03(\x0b\x32).ndcmh.v1.Description.VectorFeaturesEntry\x1a\x31\n\x0fModalitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x31\n\x0fWeakScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x35\n\x13VectorFeaturesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x32\xdb\x04\n\x03\x46og\x12>\n\x06Search\x12\x1a.ndcmh.v1.FogSearchRequest\x1a\x18.ndcmh.v1.FogSearchReply\x12H\n\x0cSearchStream\x12\x1a.ndcmh.v1.FogSearchRequest\x1a\x18.ndcmh.v1.FogSearchReply(\x01\x30\x01\x12\x37\n\x05Index\x12\x16.ndcmh.v1.IndexRequest\x1a\x14.ndcmh.v1.IndexReply(\x01\x12<\n\x08\x44\x65scribe\x12\x19.ndcmh.v1.DescribeRequest\x1a\x15.ndcmh.v1.Description\x12@\n\nFetchModel\x12\x1b.ndcmh.v1.FetchModelRequest\x1a\x13.ndcmh.v1.FileReply0\x01\x12\x33\n\x03Get\x12\x14.ndcmh.v1.GetRequest\x1a\x14.ndcmh.v1.ItemsReply0\x01\x12\x35\n\x05\x43ount\x12\x16.ndcmh.v1.CountRequest\x1a\x14.ndcmh.v1.CountReply\x12\x39\n\x06\x45xport\x12\x17.ndcmh.v1.ExportRequest\x1a\x14.ndcmh.v1.ItemsReply0\x01\x12\x36\n\x06\x44\x65lete\x12\x17.ndcmh.v1.DeleteRequest\x1a\x11.ndcmh.v1.Receipt(\x01\x12\x32\n\x04\x45\x64it\x12\x15.ndcmh.v1.EditRequest\x1a\x11.ndcmh.v1.Receipt(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,38 +45,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIPTION_WEAKSCORESENTRY']._serialized_options = b'8\001'
   _globals['_DESCRIPTION_COUNTSENTRY']._loaded_options = None
   _globals['_DESCRIPTION_COUNTSENTRY']._serialized_options = b'8\001'
+  _globals['_DESCRIPTION_VECTORFEATURESENTRY']._loaded_options = None
+  _globals['_DESCRIPTION_VECTORFEATURESENTRY']._serialized_options = b'8\001'
   _globals['_RAWITEM']._serialized_start=76
   _globals['_RAWITEM']._serialized_end=162
   _globals['_FOGSEARCHREQUEST']._serialized_start=165
-  _globals['_FOGSEARCHREQUEST']._serialized_end=507
-  _globals['_FOGSEARCHREPLY']._serialized_start=510
-  _globals['_FOGSEARCHREPLY']._serialized_end=937
-  _globals['_FOGSEARCHREPLY_ITEMERRORSENTRY']._serialized_start=801
-  _globals['_FOGSEARCHREPLY_ITEMERRORSENTRY']._serialized_end=867
-  _globals['_FOGSEARCHREPLY_IGNOREDWORDSENTRY']._serialized_start=869
-  _globals['_FOGSEARCHREPLY_IGNOREDWORDSENTRY']._serialized_end=937
-  _globals['_WORDS']._serialized_start=939
-  _globals['_WORDS']._serialized_end=961
-  _globals['_CLOUDBYTES']._serialized_start=963
-  _globals['_CLOUDBYTES']._serialized_end=1007
-  _globals['_INDEXITEM']._serialized_start=1010
-  _globals['_INDEXITEM']._serialized_end=1191
-  _globals['_INDEXREQUEST']._serialized_start=1194
-  _globals['_INDEXREQUEST']._serialized_end=1376
-  _globals['_INDEXREPLY']._serialized_start=1379
-  _globals['_INDEXREPLY']._serialized_end=1554
-  _globals['_INDEXREPLY_ITEMERRORSENTRY']._serialized_start=801
-  _globals['_INDEXREPLY_ITEMERRORSENTRY']._serialized_end=867
-  _globals['_DESCRIBEREQUEST']._serialized_start=1556
-  _globals['_DESCRIBEREQUEST']._serialized_end=1593
-  _globals['_DESCRIPTION']._serialized_start=1596
-  _globals['_DESCRIPTION']._serialized_end=2051
-  _globals['_DESCRIPTION_MODALITIESENTRY']._serialized_start=1904
-  _globals['_DESCRIPTION_MODALITIESENTRY']._serialized_end=1953
-  _globals['_DESCRIPTION_WEAKSCORESENTRY']._serialized_start=1955
-  _globals['_DESCRIPTION_WEAKSCORESENTRY']._serialized_end=2004
-  _globals['_DESCRIPTION_COUNTSENTRY']._serialized_start=2006
-  _globals['_DESCRIPTION_COUNTSENTRY']._serialized_end=2051
-  _globals['_FOG']._serialized_start=2054
-  _globals['_FOG']._serialized_end=2591
+  _globals['_FOGSEARCHREQUEST']._serialized_end=530
+  _globals['_FOGSEARCHREPLY']._serialized_start=533
+  _globals['_FOGSEARCHREPLY']._serialized_end=960
+  _globals['_FOGSEARCHREPLY_ITEMERRORSENTRY']._serialized_start=824
+  _globals['_FOGSEARCHREPLY_ITEMERRORSENTRY']._serialized_end=890
+  _globals['_FOGSEARCHREPLY_IGNOREDWORDSENTRY']._serialized_start=892
+  _globals['_FOGSEARCHREPLY_IGNOREDWORDSENTRY']._serialized_end=960
+  _globals['_WORDS']._serialized_start=962
+  _globals['_WORDS']._serialized_end=984
+  _globals['_CLOUDBYTES']._serialized_start=986
+  _globals['_CLOUDBYTES']._serialized_end=1030
+  _globals['_INDEXITEM']._serialized_start=1033
+  _globals['_INDEXITEM']._serialized_end=1267
+  _globals['_INDEXREQUEST']._serialized_start=1270
+  _globals['_INDEXREQUEST']._serialized_end=1517
+  _globals['_INDEXREPLY']._serialized_start=1520
+  _globals['_INDEXREPLY']._serialized_end=1695
+  _globals['_INDEXREPLY_ITEMERRORSENTRY']._serialized_start=824
+  _globals['_INDEXREPLY_ITEMERRORSENTRY']._serialized_end=890
+  _globals['_DESCRIBEREQUEST']._serialized_start=1697
+  _globals['_DESCRIBEREQUEST']._serialized_end=1734
+  _globals['_DESCRIPTION']._serialized_start=1737
+  _globals['_DESCRIPTION']._serialized_end=2315
+  _globals['_DESCRIPTION_MODALITIESENTRY']._serialized_start=2113
+  _globals['_DESCRIPTION_MODALITIESENTRY']._serialized_end=2162
+  _globals['_DESCRIPTION_WEAKSCORESENTRY']._serialized_start=2164
+  _globals['_DESCRIPTION_WEAKSCORESENTRY']._serialized_end=2213
+  _globals['_DESCRIPTION_COUNTSENTRY']._serialized_start=2215
+  _globals['_DESCRIPTION_COUNTSENTRY']._serialized_end=2260
+  _globals['_DESCRIPTION_VECTORFEATURESENTRY']._serialized_start=2262
+  _globals['_DESCRIPTION_VECTORFEATURESENTRY']._serialized_end=2315
+  _globals['_FOG']._serialized_start=2318
+  _globals['_FOG']._serialized_end=2921
 # @@protoc_insertion_point(module_scope)

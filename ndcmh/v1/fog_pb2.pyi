@@ -21,7 +21,7 @@ class RawItem(_message.Message):
     def __init__(self, text: _Optional[str] = ..., file: _Optional[bytes] = ..., vector: _Optional[bytes] = ..., code: _Optional[bytes] = ...) -> None: ...
 
 class FogSearchRequest(_message.Message):
-    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "with_cloud_bytes", "like", "after", "max_age_s", "fragment")
+    __slots__ = ("collection", "modality", "target", "items", "options", "plain", "model", "with_cloud_bytes", "like", "current_model", "after", "max_age_s", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class FogSearchRequest(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WITH_CLOUD_BYTES_FIELD_NUMBER: _ClassVar[int]
     LIKE_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_MODEL_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     MAX_AGE_S_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
@@ -43,10 +44,11 @@ class FogSearchRequest(_message.Message):
     model: str
     with_cloud_bytes: bool
     like: _types_pb2.Like
+    current_model: bool
     after: _types_pb2.State
     max_age_s: float
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., with_cloud_bytes: _Optional[bool] = ..., like: _Optional[_Union[_types_pb2.Like, _Mapping]] = ..., after: _Optional[_Union[_types_pb2.State, _Mapping]] = ..., max_age_s: _Optional[float] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., target: _Optional[str] = ..., items: _Optional[_Iterable[_Union[RawItem, _Mapping]]] = ..., options: _Optional[_Union[_types_pb2.SearchOptions, _Mapping]] = ..., plain: _Optional[bool] = ..., model: _Optional[str] = ..., with_cloud_bytes: _Optional[bool] = ..., like: _Optional[_Union[_types_pb2.Like, _Mapping]] = ..., current_model: _Optional[bool] = ..., after: _Optional[_Union[_types_pb2.State, _Mapping]] = ..., max_age_s: _Optional[float] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class FogSearchReply(_message.Message):
     __slots__ = ("hits", "item_errors", "ignored_words", "cloud_bytes", "error", "fragment")
@@ -93,7 +95,7 @@ class CloudBytes(_message.Message):
     def __init__(self, request: _Optional[int] = ..., reply: _Optional[int] = ...) -> None: ...
 
 class IndexItem(_message.Message):
-    __slots__ = ("key", "id", "raw", "tags", "payload", "modality", "fields")
+    __slots__ = ("key", "id", "raw", "tags", "payload", "modality", "fields", "source", "original")
     KEY_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +103,8 @@ class IndexItem(_message.Message):
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_FIELD_NUMBER: _ClassVar[int]
     key: str
     id: int
     raw: RawItem
@@ -108,15 +112,19 @@ class IndexItem(_message.Message):
     payload: _types_pb2.Payload
     modality: str
     fields: _containers.RepeatedCompositeFieldContainer[_types_pb2.Field]
-    def __init__(self, key: _Optional[str] = ..., id: _Optional[int] = ..., raw: _Optional[_Union[RawItem, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ..., modality: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[_types_pb2.Field, _Mapping]]] = ...) -> None: ...
+    source: int
+    original: RawItem
+    def __init__(self, key: _Optional[str] = ..., id: _Optional[int] = ..., raw: _Optional[_Union[RawItem, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., payload: _Optional[_Union[_types_pb2.Payload, _Mapping]] = ..., modality: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[_types_pb2.Field, _Mapping]]] = ..., source: _Optional[int] = ..., original: _Optional[_Union[RawItem, _Mapping]] = ...) -> None: ...
 
 class IndexRequest(_message.Message):
-    __slots__ = ("collection", "modality", "items", "store_items", "model", "request_id", "fragment")
+    __slots__ = ("collection", "modality", "items", "store_items", "model", "current_model", "fingerprint", "request_id", "fragment")
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     STORE_ITEMS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_MODEL_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
     collection: str
@@ -124,9 +132,11 @@ class IndexRequest(_message.Message):
     items: _containers.RepeatedCompositeFieldContainer[IndexItem]
     store_items: bool
     model: str
+    current_model: bool
+    fingerprint: int
     request_id: str
     fragment: _types_pb2.Fragment
-    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., items: _Optional[_Iterable[_Union[IndexItem, _Mapping]]] = ..., store_items: _Optional[bool] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
+    def __init__(self, collection: _Optional[str] = ..., modality: _Optional[str] = ..., items: _Optional[_Iterable[_Union[IndexItem, _Mapping]]] = ..., store_items: _Optional[bool] = ..., model: _Optional[str] = ..., current_model: _Optional[bool] = ..., fingerprint: _Optional[int] = ..., request_id: _Optional[str] = ..., fragment: _Optional[_Union[_types_pb2.Fragment, _Mapping]] = ...) -> None: ...
 
 class IndexReply(_message.Message):
     __slots__ = ("receipt", "item_errors")
@@ -150,7 +160,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, collection: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("collection", "model", "code_bits", "modalities", "targets", "uid", "weak_scores", "replica", "counts", "refit_advice")
+    __slots__ = ("collection", "model", "code_bits", "modalities", "targets", "uid", "weak_scores", "replica", "counts", "refit_advice", "vector_features")
     class ModalitiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -172,6 +182,13 @@ class Description(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class VectorFeaturesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CODE_BITS_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +199,7 @@ class Description(_message.Message):
     REPLICA_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     REFIT_ADVICE_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_FEATURES_FIELD_NUMBER: _ClassVar[int]
     collection: str
     model: str
     code_bits: int
@@ -192,4 +210,5 @@ class Description(_message.Message):
     replica: str
     counts: _containers.ScalarMap[str, int]
     refit_advice: str
-    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ..., uid: _Optional[str] = ..., weak_scores: _Optional[_Mapping[str, float]] = ..., replica: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., refit_advice: _Optional[str] = ...) -> None: ...
+    vector_features: _containers.ScalarMap[str, int]
+    def __init__(self, collection: _Optional[str] = ..., model: _Optional[str] = ..., code_bits: _Optional[int] = ..., modalities: _Optional[_Mapping[str, str]] = ..., targets: _Optional[_Iterable[str]] = ..., uid: _Optional[str] = ..., weak_scores: _Optional[_Mapping[str, float]] = ..., replica: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., refit_advice: _Optional[str] = ..., vector_features: _Optional[_Mapping[str, int]] = ...) -> None: ...

@@ -67,6 +67,11 @@ class FogStub:
                 request_serializer=ndcmh_dot_v1_dot_fog__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=ndcmh_dot_v1_dot_fog__pb2.Description.FromString,
                 _registered_method=True)
+        self.FetchModel = channel.unary_stream(
+                '/ndcmh.v1.Fog/FetchModel',
+                request_serializer=ndcmh_dot_v1_dot_cloud__pb2.FetchModelRequest.SerializeToString,
+                response_deserializer=ndcmh_dot_v1_dot_cloud__pb2.FileReply.FromString,
+                _registered_method=True)
         self.Get = channel.unary_stream(
                 '/ndcmh.v1.Fog/Get',
                 request_serializer=ndcmh_dot_v1_dot_cloud__pb2.GetRequest.SerializeToString,
@@ -140,6 +145,14 @@ class FogServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchModel(self, request, context):
+        """One reply: a model's file, for a device that hashes for itself. Modalities that this node
+        encodes come from its own memory, and the rest from the cloud.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Get(self, request, context):
         """Passed on to the Cloud service, like the calls below.
         """
@@ -195,6 +208,11 @@ def add_FogServicer_to_server(servicer, server):
                     servicer.Describe,
                     request_deserializer=ndcmh_dot_v1_dot_fog__pb2.DescribeRequest.FromString,
                     response_serializer=ndcmh_dot_v1_dot_fog__pb2.Description.SerializeToString,
+            ),
+            'FetchModel': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchModel,
+                    request_deserializer=ndcmh_dot_v1_dot_cloud__pb2.FetchModelRequest.FromString,
+                    response_serializer=ndcmh_dot_v1_dot_cloud__pb2.FileReply.SerializeToString,
             ),
             'Get': grpc.unary_stream_rpc_method_handler(
                     servicer.Get,
@@ -341,6 +359,33 @@ class Fog:
             '/ndcmh.v1.Fog/Describe',
             ndcmh_dot_v1_dot_fog__pb2.DescribeRequest.SerializeToString,
             ndcmh_dot_v1_dot_fog__pb2.Description.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ndcmh.v1.Fog/FetchModel',
+            ndcmh_dot_v1_dot_cloud__pb2.FetchModelRequest.SerializeToString,
+            ndcmh_dot_v1_dot_cloud__pb2.FileReply.FromString,
             options,
             channel_credentials,
             insecure,

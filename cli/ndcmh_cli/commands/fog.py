@@ -136,7 +136,12 @@ def fog(
         from ndcmh_fog.node import FogSettings
 
         settings = FogSettings(
-            cloud, access.credentials(), tuple(modality or ()), cache_s, **replication.settings()
+            cloud,
+            access.credentials(),
+            tuple(modality or ()),
+            cache_s,
+            link=access.link(),
+            **replication.settings(),
         )
         fleet = Fleet(placement.name)
         statuses = fleet.start(

@@ -16,6 +16,7 @@ from ndcmh_cli.options import (
     CollectionName,
     DataOptions,
     FogAddresses,
+    OnDevice,
 )
 from ndcmh_cli.workflows.sync.options import Keep, Split, SyncOptions
 
@@ -47,6 +48,7 @@ def index(
         ),
     ] = "captions",
     resume: Annotated[bool, Option("--resume", hidden=True)] = False,  # as every run does
+    hash_on_device: OnDevice = False,
     as_json: AsJson = False,
 ) -> None:
     """Encode what is new or changed at the fog, and store it with its tags and date."""
@@ -54,7 +56,8 @@ def index(
 
     if len(data) == 1 and not data[0].exists():  # before any wait for the fog
         raise InvalidInputError(f"{data[0]} does not exist")
-    options = SyncOptions(collection, prune, force, keep, modality or (), rows, reading)
+    client = access.link() | {"hash_on_device": hash_on_device}
+    options = SyncOptions(collection, prune, force, keep, modality or (), rows, reading, client)
     with output.progress_bars():
         summary = index_paths(data, fog.split(","), access.credentials(), options)
     if as_json:

@@ -61,7 +61,7 @@ class Reencoding(Group):
                 client,
                 name,
                 model,
-                partial(index_entries, self.fog.split(","), access.credentials()),
+                partial(index_entries, self.fog.split(","), access.credentials(), **access.link()),
                 data,
                 trust_data=self.trust_data,
                 leave_out=partial(_list, "Left out") if self.leave_out else None,

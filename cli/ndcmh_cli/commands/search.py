@@ -20,6 +20,7 @@ from ndcmh_cli.options import (
     AsJson,
     CollectionName,
     FogAddresses,
+    OnDevice,
 )
 
 if TYPE_CHECKING:
@@ -95,6 +96,7 @@ def search(
     target: Annotated[str, Option(help="The modality to find; by default the other one.")] = "",
     text: Annotated[bool, Option("--text", help="Take every argument as a sentence.")] = False,
     plain: Annotated[bool, Option("--plain", help="Rank by unweighted Hamming distance.")] = False,
+    hash_on_device: OnDevice = False,
     as_json: AsJson = False,
 ) -> None:
     """Find what matches a sentence, a picture, a sound, a video's middle frame or a stored item."""
@@ -111,7 +113,7 @@ def search(
         except (InvalidInputError, OSError) as error:
             outcome.failures.append(f"{argument!r}: {getattr(error, 'strerror', None) or error}")
     options = {"collection": collection, "plain": plain, **finding.options()}
-    with access.fog(fog) as node:
+    with access.fog(fog, hash_on_device=hash_on_device) as node:
         described = node.describe(collection)
         tables = Tables(node, collection, described.targets)
         held_in = Tables(node, collection, [modality]) if modality else tables

@@ -110,9 +110,11 @@ def _send(client: EdgeClient, batch: Sequence[Entry], **options: Any) -> Indexed
     return client.index(names, items, **options)
 
 
-def connect(addresses: Sequence[str], credentials: Credentials) -> EdgeClient:
-    """Return a client with the patience for a long job."""
-    return EdgeClient(addresses, credentials, retry_s=RETRY_S, timeout_s=TIMEOUT_S)
+def connect(addresses: Sequence[str], credentials: Credentials, **options: Any) -> EdgeClient:
+    """Return a client that waits as suits a long job. `options` are EdgeClient's."""
+    return EdgeClient(
+        addresses, credentials, **{"retry_s": RETRY_S, "timeout_s": TIMEOUT_S, **options}
+    )
 
 
 def send_entries(
@@ -122,6 +124,7 @@ def send_entries(
     entries: Iterable[Entry],
     *,
     store_items: bool = False,
+    **client_options: Any,
 ) -> Generator[tuple[list[Entry], Indexed], None, None]:
     """Send batches to every fog node at once, and yield each with its outcome.
 
@@ -141,7 +144,8 @@ def send_entries(
     with ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(IN_FLIGHT * len(addresses)))
         rotations = ([*addresses[first:], *addresses[:first]] for first in range(len(addresses)))
-        free = [stack.enter_context(connect(each, credentials)) for each in rotations] * IN_FLIGHT
+        clients = [connect(each, credentials, **client_options) for each in rotations]
+        free = [stack.enter_context(client) for client in clients] * IN_FLIGHT
         for batch in batcher.batches(entries):
             if not free:
                 yield collect()
@@ -160,12 +164,11 @@ def index_entries(
     collection: str,
     entries: Iterable[Entry],
     total: int,
-    *,
-    store_items: bool = False,
+    **options: Any,
 ) -> IndexingSummary:
     """Encode and store every entry, as `send_entries` does. `total` is for the progress bar."""
     summary, advance = IndexingSummary(), progress.stage("Indexing", total)
-    outcomes = send_entries(addresses, credentials, collection, entries, store_items=store_items)
+    outcomes = send_entries(addresses, credentials, collection, entries, **options)
     with closing(outcomes):
         for batch, indexed in outcomes:
             summary.count(batch, indexed)

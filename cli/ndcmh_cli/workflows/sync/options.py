@@ -1,8 +1,8 @@
 """What to index of the data, and how."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ndcmh.datasets.options import DataOptions
 
@@ -22,6 +22,7 @@ class SyncOptions:
         modalities: The views to index; by default all.
         rows: The split to index.
         reading: How to read the data.
+        client: Further arguments of the EdgeClients, such as `hash_on_device`.
     """
 
     collection: str = ""
@@ -31,3 +32,4 @@ class SyncOptions:
     modalities: Sequence[str] = ()
     rows: Split = "all"
     reading: DataOptions = field(default_factory=DataOptions)
+    client: Mapping[str, Any] = field(default_factory=dict)

@@ -50,8 +50,10 @@ def index_paths(
     credentials, options = credentials or Credentials(), options or SyncOptions()
     stop = stop or threading.Event()
     collection, store_items = options.collection, options.keep == "items"
-    send = partial(send_entries, addresses, credentials, collection, store_items=store_items)
-    with connect(addresses, credentials) as fog, closing(FileCache()) as cache:
+    send = partial(
+        send_entries, addresses, credentials, collection, store_items=store_items, **options.client
+    )
+    with connect(addresses, credentials, **options.client) as fog, closing(FileCache()) as cache:
         before = fog.describe(collection)
         summary = SyncSummary(collection=before.collection)
         reader = Reader(before.modalities, options, summary)

@@ -1,6 +1,7 @@
 """Decoding and checking one item, and estimating the memory that this takes."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,33 +9,42 @@ import numpy as np
 from ndcmh.core import limits
 from ndcmh.core.codes import code_bytes
 from ndcmh.core.query import Queries
+from ndcmh.encoding.inputs import EMPTY_ITEM, Input
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
 from ndcmh.features.network_extractor import Lookup, NetworkExtractor
+from ndcmh.features.text import TextFeatures
 from ndcmh.hashing.model import HashModel
 from ndcmh.protocol import wire
 from ndcmh.protocol.status import error_message
+from ndcmh.v1.fog_pb2 import Words
 from ndcmh.v1.types_pb2 import Error
-from ndcmh_fog.inputs import Input
 
 INLINE_CHARACTERS = 2000  # a longer text is read in a thread
+MOST_IGNORED_WORDS = 20
 MARGIN_BYTES_PER_BIT = 20  # a float32 margin, and the copies that weighing makes of it
 
 
 class ItemReader:
     """Reads items for one modality of a model, which may be "" if they are all codes.
 
+    Unless the search is `plain`, a bare code of a model with a basis becomes a weighted query.
+
     Attributes:
         storing: Whether the items are being indexed. Only those may be cached.
         network: The modality's extractor, if it is a network.
     """
 
-    def __init__(self, model: HashModel, modality: str, *, storing: bool) -> None:
+    def __init__(
+        self, model: HashModel, modality: str, *, storing: bool, plain: bool = False
+    ) -> None:
         self._model = model
         self._modality = modality
         function = model.functions.get(modality)
         self._extractor = function.extractor if function else None
         self.storing = storing
+        # Hamming distance ranks poorly among codes that stand for vectors.
+        self._weighs_codes = model.has_basis and not storing and not plain
         self.network = self._extractor if isinstance(self._extractor, NetworkExtractor) else None
         self._kind = "text" if self._extractor and self._extractor.medium == "text" else "file"
         self._margin_bytes = MARGIN_BYTES_PER_BIT * model.code_bits
@@ -80,7 +90,7 @@ class ItemReader:
             if kind == "vector":
                 return Input("vector", self._read_vector(content))
             if not kind:
-                raise InvalidInputError("the item is empty")
+                raise InvalidInputError(EMPTY_ITEM)
             extractor = self._extractor_for(kind)
             if self.network and self.storing:
                 return Input("lookup", self.network.look_up(content))
@@ -113,6 +123,8 @@ class ItemReader:
         if len(content) < width:
             raise InvalidInputError(f"the code has {len(content)} bytes, not {width}")
         code = wire.read_codes(content[:width], 0, self._model.code_bits)
+        if self._weighs_codes and len(content) == width:
+            return self._model.queries_from_codes(code)
         return Queries(code, wire.unpack_weights(wire.read_weights(code, content[width:])))
 
     def _read_vector(self, content: bytes) -> Any:
@@ -124,3 +136,17 @@ class ItemReader:
                 f"this one has {len(vector)}, {np.isfinite(vector).sum()} of them finite"
             )
         return vector
+
+
+def ignored_words(
+    model: HashModel, modality: str, readings: Mapping[int, Input]
+) -> dict[int, Words]:
+    """Return the words that the model does not know, of each text that has any."""
+    function = model.functions.get(modality)
+    if function is None or not isinstance(function.extractor, TextFeatures):
+        return {}
+    return {
+        row: Words(words=words[:MOST_IGNORED_WORDS])
+        for row, (kind, reading) in readings.items()
+        if kind == "reading" and (words := function.extractor.ignored_in(reading))
+    }

@@ -8,10 +8,10 @@ import numpy as np
 from ndcmh.core.codes import code_bytes
 from ndcmh.core.matrices import BLOCK_CELLS
 from ndcmh.core.query import Queries
+from ndcmh.encoding.inputs import Input, ItemErrors
 from ndcmh.errors import InvalidInputError
 from ndcmh.hashing.model import HashModel
 from ndcmh.protocol.status import error_message
-from ndcmh_fog.inputs import Input, ItemErrors
 
 BYTES_PER_CELL = 24  # of a block of features or kernel values, in all the steps
 _QUERY_NOT_CODE = error_message(
