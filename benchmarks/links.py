@@ -87,7 +87,7 @@ def open_cloud():
 
 
 def upload(address, n_bytes):
-    with Client(address, OPEN, timeout_s=120) as client:
+    with Client(address, OPEN) as client:
         client.catalog()
         start = time.monotonic()
         try:

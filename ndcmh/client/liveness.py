@@ -5,6 +5,7 @@ whose handshake and pings gRPC's own threads answer, however busy the server's P
 are in docs/concepts/architecture.md, and their constants in protocol/pacing.py.
 """
 
+import logging
 import math
 import os
 import socket
@@ -22,6 +23,8 @@ from ndcmh.client.tcp_state import Peer, TcpState, connections_to
 from ndcmh.errors import UnavailableError
 from ndcmh.protocol import pacing
 from ndcmh.protocol.security import split_address
+
+log = logging.getLogger(__name__)
 
 CHECK_S = 0.05
 IDLE_CHECKS = 20  # the monitor's thread ends after so many with no call
@@ -223,11 +226,10 @@ class Liveness:
     def _await_return(self, now: float) -> None:
         """Keep a fresh probe open to a server that was given up, until it answers."""
         probe = self._probe
+        round_trips_s = pacing.ROUND_TRIPS * self._round_trip_s(pacing.FIRST_ROUND_TRIP_S)
         if probe is None or probe.handshake_s is not None:
             self._silent_until = -math.inf
-        elif now - probe.started_at > self._patience_s + pacing.ROUND_TRIPS * self._round_trip_s(
-            pacing.FIRST_ROUND_TRIP_S
-        ):
+        elif now - probe.started_at > self._patience_s + round_trips_s:
             self._start_probe()
 
     def _round_trip_s(self, default_s: float) -> float:
@@ -293,13 +295,21 @@ class _Monitor:
         idle_checks = 0
         while True:
             time.sleep(CHECK_S)
-            finished = [server for server in list(self._servers) if not server.check()]
+            finished = [server for server in list(self._servers) if not _check(server)]
             with self._lock:
                 idle_checks = 0 if self._servers else idle_checks + 1
                 self._servers -= {server for server in finished if not server.waits}
                 if idle_checks >= IDLE_CHECKS:
                     self._is_running = False
                     return
+
+
+def _check(server: Liveness) -> bool:
+    try:
+        return server.check()
+    except Exception:  # such as for lack of descriptors; the other servers must still be checked
+        log.exception("cannot check whether a server is alive")
+        return False
 
 
 _monitor = _Monitor()

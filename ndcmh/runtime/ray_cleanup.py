@@ -6,6 +6,7 @@ Its input is a pipe from the process that started Ray, so it acts even if that o
 import shutil
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -15,13 +16,22 @@ def clean_up(folder: str) -> None:
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if any(f"={folder}/" in word for word in process.cmdline()):
-                found |= {process, *process.children(recursive=True)}  # workers rename themselves
+            if _belongs(process, folder):
+                found |= {process, *process.children(recursive=True)}
     for process in found:
         with suppress(psutil.Error):
             process.kill()
     psutil.wait_procs(found, 0.5)  # those that this one is not the parent of may stay as zombies
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _belongs(process: psutil.Process, folder: str) -> bool:
+    words = process.cmdline()
+    if words and words[0].startswith("ray::"):  # it has renamed itself, but logs to the folder
+        return any(
+            Path(file.path).is_relative_to(Path(folder).resolve()) for file in process.open_files()
+        )
+    return any(f"={folder}/" in word for word in words)
 
 
 if __name__ == "__main__":

@@ -74,12 +74,12 @@ class Site(ExitStack):
             assert found.results.scores == pytest.approx(expected.results.scores, abs=1e-5)
         return found
 
-    def assert_same_rows(self, items, modality, **options):
+    def assert_same_rows(self, items, table, **options):
         """Index the items both ways, under two ranges of ids."""
         ids, rows, outcomes = np.arange(len(items)), [], []
         for client, own in ((self.edge, ids), (self.device, ids + 1000)):
             outcomes.append(said(client.index(own, items, **options)))
-            stored = self.cloud.get("default", modality, own, with_payloads=True)
+            stored = self.cloud.get("default", table, own, with_payloads=True)
             rows.append((stored.codes.tolist(), stored.sources.tolist(), list(stored.payloads)))
         assert outcomes[0] == outcomes[1] and rows[0] == rows[1]
         assert all(rows[1][1]) and len(rows[1][1]) == len(items) - len(outcomes[1])

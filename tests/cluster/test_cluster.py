@@ -86,7 +86,9 @@ def test_nothing_outlives_a_killed_fog_command(tmp_path):
 
         fog.kill()
 
-        assert eventually(lambda: not any(faults.is_running(each.pid) for each in started))
+        with suppress(AssertionError):
+            eventually(lambda: not any(faults.is_running(each.pid) for each in started))
+        assert [each.cmdline() for each in started if faults.is_running(each.pid)] == []
         assert len(started) > 3 and not Path(home).exists()
 
 
