@@ -176,7 +176,15 @@ class AsyncChannel(Channel):
         self, path: str, request: bytes, metadata: Metadata, *, is_endless: bool
     ) -> Stream:
         connection = self._connected(is_endless)
+        if is_endless:
+            self._forget_failed_connection()
         return _AsyncStream(connection.unary_stream(path)(request, metadata=metadata))
+
+    def _forget_failed_connection(self) -> None:
+        """Spare the usual connection its backoff, since the caller acts on what a watch says."""
+        usual = self._connections.get(False)
+        if usual is not None and usual.get_state() == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+            del self._connections[False]
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

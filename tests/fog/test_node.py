@@ -29,8 +29,9 @@ def test_the_fog_answers_as_the_library_does(system, drawn, drawn_model):
         assert listed(system.edge.search(items)) == weighted != plain
         assert listed(system.edge.search(items, plain=True)) == plain
         assert listed(system.edge.search(features)) == weighted
-        for made, hits in ((queries, weighted), (Queries(queries.codes), plain)):
-            assert listed(system.edge.search(made, target=held, model=drawn_model)) == hits
+        options = {"target": held, "model": drawn_model}
+        assert listed(system.edge.search(queries, **options)) == weighted
+        assert listed(system.edge.search(Queries(queries.codes), plain=True, **options)) == plain
 
 
 def test_a_text_brings_back_pictures_of_its_class(system, drawn):
