@@ -143,3 +143,18 @@ def test_numbered_parts_are_shards_and_not_views(tmp_path):
 def test_an_archive_is_refused_with_its_remedy(tmp_path):
     with pytest.raises(InvalidInputError, match="unpack it"):
         load_dataset(lay_out(tmp_path, {"photos.zip": b"PK\3\4\0"}) / "photos.zip")
+
+
+def test_a_side_whose_metadata_name_no_files_is_refused_and_not_dropped(tmp_path):
+    files = {
+        "train/metadata.csv": "file_name,text\n1.jpg,a\n",
+        "test/metadata.csv": "bild,text\n2.jpg,b\n",
+    }
+    with pytest.raises(InvalidInputError, match="same columns"):
+        load_dataset(lay_out(tmp_path, files | {"train/1.jpg": JPEG, "test/2.jpg": JPEG}))
+
+
+def test_labelled_features_beside_pictures_are_still_the_data_set(tmp_path):
+    features = {"resnet.npy": npy(np.full((4, 8), 0.5)), "bert.npy": npy(np.full((4, 3), 2.0))}
+    lay_out(tmp_path, PHOTOS | features | {"labels.npy": npy(np.array([1, 2, 1, 2]))})
+    assert {*load_dataset(tmp_path).items.views} == {"resnet", "bert"}

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -194,3 +196,11 @@ def test_ids_replace_the_row_numbers_of_the_first_release(running, tmp_path):
     succeed("index", "set")
     (page,) = running.cloud.export("default", "image")
     assert sorted(page.keys) == [*"abcdefghi"]
+
+
+def test_one_note_among_many_photos_does_not_make_them_pairs(running, network, monkeypatch):
+    monkeypatch.setattr(sys.modules[ImageTower.__module__], "DEFAULT_ENCODER", str(network))
+    add_photos(Path("photos"), range(12))
+    Path("photos/3.txt").write_text("a red dog")
+    train(running, "photos", "--bits", 64)
+    assert HashModel.load("model").is_embedding

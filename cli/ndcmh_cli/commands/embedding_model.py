@@ -13,6 +13,18 @@ if TYPE_CHECKING:
     from ndcmh.datasets.dataset import Subset
     from ndcmh_cli.workflows.embedding import Fitted
 
+LEAST_CAPTIONED_SHARE = 0.1  # fewer captions are a library's odd notes, and no pairs to learn
+
+
+def _are_barely_captioned_pictures(items: "Subset") -> bool:
+    from ndcmh.core.media import view_medium
+
+    texts = items.views.get("text")
+    if items.views.keys() != {"image", "text"} or not isinstance(texts, list):
+        return False
+    is_rare = sum(map(bool, texts)) < LEAST_CAPTIONED_SHARE * len(texts)
+    return is_rare and view_medium(items.views["image"]) != "vector"
+
 
 @dataclass(frozen=True)
 class EmbeddingModel(Group):
@@ -40,7 +52,7 @@ class EmbeddingModel(Group):
 
     def applies_to(self, items: "Subset") -> bool:
         """Return whether the model is to be an embedding model. A lone view allows no other."""
-        return self.is_asked or len(items.views) == 1
+        return self.is_asked or len(items.views) == 1 or _are_barely_captioned_pictures(items)
 
     def fit(self, items: "Subset", n_bits: int | None, seed: int) -> "Fitted":
         """Return a model fitted to `items`."""

@@ -42,7 +42,8 @@ def _is_by_product(files: list[Path], source: Source) -> bool:
     if len(files) > 1:
         names = [parse_name(path.stem) for path in files]
         has_sides = any(name.side is not None for name in names)
-        return not has_sides and len({name.role for name in names} - {""}) < 2
+        roles = {name.role for name in names} - {""}
+        return not (has_sides or LABELS in roles or len(roles) > 1)
     try:
         roles = {parse_name(name).role for name in read_variables(files[0])}
     except InvalidInputError:

@@ -14,7 +14,9 @@ METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 def matches(source: Source) -> bool:
     """Return whether the folders of a split have metadata that name their files."""
-    return source.path.is_dir() and bool(_metadata_files(source))
+    if not source.path.is_dir():
+        return False
+    return any(names_files(path, source) for path in _metadata_files(source))
 
 
 def read(source: Source) -> Contents:
@@ -26,8 +28,10 @@ def read(source: Source) -> Contents:
 
 
 def _metadata_files(source: Source) -> list[Path]:
+    """Return each folder's file. One that names no files is an error, and not an empty side."""
     found = []
     for folder in usual_folders(source.path)[1:]:
         paths = [folder / name for name in METADATA_NAMES]
-        found += [path for path in paths if path.is_file() and names_files(path, source)][:1]
+        filled = [path for path in paths if path.is_file() and path.stat().st_size]
+        found += ([path for path in filled if names_files(path, source)] or filled)[:1]
     return found

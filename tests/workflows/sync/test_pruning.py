@@ -157,6 +157,18 @@ def test_shards_are_kept_in_step_and_a_damaged_one_loses_nothing(library, given)
     assert library.stored_keys() == {"0.tar#001", "0.tar#002"}
 
 
+def test_every_shard_of_a_folder_is_pruned_and_not_only_the_first(library):
+    for name in ("0.tar", "1.tar", "2.tar"):
+        write_shard(library, name, {"001": "red", "002": "red"})
+    library.index()
+    write_shard(library, "1.tar", {"001": "red"})
+    (library.root / "2.tar").unlink()
+
+    assert library.index(prune=True).removed == 6
+    kept = {"0.tar#001", "0.tar#002", "1.tar#001"}
+    assert library.stored_keys() == library.stored_keys("text") == kept
+
+
 def test_a_manifest_without_ids_stores_each_text_once(library):
     lines = [{"text": text} for text in ("red circles", "blue squares", "green bars")]
     library.index(library.manifest("texts.jsonl", *lines))

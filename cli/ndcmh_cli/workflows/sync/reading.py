@@ -21,6 +21,7 @@ from ndcmh_cli.workflows.sync.seen import Seen
 from ndcmh_cli.workflows.sync.summary import SyncSummary
 
 FOLDER_LAYOUTS = ("folder", "folder per class", "single file")
+SHARD_LAYOUTS = ("WebDataset", "set of Parquet shards")
 
 
 class Origin(NamedTuple):
@@ -126,11 +127,14 @@ class Reader:
         if is_single:
             return DataSet(parts, 1)
         path = path.resolve()
+        # In a folder of shards, the first part's keys say nothing of the other shards'.
+        is_sharded = path.is_dir() and first.layout in SHARD_LAYOUTS
+        has_row_keys = is_listed and not is_sharded and first.key_prefix.endswith("#")
         origin = Origin(
             mark=f"{key_ids([as_key(str(path))])[0]:016x}",
             is_listed=is_listed,
             folder=as_key(folder_prefix(path if path.is_dir() else path.parent)),
-            row_prefix=first.key_prefix if is_listed and first.key_prefix.endswith("#") else "",
+            row_prefix=first.key_prefix if has_row_keys else "",
         )
         n_items = first.n_whole if self._options.rows == "all" else None
         return DataSet(parts, n_items or 0, origin, path.is_dir(), first.numbered_prefixes)
