@@ -198,9 +198,13 @@ def test_ids_replace_the_row_numbers_of_the_first_release(running, tmp_path):
     assert sorted(page.keys) == [*"abcdefghi"]
 
 
-def test_one_note_among_many_photos_does_not_make_them_pairs(running, network, monkeypatch):
+def test_too_few_or_unknown_captions_lead_to_the_default_network(running, network, monkeypatch):
     monkeypatch.setattr(sys.modules[ImageTower.__module__], "DEFAULT_ENCODER", str(network))
     add_photos(Path("photos"), range(12))
     Path("photos/3.txt").write_text("a red dog")
     train(running, "photos", "--bits", 64)
     assert HashModel.load("model").is_embedding
+
+    Path("list.csv").write_text("image,blurb\nphotos/1.png,a dog\nphotos/2.png,a cat\n")
+    result = succeed("train", "list.csv", "--out", "model", "--bits", 64)
+    assert "columns not used: blurb" in result.stderr

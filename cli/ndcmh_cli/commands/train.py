@@ -83,6 +83,9 @@ def train(
                 "the model is to be an embedding model, since --encoder or --aligned is given or "
                 "the data has one view; of the options for a model, that takes only --bits"
             )
+        if not embedding.is_asked:  # the captions may be in a column of an unknown name
+            for note in dataset.notes:
+                output.note(f"Note: {note}")
         with output.progress_bars():
             model, unread = embedding.fit(dataset.items, new.bits, seed)
         skipped += unread
