@@ -371,7 +371,7 @@ def test_weak_matches_are_told_from_good_ones(visit, gallery, monkeypatch):
     monkeypatch.setattr(HashModel, "weak_score", lambda *_: float(scores[0]) + 1)
     page.reload()
 
-    expect(page.locator("#hint")).to_contain_text("Nothing matches well")
+    expect(page.locator("#hint")).to_contain_text("No strong match")
 
 
 def test_a_fog_that_is_down_is_named_and_the_search_goes_on_when_it_returns(visit, gallery):

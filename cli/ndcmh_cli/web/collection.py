@@ -14,6 +14,7 @@ from ndcmh.core.codes import key_ids
 from ndcmh.core.frames import split_frame_name
 from ndcmh.core.query import Like, Where
 from ndcmh.errors import InvalidInputError, LimitExceededError, NotFoundError, UnavailableError
+from ndcmh.runtime.batching import Batcher
 from ndcmh_cli.web.cards import Json, Row, card_of, text_of
 from ndcmh_cli.web.media import Folders, Media
 
@@ -52,6 +53,7 @@ class Collection:
         self._name = name
         self._folders = folders
         self.fog = fog
+        self._lookups = Batcher(self._look_up, lanes=1)  # a grid's pictures are asked for together
 
     @property
     def _client(self) -> AsyncEdgeClient:
@@ -162,10 +164,15 @@ class Collection:
 
     async def media(self, modality: str, item_id: int) -> tuple[str, Media]:
         """Return the key of an item that is in the index now, and its picture, video or sound."""
-        for row in (await self._rows(modality, [item_id])).values():
-            if media := await asyncio.to_thread(self._folders.media_of, row.payload):
-                return row.key, media
+        row = await self._lookups.submit(modality, item_id, share=0)
+        if row is not None and (
+            media := await asyncio.to_thread(self._folders.media_of, row.payload)
+        ):
+            return row.key, media
         raise NotFoundError(f"there is no item {item_id} with a file in the index")
+
+    async def _look_up(self, modality: str, ids: list[int]) -> list[Row | None]:
+        return list(map((await self._rows(modality, ids)).get, ids))
 
     async def _cards(self, description: Description, target: str, ids: list[int]) -> list[Json]:
         """Return the cards of those items that are still stored, in the order of `ids`."""

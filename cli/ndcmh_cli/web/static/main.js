@@ -115,7 +115,7 @@ function costs({ took_s: tookS, raw_bytes: raw, cloud_bytes: hop }) {
 
 function hint() {
   const sentences = [];
-  if (results.entries[0]?.is_weak) sentences.push("Nothing matches well. These come closest.");
+  if (results.entries[0]?.is_weak) sentences.push("No strong match. These come closest.");
   const words = results.first?.ignored_words ?? [];
   if (words.length) sentences.push(`Ignored, as the model does not know them: ${words.join(", ")}.`);
   return sentences.join(" ");

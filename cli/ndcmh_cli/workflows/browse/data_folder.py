@@ -13,6 +13,7 @@ from pathlib import Path
 from ndcmh.core.files import replacing
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 
+COLLECTION = "default"  # the only one in its cloud
 BROWSED = "browsed"  # holds the path that the index is of, and is the file that is locked
 
 

@@ -15,6 +15,7 @@ from ndcmh.features import network
 from ndcmh.features.two_tower import DEFAULT_ENCODER
 from ndcmh.protocol.security import Credentials
 from ndcmh_cli.web.activity import Activity
+from ndcmh_cli.workflows.browse.data_folder import COLLECTION
 from ndcmh_cli.workflows.embedding import fit_with_network
 from ndcmh_cli.workflows.indexing import connect, index_entries
 from ndcmh_cli.workflows.refit import refitted_model
@@ -25,7 +26,6 @@ from ndcmh_cli.workflows.sync.reading import Reader
 from ndcmh_cli.workflows.sync.run import index_paths
 from ndcmh_cli.workflows.sync.summary import SyncSummary
 
-COLLECTION = "default"
 FIRST_FITTED = 200  # items, which are embedded before anything can be searched
 REFIT_AFTER_S = 180.0  # of indexing, and then twice as long each time
 PAGE_WORDS = {  # for the stages that the library announces

@@ -9,7 +9,7 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import copy_context
 from importlib import import_module
 from pathlib import Path
@@ -28,6 +28,7 @@ from ndcmh_cli.web.collection import Collection
 from ndcmh_cli.web.media import Folders
 from ndcmh_cli.web.server import PageServer
 from ndcmh_cli.web.thumbnails import Thumbnails
+from ndcmh_cli.workflows.browse.data_folder import COLLECTION
 from ndcmh_cli.workflows.sync.options import SyncOptions
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ async def browse_folder(
 
     A failure ends this only if there is nothing to search.
     """
-    activity, collection = Activity(), Collection("", Folders(shown))
+    activity, collection = Activity(), Collection(COLLECTION, Folders(shown))
     activity.begin("Starting")
     credentials = Credentials(secrets.token_urlsafe(24))
     async with AsyncExitStack() as stack:
@@ -83,6 +84,7 @@ async def browse_folder(
         await _in_own_thread(lambda: [import_module(name) for name in SLOW_MODULES])
         from ndcmh_cli.workflows.browse.folder_index import Browsed, FolderIndex
 
+        threading.Thread(target=_import_pytorch, daemon=True).start()
         services = _services(cloud_folder, credentials, activity)
         cloud_address, fog_address = await stack.enter_async_context(services)
         fog = await stack.enter_async_context(AsyncEdgeClient(fog_address, credentials))
@@ -110,6 +112,12 @@ async def browse_folder(
         activity.end()
         output.say("Ready. Ctrl-C stops it.")
         await asyncio.Event().wait()
+
+
+def _import_pytorch() -> None:
+    """Get this done while the network's files are being verified, which leaves the GIL free."""
+    with suppress(ImportError):  # loading the network then says how to install it
+        import_module("torch")
 
 
 @asynccontextmanager
