@@ -34,6 +34,7 @@ MIN_TEST_PHOTOS = 10
 WRONG_SHARE = 0.2
 # What `ndcmh train` gives without options, in every version.
 DEFAULT = {"detail_bits": 32}
+TAG_LENGTHS = ({"n_bits": 64}, {"n_bits": 256}, DEFAULT)
 
 
 def show(*cells):
@@ -102,7 +103,7 @@ def tags():
     show("Image features", "Bits", f"MAP of {asked.sum()} tags", "Own pair's MRR")
     for title, image in images.items():
         train, test = image[is_train], image[~is_train]
-        for lengths in ({"n_bits": 64}, {"n_bits": 256}, DEFAULT):
+        for lengths in TAG_LENGTHS:
             model = NDCMH(random_state=0, **lengths)
             model.fit({"image": train, "text": train_texts}, flags[is_train])
             queries = model.encode_queries("text", names[asked].tolist())

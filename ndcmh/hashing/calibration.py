@@ -11,8 +11,8 @@ from ndcmh.errors import InvalidInputError
 
 SOFTMAX = "softmax"  # for classes that exclude each other
 SIGMOID = "sigmoid"  # for a few labels that an item may have together
-SQUARE = "square"  # for hundreds of labels, whose probabilities would not compress well
-LINEAR = "linear"  # for yet more, when each output is a mixture of labels
+LINEAR = "linear"  # for hundreds of labels, whose probabilities would not compress well
+SQUARE = "square"  # the same, with sharper queries
 CALIBRATED = (SOFTMAX, SIGMOID)
 LINKS = (*CALIBRATED, SQUARE, LINEAR)
 
@@ -79,6 +79,7 @@ class Calibration:
 
     def item_vectors(self, outputs: Floats) -> Floats:
         """Return the vectors that the codes of items with these outputs stand for."""
+        scores: Floats
         if self.link not in CALIBRATED:
             # Halfway to unit length: a product favours frequent labels, and a cosine unsure items.
             scores = outputs / (squared_norms(outputs)[:, None] ** 0.25 + TINY)

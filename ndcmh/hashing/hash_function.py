@@ -27,6 +27,7 @@ from ndcmh.hashing.blas import MIN_THREADED_BATCH, one_blas_thread
 
 FEATURE_MAPS = ("plain", "root", "unit", "root-unit", "standard")
 SPARSE_SHARE = 0.1  # dense features with fewer nonzeros than this are made sparse
+LEAST_EXPONENT = -60  # keeps out subnormal numbers, which slow a matrix product many times over
 SAMPLE_ROWS = 20_000  # about as many rows as a feature map is fitted on
 
 
@@ -92,8 +93,7 @@ def rbf_kernel(rows: Matrix, vectors: Matrix, gamma: float, norms: Floats | None
     """Return exp(-gamma |row - vector|^2) for every pair. `norms` are the vectors' squared ones."""
     kernel = squared_distances(rows, vectors, norms)
     kernel *= -gamma
-    # The floor keeps out subnormal numbers, which slow a matrix product many times over.
-    return np.exp(np.maximum(kernel, -60, out=kernel), out=kernel)
+    return np.exp(np.maximum(kernel, LEAST_EXPONENT, out=kernel), out=kernel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,11 +134,26 @@ class KernelMachine:
         vectors = self._operands[0].astype(np.float64)
         return vectors, squared_norms(vectors), self.coefficients.astype(np.float64)
 
+    @cached_property
+    def _columns_and_norms(self) -> tuple[Floats, Floats]:
+        columns = as_float32(self.support_vectors.T)
+        return columns, np.einsum("ij,ij->j", columns, columns, dtype=np.float64)
+
+    def _double_margins_of_one(self, row: Floats) -> Floats:
+        from ndcmh.hashing.row_product import row_times  # only storing needs numba
+
+        columns, norms = self._columns_and_norms
+        distances = norms - 2 * row_times(row, columns) + np.vdot(row, row)
+        kernel = np.exp(np.maximum(-self.gamma * distances, LEAST_EXPONENT))
+        return np.asarray(row_times(kernel, self._operands[2]) + self.intercepts)
+
     def margins(self, mapped: Matrix, *, double_precision: bool = False) -> Floats:
         """Return each SVM's decision value, (n, outputs)."""
-        vectors, norms, coefficients = self._double_operands if double_precision else self._operands
         if double_precision:
             mapped = with_values(mapped, values(mapped).astype(np.float64))
+            if mapped.shape[0] == 1 and not sparse.issparse(self.vectors):
+                return self._double_margins_of_one(mapped)
+        vectors, norms, coefficients = self._double_operands if double_precision else self._operands
         margins = np.empty((mapped.shape[0], len(self.intercepts)), coefficients.dtype)
         for part in row_blocks(len(margins), len(coefficients)):
             rows = mapped if len(margins) == 1 else mapped[part]  # slicing sparse rows is slow

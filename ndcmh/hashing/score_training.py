@@ -26,7 +26,7 @@ BASIS_ROUNDS = 6
 BASIS_SCALES = {SOFTMAX: 0.75, SIGMOID: 0.75, SQUARE: 0.9, LINEAR: 0.9}
 LEARNED_GAIN = 2.0  # does the same for the codes of known labels
 # By link: enough for the detail bits to find an item's own pair among those of its labels.
-DETAIL_WEIGHTS = {SOFTMAX: 0.07, SIGMOID: 0.13, SQUARE: 0.04, LINEAR: 0.04}
+DETAIL_WEIGHTS = {SOFTMAX: 0.07, SIGMOID: 0.13, SQUARE: 0.04, LINEAR: 0.015}
 
 
 def train_scores(
@@ -52,8 +52,10 @@ def train_scores(
         machine, held_out = _regress(
             feature_map(features[name]), targets.values, teacher, kernels[name], rng
         )
+        # An unsure modality's small scores still tell something, so only the best is sharpened.
+        link = LINEAR if targets.link == SQUARE and teacher is not None else targets.link
         calibration = Calibration.fit(
-            targets.link, held_out[sample], targets.values[sample], labelled[sample]
+            link, held_out[sample], targets.values[sample], labelled[sample]
         )
         if teacher is None:
             teacher = calibration.expected(held_out)

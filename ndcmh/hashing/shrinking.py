@@ -51,8 +51,9 @@ def shrink(
     spare = sum(reducible.values()) - excess_bytes - HEADER_ALLOWANCE_BYTES
     if spare < 0:
         raise InvalidInputError(
-            f"the size budget is {-spare:,} bytes too small: the vocabulary, the feature settings "
-            "and the detail bits cannot shrink. Raise it, or train with fewer detail bits"
+            f"the size budget is {-spare:,} bytes too small: the vocabulary, the feature "
+            "settings, the basis and the detail bits cannot shrink. Raise it, or train with fewer "
+            "bits"
         )
     smaller, counts = dict(functions), dict(record.counts)
     # The smallest goes first, and the later ones share whatever it leaves unused.

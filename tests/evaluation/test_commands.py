@@ -112,3 +112,32 @@ def test_the_manuals_own_method_runs_and_gets_tables_and_plots(clusters, saved, 
     assert rf"plain & ridge\_hash & {cells} \\" in (tmp_path / "out.tex").read_text()
     assert min(maps.values()) > 0.5
     assert (tmp_path / "plots/re-encoded-map.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_eval_picks_the_length_that_training_does(clusters, saved):
+    quick = "--methods", "ndcmh", "--protocols", "paired", "--seeds", 1
+    rows = json.loads(run("eval", saved(clusters), *quick, "--json"))["rows"]
+    assert {(row["bits"], row["detail_bits"]) for row in rows} == {(64, 32)}
+
+
+def test_the_papers_switch_runs_algorithm_1_and_says_how_far_it_moved(clusters, saved, tmp_path):
+    quick = "--methods", "ndcmh", "--protocols", "learned", "--seeds", 1, "--bits", 8
+    found = json.loads(run("eval", saved(clusters), *quick, "--paper", "--json"))
+    assert all(0.3 < row["mean"]["moved"] < 0.7 for row in found["rows"])
+    assert len(found["objectives"]["NDCMH, 8 bits"]) > 2
+    trained = run("train", saved(clusters), "--paper", "--out", tmp_path / "model")
+    assert "32-bit codes" in trained and re.search(r"Algorithm 1 moved [345]\d%", trained)
+
+
+def test_the_embedding_method_takes_views_of_one_space_and_no_others(clusters, saved):
+    quick = "--methods", "embedding", "--bits", 64, "--protocols", "paired", "--seeds", 1
+    rng = np.random.default_rng(0)
+    images = {side: clusters[f"I_{side}"] for side in ("tr", "te")}
+    near = {f"T_{side}": rows + rng.normal(0, 0.3, rows.shape) for side, rows in images.items()}
+    rows = json.loads(run("eval", saved(clusters | near), *quick, "--json"))["rows"]
+    assert min(row["mean"]["mrr"] for row in rows if row["kind"] == "weighted") > 0.6
+    with pytest.raises(InvalidInputError, match="one space, but the widths are"):
+        run("eval", saved(clusters), *quick)
+    unrelated = {name: rng.normal(size=rows.shape) for name, rows in near.items()}
+    with pytest.raises(InvalidInputError, match="hardly closer than unrelated ones"):
+        run("eval", saved(clusters | unrelated), *quick)

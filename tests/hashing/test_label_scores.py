@@ -70,6 +70,10 @@ def test_codes_rank_as_well_as_real_valued_label_scores(make_pairs, monkeypatch,
     assert pairs.never_seen(model) > score(rank_vectors(*real), new_labels, new_labels).map - 0.02
     n_outputs = len(model.model_.function("text").machine.intercepts)
     assert n_outputs == (10 if form == "reduced" else 12)
+    further = np.column_stack([np.zeros((20, 12)), np.ones(20)])
+    before = pairs.never_seen(model)
+    model.partial_fit({name: -3 * view[:20] for name, view in views.items()}, further)
+    assert pairs.never_seen(model) > before - 0.02
 
 
 def test_a_score_is_the_product_of_label_scores_and_tells_a_match_for_any_query(pairs):

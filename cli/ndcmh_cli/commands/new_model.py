@@ -58,7 +58,7 @@ class NewModel(Group):
             raise InvalidInputError(
                 f"--pretrained names {min(unknown)!r}, not one of {[*rows.views]}"
             )
-        features = {}
+        features: dict[str, Extractor] = {}
         for modality, source in sources.items():
             features[modality] = pretrained(view_medium(rows.views[modality]), source)
         return features
