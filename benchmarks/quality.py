@@ -17,7 +17,6 @@ from ndcmh import NDCMH, load_dataset
 from ndcmh.evaluation.baselines.catalogue import BASELINES
 from ndcmh.evaluation.experiment import METHODS, Settings, evaluate
 from ndcmh.evaluation.method import PLAIN, REAL, WEIGHTED
-from ndcmh.evaluation.metrics import rank_codes, score, score_pairs
 from ndcmh.evaluation.protocols import LEARNED, NEVER_SEEN, PAIRED, RE_ENCODED
 
 FIVE_SEEDS = range(5)
@@ -49,7 +48,7 @@ def both_ways(found, figure="map", joint=False, **wanted):
 def wikipedia(_):
     data = load_dataset(data_path("Wikipedia"))
     ours = evaluated(data, (8, 16, 32), ["ndcmh", "classifier"])
-    others = evaluated(data, [32], ["paper", *METHODS[2:]])
+    others = evaluated(data, [32], METHODS[2:])
     heading("Wikipedia", "Queries", "Method", "Bits", "Learned", "Re-encoded", "Never-seen")
     for kind in (WEIGHTED, PLAIN, REAL):
         for found in (ours, others):
@@ -102,62 +101,15 @@ def ucm(_):
 
 def paper(_):
     """The default beside the method as published, at 32 bits."""
-    columns = ("Data", "Method", "Learned, plain", "Learned", "Never seen", "Bits moved")
-    heading("The default and the paper's method", *columns)
-    for name in ("Wikipedia", "UCM"):
-        split = public_split(name)
-        for title, settings in (("Default", {}), ("Paper", {"paper": True})):
-            models = [fit(split.train, seed, **settings) for seed in FIVE_SEEDS]
-            tasks = ((LEARNED, PLAIN), (LEARNED,), (NEVER_SEEN,))
-            found = (mean(lambda m, s=split, t=t: figures(m, s, *t), models) for t in tasks)
-            moved = f"{np.mean([model.moved_ for model in models]):.0%}" if settings else ""
-            row(name, title, *found, moved)
-
-
-def among_queries(model, split, measure, *truth):
-    """Score both directions, with the query items as the database too."""
-    return [
-        measure(
-            rank_codes(
-                model.encode_queries(query, split.queries.views[query]),
-                model.encode(target, split.held_out.views[target]),
-            ),
-            *truth,
-        )
-        for query, target in (("image", "text"), ("text", "image"))
-    ]
-
-
-def detail(seeds):
-    split = ucm_split()
-    labels, own = split.queries.labels, np.arange(len(split.queries))
-    heading("UCM by detail bits", "Bits", "MAP", "MRR, own pair", "MRR, identical captions count")
-    for detail_bits in (0, 32):
-        models = [ucm_model(seed, detail_bits) for seed in seeds]
-        row(
-            f"32 + {detail_bits}",
-            mean(lambda m: [s.map for s in among_queries(m, split, score, labels, labels)], models),
-            mean(lambda m: [s.mrr for s in among_queries(m, split, score_pairs, own, own)], models),
-            mean(lambda m: figures(m, split, PAIRED, figure="mrr"), models),
-        )
-
-
-def times_1000(split):
-    def scaled(part):
-        name, view = next(iter(part.views.items()))
-        return replace(part, views=part.views | {name: view * 1000})
-
-    parts = {name: scaled(getattr(split, name)) for name in ("train", "queries", "held_out")}
-    return replace(split, **parts)
-
-
-def defaults(_):
-    heading("Never-seen MAP of the defaults", "Data", "As given", "First view x 1,000", "Chance")
-    for name in ("Wikipedia", "UCI", "BBCSport"):
-        split = public_split(name, n_views=3)
-        model, scaled = fit(split.train), times_1000(split)
-        found = figures(model, split), figures(fit(scaled.train), scaled)
-        row(name, *map(cell, found), cell(figures(model, split, figure="chance")[0]))
+    columns = ("Method", "Learned, plain", "Learned", "Never seen", "Bits moved")
+    heading("Wikipedia, by the default and the paper's method", *columns)
+    split = public_split("Wikipedia")
+    for title, settings in (("Default", {}), ("Paper", {"paper": True})):
+        models = [fit(split.train, seed, **settings) for seed in FIVE_SEEDS]
+        tasks = ((LEARNED, PLAIN), (LEARNED,), (NEVER_SEEN,))
+        found = (mean(lambda m, t=t: figures(m, split, *t), models) for t in tasks)
+        moved = f"{np.mean([model.moved_ for model in models]):.0%}" if settings else ""
+        row(title, *found, moved)
 
 
 def few_labels(seeds):
@@ -216,4 +168,4 @@ def size(_):
 
 
 if __name__ == "__main__":
-    run(wikipedia, paper, ucm, detail, defaults, few_labels, no_labels, all_rows, size)
+    run(wikipedia, paper, ucm, few_labels, no_labels, all_rows, size)

@@ -6,15 +6,16 @@ from typing import Self
 import numpy as np
 
 from ndcmh.core.arrays import Flags, Floats
-from ndcmh.core.matrices import squared_norms
+from ndcmh.core.matrices import squared_norms, unit_rows
 from ndcmh.errors import InvalidInputError
 
 SOFTMAX = "softmax"  # for classes that exclude each other
 SIGMOID = "sigmoid"  # for a few labels that an item may have together
 LINEAR = "linear"  # for hundreds of labels, whose probabilities would not compress well
 SQUARE = "square"  # the same, with sharper queries
+COSINE = "cosine"  # for yet more labels, when each output is a mixture of them
 CALIBRATED = (SOFTMAX, SIGMOID)
-LINKS = (*CALIBRATED, SQUARE, LINEAR)
+LINKS = (*CALIBRATED, LINEAR, SQUARE, COSINE)
 
 # An item stores this power of its probabilities, so that the small ones keep their order.
 STORED_POWER = 1 / 3
@@ -80,7 +81,9 @@ class Calibration:
     def item_vectors(self, outputs: Floats) -> Floats:
         """Return the vectors that the codes of items with these outputs stand for."""
         scores: Floats
-        if self.link not in CALIBRATED:
+        if self.link == COSINE:
+            scores = unit_rows(outputs)
+        elif self.link not in CALIBRATED:
             # Halfway to unit length: a product favours frequent labels, and a cosine unsure items.
             scores = outputs / (squared_norms(outputs)[:, None] ** 0.25 + TINY)
         else:
@@ -92,8 +95,10 @@ class Calibration:
     def query_vectors(self, outputs: Floats) -> Floats:
         """Return vectors of length 1, or less for queries that say little about the labels."""
         scores = self._query_scores(outputs)
-        lengths = np.sqrt(squared_norms(scores))
-        return np.asarray(scores / np.maximum(lengths, SHORT_QUERY * self.query_length)[:, None])
+        lengths = np.sqrt(squared_norms(scores))[:, None]
+        divisors = np.maximum(lengths, SHORT_QUERY * self.query_length)
+        # Such a query fades fast, so that the detail bits answer a word that is no label.
+        return np.asarray(scores / divisors * np.square(lengths / divisors))
 
     def _query_scores(self, outputs: Floats) -> Floats:
         scores = self.expected(outputs)

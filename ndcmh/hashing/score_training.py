@@ -10,7 +10,7 @@ from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.core.matrices import as_float32, row_blocks, unit_rows
 from ndcmh.features.extractor import Extractor
 from ndcmh.hashing.basis import Basis
-from ndcmh.hashing.calibration import LINEAR, SIGMOID, SOFTMAX, SQUARE, Calibration
+from ndcmh.hashing.calibration import COSINE, LINEAR, SIGMOID, SOFTMAX, SQUARE, Calibration
 from ndcmh.hashing.hash_function import FeatureMap, KernelMachine
 from ndcmh.hashing.ridge import correlation, fit_with_held_out, held_out_runs
 from ndcmh.hashing.score_function import ScoreFunction
@@ -23,10 +23,10 @@ SAMPLE_ROWS = 4000  # of each modality, on which its calibration and the basis a
 BASIS_ROUNDS = 6
 # By link. A basis that is a little too small drives a sure item's bits towards its class's signs.
 # Plain Hamming distance then still means something, and weighted queries lose nothing.
-BASIS_SCALES = {SOFTMAX: 0.75, SIGMOID: 0.75, SQUARE: 0.9, LINEAR: 0.9}
+BASIS_SCALES = {SOFTMAX: 0.75, SIGMOID: 0.75, SQUARE: 0.9, COSINE: 0.9}
 LEARNED_GAIN = 2.0  # does the same for the codes of known labels
 # By link: enough for the detail bits to find an item's own pair among those of its labels.
-DETAIL_WEIGHTS = {SOFTMAX: 0.07, SIGMOID: 0.13, SQUARE: 0.04, LINEAR: 0.015}
+DETAIL_WEIGHTS = {SOFTMAX: 0.07, SIGMOID: 0.13, SQUARE: 0.04, COSINE: 0.02}
 
 
 def train_scores(

@@ -9,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from ndcmh.core.arrays import Flags, Floats, Matrix
 from ndcmh.core.matrices import Centred, as_float32, unit_rows
-from ndcmh.hashing.calibration import LINEAR, SIGMOID, SOFTMAX, SQUARE
+from ndcmh.hashing.calibration import COSINE, SIGMOID, SOFTMAX, SQUARE
 from ndcmh.hashing.cca import RANK
 from ndcmh.hashing.hash_function import FeatureMap
 from ndcmh.hashing.laplacian import Laplacian
@@ -66,7 +66,7 @@ def make_targets(
         values = propagate(values, labelled, _plainly_mapped(features), n_neighbours, rng)
 
     if len(used) > MAX_CALIBRATED_CLASSES:
-        return Targets(values, codebook, SQUARE if n_outputs == len(used) else LINEAR)
+        return Targets(values, codebook, SQUARE if n_outputs == len(used) else COSINE)
     return Targets(values, codebook, SOFTMAX if flags.nnz == labelled.sum() else SIGMOID)
 
 
