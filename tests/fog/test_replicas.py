@@ -1,5 +1,6 @@
 """A node that replicates a collection: the cloud's answers, with or without the cloud."""
 
+import json
 import sqlite3
 from contextlib import ExitStack, closing, suppress
 from copy import deepcopy
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from commands_in_process import run_command
 from ndcmh import NDCMH, Client, Credentials, EdgeClient, Like, Range, TagFilter, errors
 from ndcmh.protocol.security import Guard
 from ndcmh.runtime.serving import Listener
@@ -137,6 +139,17 @@ def test_without_the_cloud_searches_go_on_and_nothing_else_is_acknowledged(site)
     site.node.restart(max_age_s=0.1)
     with pytest.raises(errors.UnavailableError, match="--max-age-s"):
         site.search()
+
+
+def test_the_search_command_goes_on_without_payloads_unless_it_demands_the_newest(site):
+    site.link.cut()
+    search = partial(run_command, "search", "red cat", "--fog", site.node.address, "--json")
+
+    found = search()
+
+    assert len(json.loads(found.stdout)[0]["hits"]) == 10 and "cloud is away" in found.stderr
+    with pytest.raises(errors.UnavailableError, match="too old"):
+        search("--max-age-s", 0, "--no-payloads")
 
 
 def test_a_device_never_gets_an_answer_from_before_its_own_write(site):

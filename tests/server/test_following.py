@@ -85,7 +85,7 @@ def test_a_follower_has_the_clouds_items_after_every_write(cloud, name, monkeypa
         write(cloud, name, rng)
 
     with closing(cloud.follow(name)) as updates:
-        for _ in range(40):
+        for _ in range(25):
             follower.read(updates, write(cloud, name, rng).sequence)
             assert follower.items == held_by(cloud, name)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 from ndcmh.core.media import file_medium, names_a_file
-from ndcmh.errors import InvalidInputError, LimitExceededError
+from ndcmh.errors import InvalidInputError, LimitExceededError, UnavailableError
 from ndcmh_cli import output
 from ndcmh_cli.hits import Finding
 from ndcmh_cli.options import (
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ndcmh.core.results import Results
 
 QUERIES_AT_ONCE = 256
+NOTED_AGE_S = 5.0  # a replica that follows the cloud is younger than this
 # Files are large, and each stored item may be of another modality.
 REQUEST_SIZES: dict[object, int] = {"image": 8, "audio": 8, "like": 1}
 
@@ -49,6 +50,7 @@ class Outcome:
     hits: list["Results"] = field(default_factory=list)
     weak_scores: list[float | None] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    age_s: float = 0.0  # of the oldest state that answered
 
 
 def _queries(argument: str, is_text: bool) -> list[Query]:
@@ -96,6 +98,9 @@ def search(
     target: Annotated[str, Option(help="The modality to find; by default the other one.")] = "",
     text: Annotated[bool, Option("--text", help="Take every argument as a sentence.")] = False,
     plain: Annotated[bool, Option("--plain", help="Rank by unweighted Hamming distance.")] = False,
+    max_age_s: Annotated[
+        float | None, Option(min=0, help="Use no replica this old; 0 demands the cloud's newest.")
+    ] = None,
     hash_on_device: OnDevice = False,
     as_json: AsJson = False,
 ) -> None:
@@ -112,7 +117,8 @@ def search(
             asked += _queries(argument, text)
         except (InvalidInputError, OSError) as error:
             outcome.failures.append(f"{argument!r}: {getattr(error, 'strerror', None) or error}")
-    options = {"collection": collection, "plain": plain, **finding.options()}
+    options = {"collection": collection, "plain": plain, "max_age_s": max_age_s}
+    options |= finding.options()
     with access.fog(fog, hash_on_device=hash_on_device) as node:
         described = node.describe(collection)
         tables = Tables(node, collection, described.targets)
@@ -126,9 +132,22 @@ def search(
                 own["target"] = picture_target()
             if kind == "text" and any(names_a_file(each.item) for each in request):
                 own["modality"] = modality or _modality_for(described, "text")
-            _ask(node, request, options | own, outcome)
+            try:
+                _ask(node, request, options | own, outcome)
+            except UnavailableError:
+                if (
+                    not (described.replica and options["with_payloads"])
+                    or finding.save
+                    or outcome.hits
+                ):
+                    raise
+                options["with_payloads"] = False
+                _ask(node, request, options | own, outcome)
+                output.note("The cloud is away, so the hits come without their payloads")
             weak_score = _weak_score(described, kind, own["modality"], own["target"])
             outcome.weak_scores += [weak_score] * (len(outcome.names) - len(outcome.weak_scores))
+        if outcome.age_s > NOTED_AGE_S:
+            output.note(f"The fog node's copy is {outcome.age_s:,.0f} s old")
         if outcome.names or not outcome.failures:
             results = Results.concatenate(outcome.hits or [Results.empty(0)])
             finding.show(outcome.names, results, tables, as_json, outcome.weak_scores)
@@ -176,6 +195,8 @@ def _ask(
             others = f" and {len(queries) - 1:,} more" if half else ""
             outcome.failures.append(f"{queries[0].name!r}{others}: {error}")
         return
+    if answers.state:
+        outcome.age_s = max(outcome.age_s, answers.state.age_s)
     for row, hits in enumerate(answers.results.split([1] * len(queries))):
         name = queries[row].name
         if row in answers.errors:

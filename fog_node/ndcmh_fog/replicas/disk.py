@@ -94,7 +94,7 @@ class Disk:
                 return None
             try:
                 return self._read()
-            except (sqlite3.Error, OSError, NdcmhError) as error:
+            except (sqlite3.Error, UnicodeError, OSError, NdcmhError) as error:
                 log.warning("removing %s, which cannot be used: %s", self.path, error)
                 self.remove()
                 return None

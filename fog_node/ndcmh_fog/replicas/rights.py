@@ -59,8 +59,10 @@ class Rights:
             raise UnavailableError(
                 f"this node has not seen the cloud accept this token, and cannot ask: {error}"
             ) from None
+        if len(self._tokens) >= MOST_TOKENS:
+            return
         digest = await self._digest(token)
-        if self.accepted.run == before.run and len(self._tokens) < MOST_TOKENS:
+        if self.accepted.run == before.run:
             self._tokens[token] = digest
             digests = dict.fromkeys([*self.accepted.digests, digest])
             self.accepted = replace(self.accepted, digests=tuple(digests))
@@ -70,9 +72,9 @@ class Rights:
         own, tokens = self._own_token, dict[str | None, str]()
         if own is not None:
             for token, digest in list(self._tokens.items()):
-                if token == own or await self._is_accepted(token):
+                if token != own and await self._is_accepted(token):
                     tokens[token] = digest
-            tokens[own] = tokens.get(own) or await self._digest(own)
+            tokens[own] = await self._digest(own)
         self._tokens = tokens
         self.accepted = Accepted(run, own is None, self.accepted.salt, tuple(tokens.values()))
 
@@ -85,4 +87,5 @@ class Rights:
 
     async def _digest(self, token: str | None) -> str:
         async with self._hashing:
-            return await asyncio.to_thread(self.accepted.digest, token)
+            known = self._tokens.get(token)  # from a caller who was ahead in the queue
+            return known or await asyncio.to_thread(self.accepted.digest, token)
