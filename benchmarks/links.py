@@ -152,6 +152,10 @@ def failover():
         def write(edge):
             edge.index([1], vectors[:1], modality="a", payloads=large)
 
+        for node in (first, second, other):  # a node's first write loads its compiled code
+            with EdgeClient(node.address) as edge:
+                write(edge)
+
         for case, victim, nodes, call, options in (
             ("a frozen fog node", first, (first, second), search, {}),
             ("the same, for a write of 1.5 MB", first, (first, second), write, {}),
