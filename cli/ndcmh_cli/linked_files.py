@@ -1,12 +1,22 @@
 """Reading the local file that a stored item's URI names."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from ndcmh.client.raw_items import raw_message
 from ndcmh.core.frames import split_frame_name
 from ndcmh.errors import InvalidInputError
+
+
+def path_of_uri(uri: str) -> str:
+    """Return the path on this machine that a `file:` URI names, or else ""."""
+    with suppress(ValueError):
+        scheme, host, path, *_ = urlsplit(uri)
+        if scheme == "file" and host in ("", "localhost") and "%00" not in path:
+            return os.fsdecode(unquote_to_bytes(path))
+    return ""
 
 
 def linked_file(uri: str) -> bytes | None:
@@ -15,8 +25,8 @@ def linked_file(uri: str) -> bytes | None:
     Any writer can store any URI, so compare them with the item's source before trusting them.
     """
     uri, time_s = split_frame_name(uri)
-    file = _local_file(uri)
-    if file is None:
+    file = Path(path_of_uri(uri))
+    if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
         return None
     with suppress(InvalidInputError):
         if time_s is None:
@@ -24,14 +34,4 @@ def linked_file(uri: str) -> bytes | None:
         from ndcmh.features.video import frame_at
 
         return frame_at(file, time_s)
-    return None
-
-
-def _local_file(uri: str) -> Path | None:
-    """Return the regular file on this machine that a URI names, if there is one."""
-    with suppress(ValueError, OSError):
-        scheme, host, path, *_ = urlsplit(uri)
-        file = Path(unquote(path, errors="surrogateescape"))
-        if scheme == "file" and host in ("", "localhost") and file.is_file():
-            return file
     return None

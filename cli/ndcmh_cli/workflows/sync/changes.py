@@ -4,13 +4,10 @@ The data decides what it says something about. Tags, fields and metadata that we
 stored item in other ways stay, unless a manifest lists the item's tags.
 """
 
-import os
-from urllib.parse import unquote_to_bytes
-
-from ndcmh.core.frames import split_frame_name
 from ndcmh.core.items import NO_PAYLOAD, Payload
 from ndcmh.core.sources import UNKNOWN
 from ndcmh.datasets.paths import as_key
+from ndcmh_cli.linked_files import path_of_uri
 from ndcmh_cli.workflows.indexing import Entry
 from ndcmh_cli.workflows.sync.options import Keep
 from ndcmh_cli.workflows.sync.rows import Row
@@ -66,10 +63,7 @@ def _needs_origin(row: Row) -> bool:
 
 def file_of(payload: Payload) -> str:
     """Return the path of the local file or video that a payload names, or else ""."""
-    uri, _ = split_frame_name(payload.uri)
-    if not uri.startswith("file:///") or "%00" in uri:
-        return ""
-    return os.fsdecode(unquote_to_bytes(uri.removeprefix("file://")))
+    return path_of_uri(payload.uri)
 
 
 def is_from_other_data(row: Row, stored: StoredRow) -> bool:
