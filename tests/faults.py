@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import cycle
 from threading import Event
+from unittest.mock import patch
 
 import psutil
 
@@ -31,7 +32,9 @@ HEALTH |= {"health_check_timeout_ms": 5000, "health_check_failure_threshold": 4}
 @contextmanager
 def ray_cluster(head_cpus=1, worker_cpus=(1, 1), is_durable=False):
     """Yield a cluster. The head of a durable one keeps its state on disk, as deploy/ has it."""
-    with quiet_settings():
+    # Ray's processes read this before they fetch the head's settings, so it must be a variable.
+    patience = {"RAY_gcs_rpc_server_reconnect_timeout_s": "600"} if is_durable else {}
+    with patch.dict(os.environ, patience), quiet_settings():
         from ray.cluster_utils import Cluster
 
         small = {"object_store_memory": 100 << 20, "include_dashboard": False}
@@ -41,7 +44,6 @@ def ray_cluster(head_cpus=1, worker_cpus=(1, 1), is_durable=False):
             head["_system_config"] |= {
                 "gcs_storage": "rocksdb",
                 "gcs_storage_path": tempfile.mkdtemp(dir=os.environ["HOME"]),
-                "gcs_rpc_server_reconnect_timeout_s": 600,
             }
         cluster = Cluster(True, head_node_args=head, shutdown_at_exit=False)
         try:
