@@ -97,8 +97,10 @@ class Calibration:
         scores = self._query_scores(outputs)
         lengths = np.sqrt(squared_norms(scores))[:, None]
         divisors = np.maximum(lengths, SHORT_QUERY * self.query_length)
-        # Such a query fades fast, so that the detail bits answer a word that is no label.
-        return np.asarray(scores / divisors * np.square(lengths / divisors))
+        if self.link == SOFTMAX:
+            # A query that fits no class fades fast, so that the detail bits answer it.
+            scores = scores * np.square(lengths / divisors)
+        return np.asarray(scores / divisors)
 
     def _query_scores(self, outputs: Floats) -> Floats:
         scores = self.expected(outputs)
