@@ -7,7 +7,6 @@ python benchmarks/quality.py [PART ...] [--seeds N]
 
 from copy import copy
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -17,20 +16,10 @@ from ndcmh import NDCMH, load_dataset
 from ndcmh.evaluation.baselines.catalogue import BASELINES
 from ndcmh.evaluation.experiment import METHODS, Settings, evaluate
 from ndcmh.evaluation.method import PLAIN, REAL, WEIGHTED
-from ndcmh.evaluation.protocols import LEARNED, NEVER_SEEN, PAIRED, RE_ENCODED
+from ndcmh.evaluation.protocols import LEARNED, NEVER_SEEN, RE_ENCODED
 
 FIVE_SEEDS = range(5)
 PROTOCOLS = (LEARNED, RE_ENCODED, NEVER_SEEN)
-
-
-@cache
-def ucm_split():
-    return public_split("UCM")
-
-
-@cache
-def ucm_model(seed, detail_bits):
-    return fit(ucm_split().train, seed, detail_bits=detail_bits)
 
 
 def mean(measure, models):
@@ -78,25 +67,6 @@ def published(at_16_and_64, at_32):
             runs = ((at_16_and_64, 16), (at_32, 32), (at_16_and_64, 64))
             wanted = {"method": method, "protocol": LEARNED}
             row(title, *(both_ways(found, figure, bits=bits, **wanted) for found, bits in runs))
-
-
-def ucm(_):
-    split = ucm_split()
-    heading("UCM", "Bits", "Never-seen MAP", "MRR", "Own MRR", "Distinct texts / images")
-    for detail_bits in (0, 32):
-        models = [ucm_model(seed, detail_bits) for seed in FIVE_SEEDS]
-        names = (
-            (NEVER_SEEN, "map"),
-            (PAIRED, "mrr"),
-            (PAIRED, "own_mrr"),
-            (PAIRED, "distinct_codes"),
-        )
-        *shares, distinct = (
-            np.mean([figures(model, split, protocol, figure=name) for model in models], axis=0)
-            for protocol, name in names
-        )
-        bits = f"{32 + detail_bits} ({detail_bits} detail)" if detail_bits else "32"
-        row(bits, *map(cell, shares), " / ".join(f"{n:.0f}" for n in distinct))
 
 
 def paper(_):
@@ -150,7 +120,8 @@ def all_rows(_):
 
 
 def size(_):
-    split, whole = ucm_split(), ucm_model(0, 32)
+    split = public_split("UCM")
+    whole = fit(split.train, detail_bits=32)
     images = split.queries.views["image"]
     columns = ("MB", "Times smaller", "Image vectors", "us an image", "Never-seen MAP")
     heading("UCM by size budget, 32 + 32 bits, from features", *columns)
@@ -168,4 +139,4 @@ def size(_):
 
 
 if __name__ == "__main__":
-    run(wikipedia, paper, ucm, few_labels, no_labels, all_rows, size)
+    run(wikipedia, paper, few_labels, no_labels, all_rows, size)
