@@ -53,7 +53,7 @@ class Network(NamedTuple):
 
 
 def pin(source: str | os.PathLike[str]) -> tuple[str, str | None, str]:
-    """Return the name, hub commit and digest that a folder, a hub name or NAME@REVISION has now."""
+    """Return the name, hub commit and digest of a folder, a hub name or NAME@REVISION."""
     name, revision = os.fspath(source), ""
     if Path(name).is_dir():
         name = str(Path(name).resolve())
@@ -64,7 +64,10 @@ def pin(source: str | os.PathLike[str]) -> tuple[str, str | None, str]:
 
 
 def locate(source: str, revision: str | None, *, fetch: bool = True) -> tuple[Path, str | None]:
-    """Return the folder of a local or hub `source`, fetching it if need be, and its hub commit."""
+    """Return the folder of a local or hub `source`, and its hub commit.
+
+    With `fetch`, the hub is asked for a network that has not been downloaded whole.
+    """
     if not (find_spec("torch") and find_spec("transformers")):
         raise FailedPreconditionError(
             f"the network {source} needs PyTorch and transformers; {HOW_TO_INSTALL}"
@@ -72,18 +75,36 @@ def locate(source: str, revision: str | None, *, fetch: bool = True) -> tuple[Pa
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read when the client is imported
     if revision is None and Path(source).is_dir():
         return Path(source), None
-    from huggingface_hub import snapshot_download  # type: ignore[import-not-found,unused-ignore]
-
+    is_local = not fetch or _is_downloaded(source, revision)
     try:
-        found = snapshot_download(
-            source, revision=revision, allow_patterns=list(FILES), local_files_only=not fetch
-        )
+        found = _hub_folder(source, revision, is_local)
     except Exception as error:  # the hub's client has many kinds, from several HTTP libraries
         reason = str(error).strip().partition("\n")[0]
         raise NotFoundError(
             f"{source} is no folder, and the hub cannot give it: {reason}"
         ) from None
-    return Path(found), Path(found).name
+    return found, found.name
+
+
+def _hub_folder(source: str, revision: str | None, is_local: bool) -> Path:
+    from huggingface_hub import snapshot_download
+
+    found = snapshot_download(
+        source, revision=revision, allow_patterns=list(FILES), local_files_only=is_local
+    )
+    return Path(found)
+
+
+def _is_downloaded(source: str, revision: str | None) -> bool:
+    """Return whether the hub's cache has every file. Another program may have fetched only some."""
+    from huggingface_hub import get_cached_repo_tree
+
+    try:
+        get_cached_repo_tree(source, revision=revision)  # the list that the files are checked by
+        _hub_folder(source, revision, is_local=True)
+    except Exception:  # whatever is wrong, fetching either mends it or reports it
+        return False
+    return True
 
 
 def verified_folder(source: str, revision: str | None, digest: str) -> Path:
@@ -162,9 +183,7 @@ def read_network(
     # Missing weights would be drawn at random, differently at each fog node. A pooler is optional.
     if missing := [key for key in loading_info["missing_keys"] if "pooler" not in key]:
         raise InvalidInputError(f"{source} lacks weights such as {min(missing)}")
-    is_pair = class_name == "AutoModel" and hasattr(
-        module, "vision_model"
-    )  # as CLIP and SigLIP are
+    is_pair = class_name == "AutoModel" and hasattr(module, "vision_model")  # such as CLIP
     if is_pair and not reads_text:
         module = module.vision_model
     elif module.main_input_name != ("input_ids" if reads_text else "pixel_values"):
