@@ -106,7 +106,7 @@ class AsyncClient(StoredItemsClient):
             collection: The collection to search.
             modality: The table to search.
             codes: (n, code_bytes) packed codes, (n, n_bits) bits, a model's Queries, whose hits
-                have scores, or `Like` for the plain codes of stored items.
+                have scores, or `Like` for stored items, which the collection's model weighs.
             k: The most hits per query: 10 by default, or all of them if `radius` is given.
             radius: The greatest distance of a hit, inclusive.
             weights: (n, n_bits) integers from 0 to 15. The distance is then the sum of the

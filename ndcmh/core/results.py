@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, pairwise, repeat
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast, overload
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Hit(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Hits:
     """One query's hits, ordered by distance, then id. Index it, or iterate, for each `Hit`.
+
+    A slice of it is `Hits` too.
 
     Attributes:
         ids: (n_hits,) uint64 item ids.
@@ -57,7 +59,23 @@ class Hits:
         columns: list[Any] = [repeat(None) if each is None else each for each in details]
         return map(Hit, self.ids.tolist(), self.distances.tolist(), *columns)
 
-    def __getitem__(self, rank: int) -> Hit:
+    @overload
+    def __getitem__(self, rank: int) -> Hit: ...
+
+    @overload
+    def __getitem__(self, rank: slice) -> "Hits": ...
+
+    def __getitem__(self, rank: int | slice) -> "Hit | Hits":
+        if isinstance(rank, slice):
+            return Hits(
+                self.ids[rank],
+                self.distances[rank],
+                _cut(self.keys, rank),
+                _cut(self.payloads, rank),
+                _cut(self.scores, rank),
+                _cut(self.tags, rank),
+                _cut(self.fields, rank),
+            )
         return Hit(
             int(self.ids[rank]),
             int(self.distances[rank]),

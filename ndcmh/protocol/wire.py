@@ -252,6 +252,7 @@ def hits_fields(results: Results) -> dict[str, Any]:
         "counts": results.counts.astype("<u4").tobytes(),
         "ids": results.ids.tobytes(),
         "distances": results.distances.tobytes(),
+        "scores": None if results.scores is None else results.scores.tobytes(),
         "keys": results.keys,
         "payloads": None if results.payloads is None else map(payload_message, results.payloads),
         "missing_shards": results.missing_shards,

@@ -144,7 +144,8 @@ class HammingIndex:
 
         Args:
             codes: One row per query, the weighted queries of `NDCMH.encode_queries`, or `Like`
-                for stored items.
+                for stored items' plain codes. For a model's codes, which rank badly that way,
+                pass `HashModel.queries_from_codes` of what `get` gives.
             k: The most hits per query: 10 by default, or all of them if `radius` is given.
             radius: The greatest distance of a hit, inclusive.
             weights: (n, n_bits) integers from 0 to 15. The distance is then the sum of the

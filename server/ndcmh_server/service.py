@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from ndcmh.core import limits
 from ndcmh.core.arrays import Bytes, Ids
 from ndcmh.core.items import Items, check_rows
-from ndcmh.core.query import TagFilter
+from ndcmh.core.query import Queries, TagFilter
 from ndcmh.core.records import Records, SearchOptions
 from ndcmh.errors import InvalidInputError
 from ndcmh.protocol import edits, wire
@@ -25,6 +25,7 @@ from ndcmh_server.following import Follower, new_run
 from ndcmh_server.leases import Leases
 from ndcmh_server.reading import naming_damage
 from ndcmh_server.shards.shard import Shard
+from ndcmh_server.similar import Weigher
 from ndcmh_server.slow_reads import SlowReads
 from ndcmh_server.snapshot import Rows
 from ndcmh_server.state import State
@@ -44,6 +45,7 @@ class CloudService(CatalogService):
     def __init__(self, cloud: Cloud, leases: Leases) -> None:
         super().__init__(cloud, leases)
         self._searcher, self._slow_reads = reading.Searcher(cloud.shards), SlowReads(cloud)
+        self._weigher = Weigher(cloud)
         self._run = new_run()
 
     def rpcs(self) -> dict[str, Rpc | StreamingRpc]:
@@ -115,12 +117,14 @@ class CloudService(CatalogService):
         call: Call,
     ) -> pb.SearchReply:
         if request.HasField("like"):
-            codes, left_out = await self._stored_queries(request, state, call)
+            stored, left_out = await self._stored_queries(request, state, call)
+            codes, weights, score_line = stored.codes, stored.weights, stored.score_line
         else:
             codes, left_out = _sent_queries(request, state)
+            weights, score_line = wire.read_weights(codes, request.weights), None
         table = _searched_table(state, request)
-        weights = wire.read_weights(codes, request.weights)
         results = await self._searcher.search(state, table, codes, weights, options, left_out, call)
+        results = results.with_scores(score_line)
         if rows is not None:
             results = await reading.with_details(rows, table, results, options, call)
         if options.with_tags:
@@ -133,17 +137,20 @@ class CloudService(CatalogService):
 
     async def _stored_queries(
         self, request: pb.SearchRequest, state: State, call: Call
-    ) -> tuple[Bytes, Ids | None]:
-        """Return the codes of the items that a request names, and any ids to leave out."""
-        if request.codes:
-            raise InvalidInputError("give codes or `like`, not both")
+    ) -> tuple[Queries, Ids | None]:
+        """Return the queries for the items that a request names, and any ids to leave out."""
+        if request.codes or request.weights:
+            raise InvalidInputError("give codes and their weights, or `like`, not both")
         like = await _parsed(call, wire.read_like, request.like, limits.QUERIES)
         like.modality = like.modality or request.modality
         collection = state.catalog.resolve(request.collection)
         call.hold(memory.like_bytes(len(like.ids), collection.n_bits))
         table = collection.table(like.modality)
         found = await reading.read_items(self._cloud.shards, state, table, like.ids)
-        return like.queries_in(found).codes, like.ids if like.leave_out else None
+        queries = like.queries_in(found)
+        if collection.model:
+            queries = await self._weigher.weigh(collection.model, queries, call)
+        return queries, like.ids if like.leave_out else None
 
     async def get(self, request: pb.GetRequest, call: Call) -> pb.ItemsReply:
         cloud, buckets = self._cloud, reading.buckets_for(True, request.with_payloads)

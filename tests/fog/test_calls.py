@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pytest
@@ -79,17 +80,23 @@ def test_a_stored_item_finds_more_like_it(system, local, drawn, drawn_model):
     plain = without_itself(local.search(codes, 1000))
     weighted = local.search(drawn_model.model_.queries_from_codes(codes), 1000)
     assert listed(local.search(Like(ids), 4, offset=2)) == plain
-    assert listed(system.cloud.search("default", "image", Like(keys), 4, offset=2)) == plain
     assert listed(system.edge.search(Like(keys), 4, offset=2, plain=True)) == plain
-    assert listed(system.edge.search(Like(keys), 4, offset=2)) == without_itself(weighted)
-    kept = system.edge.search(Like(keys, leave_out=False), 1000)
-    assert listed(kept) == listed(weighted)
-    assert kept[0].scores == pytest.approx(weighted[0].scores)
+    for search in (system.edge.search, partial(system.cloud.search, "default", "image")):
+        assert listed(search(Like(keys), 4, offset=2)) == without_itself(weighted)
+        kept = search(Like(keys, leave_out=False), 1000, with_keys=True, with_tags=True)
+        assert listed(kept) == listed(weighted)
+        assert kept[0].scores == pytest.approx(weighted[0].scores)
 
     across = Like(keys, "image", leave_out=False)
     captions = system.cloud.search("default", "text", codes, model=drawn_model)
-    assert listed(system.cloud.search("default", "text", across)) == listed(captions)
     assert listed(system.edge.search(across, target="text", plain=True)) == listed(captions)
+    at_the_fog = system.edge.search(across, target="text")
+    assert listed(system.cloud.search("default", "text", across)) == listed(at_the_fog)
+
+    system.cloud.create_collection("bare", n_bits=local.n_bits)
+    for page in system.cloud.export("default", "image"):
+        system.cloud.put("bare", "image", page)
+    assert listed(system.cloud.search("bare", "image", Like(keys), 4, offset=2)) == plain
 
 
 def test_an_absent_item_is_named_and_at_the_fog_fails_alone(system, local, drawn):
@@ -148,3 +155,9 @@ def test_the_words_that_played_no_part_are_named(system):
 
     assert answers.ignored_words == {1: ["zeppelin", "unicorn"]}
     assert listed(answers)[0] == listed(answers)[1]
+
+
+def test_a_slice_of_hits_has_every_column_of_those_hits(system):
+    hits = system.edge.search("red circles", 6, with_tags=True, with_payloads=True)[0]
+    for part in (slice(2), slice(4, None), slice(None, None, -2), slice(9, None)):
+        assert list(hits[part]) == list(hits)[part]

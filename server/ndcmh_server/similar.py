@@ -1,0 +1,39 @@
+"""The cloud's searches by stored items: "more like this"."""
+
+from ndcmh.core.query import Queries
+from ndcmh.hashing.model import HashModel
+from ndcmh.runtime.calls import Call
+from ndcmh_server.catalog_service import MODEL_COPIES
+from ndcmh_server.cloud import Cloud
+from ndcmh_server.reading import naming_damage
+from ndcmh_server.store.reader import Reader
+
+KEPT_MODELS = 4
+QUERY_BYTES_PER_BIT = 40  # in the steps from a code to its weights
+
+
+class Weigher:
+    """Has a collection's model make queries of its stored codes, as a fog node does.
+
+    Alike items need not have alike bits, so their plain distance may say little.
+    """
+
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._models: dict[str, HashModel] = {}  # by version, the last used at the end
+
+    async def weigh(self, version: str, plain: Queries, call: Call) -> Queries:
+        """Return the weighted queries that the model of this version makes of stored codes."""
+        model = self._models.pop(version, None) or await self._load(version, call)
+        self._models[version] = model
+        if len(self._models) > KEPT_MODELS:
+            del self._models[next(iter(self._models))]
+        call.hold(len(plain) * model.code_bits * QUERY_BYTES_PER_BIT)
+        return await call.in_thread(0, lambda: model.queries_from_codes(plain.codes))
+
+    async def _load(self, version: str, call: Call) -> HashModel:
+        with self._cloud.snapshot(with_rows=True) as snapshot, naming_damage(snapshot.state):
+            published = snapshot.state.catalog.model(version)
+            call.hold((1 + MODEL_COPIES) * published.info.size_bytes)
+            data = await snapshot.read(Reader.model_file, published.number)
+        return await call.in_thread(0, lambda: HashModel.from_bytes(data))
