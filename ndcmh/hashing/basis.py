@@ -41,6 +41,13 @@ class Basis:
     rows: Floats
     weighted_rows: Floats | None = None
 
+    def __post_init__(self) -> None:
+        weighted = self.rows if self.weighted_rows is None else self.weighted_rows
+        if not (self.rows.shape[1:] == self.mean.shape and self.rows.shape == weighted.shape):
+            raise ValueError("the shapes of a basis's arrays differ")
+        if not all(np.isfinite(each).all() for each in (self.mean, self.rows, weighted)):
+            raise ValueError("a basis has NaN or infinity")
+
     @classmethod
     def for_gaussian(
         cls,

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.covariance import oas
 from sklearn.utils import _safe_indexing  # public, in spite of its name
 
-from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.arrays import Floats, Matrix, as_numpy
 from ndcmh.core.codes import check_width
 from ndcmh.errors import InvalidInputError
 from ndcmh.features.extractor import Extractor
@@ -27,6 +27,7 @@ MOST_DIMENSIONS = 8192
 HELD_OUT_SHARE = 0.1
 MOST_ROUNDS = 10
 LEAST_GAIN = 0.02  # the share of the held-out error that a round of least squares must remove
+PADDING_REACH = 3  # times the variance: how far towards the origin a made-up vector lies
 # How many queries are like the items, or like the sample of queries, for each in any direction.
 LIKE_ITEMS, LIKE_SAMPLE = 0.03, 0.6
 
@@ -40,8 +41,8 @@ class EmbeddingHasher(Hasher):
     Args:
         n_bits: The length of a code.
         features: The network that embeds each modality's raw items, as `two_tower` gives them.
-            Without it the model takes vectors. Fitted to one view, it also takes them as "text",
-            or as "image" if that view is "text".
+            A modality with None takes vectors. Without `features` they all do, and a model of one
+            view also takes them as "text", or as "image" if that view is "text".
         random_state: The seed. The same seed and data give the same model.
 
     Attributes:
@@ -52,7 +53,7 @@ class EmbeddingHasher(Hasher):
         self,
         n_bits: int = DEFAULT_BITS,
         *,
-        features: Mapping[str, Extractor] | None = None,
+        features: Mapping[str, Extractor | None] | None = None,
         random_state: int | None = None,
     ) -> None:
         self.n_bits = n_bits
@@ -90,7 +91,7 @@ class EmbeddingHasher(Hasher):
                 f"embeddings of one space have one width, but these have {widths}; "
                 "NDCMH learns from views that share no space"
             )
-        vectors = rng.permutation(np.concatenate(list(samples.values())))
+        vectors = rng.permutation(_distinct_rows(np.concatenate(list(samples.values()))))
         basis, usual_error = _fit_basis(vectors, n_bits, _error_metric(vectors, queries), rng)
         functions = {
             name: EmbeddingFunction(extractor, basis, len(samples.get(name, ())), usual_error)
@@ -114,12 +115,14 @@ class EmbeddingHasher(Hasher):
         if not self.features:
             asking = "image" if "text" in views else "text"
             return dict.fromkeys([*views, asking] if len(views) == 1 else views)
+        extractors: dict[str, Extractor | None] = dict.fromkeys(views)
         for name, extractor in self.features.items():
-            if not isinstance(extractor, NetworkExtractor):
+            if extractor is not None and not isinstance(extractor, NetworkExtractor):
                 raise InvalidInputError(
                     f"the {name} features must be a network's, as from two_tower, not {extractor!r}"
                 )
-        return dict.fromkeys(views) | {n: e.for_new_model() for n, e in self.features.items()}
+            extractors[name] = None if extractor is None else extractor.for_new_model()
+        return extractors
 
     @property
     def code_bits(self) -> int:
@@ -131,7 +134,8 @@ class EmbeddingHasher(Hasher):
         """Return the estimator that holds `model`, and that `fit` would make another like it."""
         if not model.is_embedding:
             raise InvalidInputError(f"the model {model.version} is not an embedding model")
-        estimator = cls(model.n_bits, features=model.extractors or None)
+        features = {name: function.extractor for name, function in model.functions.items()}
+        estimator = cls(model.n_bits, features=features)
         estimator.model_ = model
         return estimator
 
@@ -143,6 +147,7 @@ class EmbeddingHasher(Hasher):
 
 def _sample(name: str, view: Any, extractor: Extractor | None, rng: np.random.Generator) -> Floats:
     """Return the unit vectors of up to MOST_FITTED of a view's items."""
+    view = as_numpy(view)
     n_items = count_rows({name: view}, min_views=1)
     if not n_items:
         raise InvalidInputError(f"the {name} view has no items")
@@ -156,6 +161,11 @@ def _sample(name: str, view: Any, extractor: Extractor | None, rng: np.random.Ge
             f"{MOST_DIMENSIONS:,} for embeddings; check that rows are items"
         )
     return unit_vectors(features)
+
+
+def _distinct_rows(vectors: Floats) -> Floats:
+    """Leave out repeats, which would pass for evidence, and for vectors that were held out."""
+    return np.array(list({row.tobytes(): row for row in vectors}.values()))
 
 
 def _everyday_queries(extractors: Mapping[str, Extractor | None]) -> Matrix | None:
@@ -203,8 +213,12 @@ def _fit_basis(
 
 
 def _first_basis(vectors: Floats, n_bits: int, metric: Floats, rng: np.random.Generator) -> Basis:
-    # The origin gives even one vector a spread, and shrinkage gives every direction some.
-    padded = np.vstack([vectors, np.zeros(vectors.shape[1])])
+    # A point towards the origin gives even one vector a spread, and shrinkage gives every direction
+    # some. It stays near vectors that are all alike, whose own spread it would otherwise drown.
+    mean = vectors.mean(axis=0)
+    variance = 1 - mean @ mean  # since they have length 1
+    reach = min(1.0, PADDING_REACH * variance + 1 / len(vectors))
+    padded = np.vstack([vectors, (1 - reach) * mean])
     covariance, _ = oas(padded)
     return Basis.for_gaussian(padded.mean(axis=0), covariance, n_bits, rng, metric)
 

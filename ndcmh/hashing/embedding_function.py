@@ -79,6 +79,11 @@ def unit_vectors(features: Matrix) -> Floats:
     """Return each row at length 1, as float64, or raise InvalidInputError."""
     with np.errstate(over="ignore"):
         rows = as_float32(dense(features))  # as they reach a fog node, so that their codes agree
-    if not (np.isfinite(rows).all() and rows.any(axis=1).all()):
-        raise InvalidInputError("an embedding is all zeros, or too large for float32; leave it out")
+    if not np.isfinite(rows).all():
+        raise InvalidInputError("an embedding is too large for float32; scale it down")
+    if not rows.any(axis=1).all():
+        raise InvalidInputError(
+            "an embedding is all zeros, so it has no direction; leave out such rows, "
+            "as `vectors[vectors.any(axis=1)]` does"
+        )
     return np.asarray(unit_rows(rows.astype(np.float64)))

@@ -1,3 +1,6 @@
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -7,6 +10,7 @@ from sklearn.preprocessing import normalize
 from embeddings import generated_embeddings, recall
 from ndcmh import NDCMH, EmbeddingHasher, HammingIndex, HashModel
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
+from ndcmh.hashing.model_file import ModelFile
 
 PICTURES, SENTENCES = generated_embeddings(1200)
 
@@ -108,3 +112,44 @@ def test_encoding_needs_a_fit_and_the_right_width(fitted):
         EmbeddingHasher().encode("image", PICTURES)
     with pytest.raises(InvalidInputError, match="5 columns"):
         fitted.encode_queries("text", SENTENCES[:, :5])
+
+
+def test_embeddings_that_are_all_alike_are_still_told_apart():
+    alike = normalize(PICTURES + 2 * normalize(SENTENCES[:1]))
+    assert (alike[:100] @ alike[100:200].T).mean() > 0.85
+    model = EmbeddingHasher(256, random_state=0).fit({"image": alike[:30]})
+    assert recall_of(model, alike[600:], alike[100:300]) > 0.63
+
+
+def test_repeated_vectors_count_once():
+    once, repeated = (
+        EmbeddingHasher(64, random_state=0).fit({"image": vectors})
+        for vectors in (PICTURES[:20], np.tile(PICTURES[:20], (10, 1)))
+    )
+    assert (once.encode("image", PICTURES) == repeated.encode("image", PICTURES)).all()
+
+
+@pytest.mark.parametrize("names", [["query", "photo"], ["image", "text", "sound"], ["photo"]])
+def test_a_new_fit_to_one_modality_keeps_the_others(names):
+    old = EmbeddingHasher(32).fit(dict.fromkeys(names, PICTURES[:20])).model_
+    new = EmbeddingHasher.like(old).fit({names[-1]: PICTURES[:40]}).model_
+    assert new.modalities == old.modalities
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("weighted_rows", lambda rows: rows[:5]),
+        ("weighted_rows", lambda rows: np.full_like(rows, np.nan)),
+        ("rows", lambda rows: rows[:, :1]),
+        ("mean", lambda mean: mean + np.inf),
+    ],
+)
+def test_a_file_whose_basis_is_malformed_is_refused_when_it_is_read(fitted, name, damage):
+    function = fitted.model_.function("image")
+    basis = copy(function.basis)
+    vars(basis)[name] = damage(getattr(basis, name))
+    metadata = {"n_bits": 128, "detail_bits": 0, "parent": "", "code_space": "0" * 12}
+    data = ModelFile.of(metadata, {"image": replace(function, basis=basis)}).to_bytes()
+    with pytest.raises(InvalidInputError, match="not a usable"):
+        HashModel.from_bytes(data)
