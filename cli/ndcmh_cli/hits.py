@@ -43,8 +43,11 @@ class Finding(Filtering):
     ] = None
 
     def __post_init__(self) -> None:
-        if self.save and self.save.exists() and any(self.save.iterdir()):
-            raise InvalidInputError(f"{self.save} is not empty; give --save a new folder")
+        if self.save and self.save.exists():
+            if not self.save.is_dir():
+                raise InvalidInputError(f"{self.save} is a file; give --save a new folder")
+            if any(self.save.iterdir()):
+                raise InvalidInputError(f"{self.save} is not empty; give --save a new folder")
 
     def options(self) -> dict[str, Any]:
         """Return the keyword arguments of a client's `search`."""
@@ -102,10 +105,12 @@ class Finding(Filtering):
             output.print_json(answers)
         else:
             output.say("\n\n".join(_listing(answer, self.offset) for answer in answers))
+        if len(results) and not len(results.ids) and (self.ranges or self.since or self.until):
+            output.note("An item that lacks a field, such as a time, is in no range of it.")
         if self.save:
             from ndcmh_cli.saving import save_hits
 
-            save_hits(self.save, results, tables)
+            save_hits(self.save, results, tables, self.offset)
 
 
 def _described(hit: "Hit") -> dict[str, Any]:

@@ -17,13 +17,13 @@ from ndcmh_cli.linked_files import linked_file
 ITEMS_AT_ONCE = 4  # whose payloads, which may be whole files, fit in one reply
 
 
-def save_hits(folder: Path, results: Results, tables: Tables) -> None:
+def save_hits(folder: Path, results: Results, tables: Tables, offset: int) -> None:
     """Name each file by its query and rank: a stored name never chooses where a file goes."""
     folder.mkdir(parents=True, exist_ok=True)
     ranked = [
         (f"{number}-{rank:03}", hit)
         for number, hits in enumerate(results, 1)
-        for rank, hit in enumerate(hits, 1)
+        for rank, hit in enumerate(hits, offset + 1)
     ]
     n_saved = 0
     for batch in batched(ranked, ITEMS_AT_ONCE):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndcmh.core import limits
+from ndcmh.core.arrays import as_numpy
 from ndcmh.core.codes import as_array
 from ndcmh.core.media import bytes_medium, file_medium, names_a_file
 from ndcmh.core.query import Queries
@@ -88,7 +89,7 @@ def _converted(image: Any) -> Any:
 
 
 def _vector_bytes(item: Any) -> bytes:
-    vector = as_array(item.toarray() if hasattr(item, "toarray") else item)
+    vector = as_array(item.toarray() if hasattr(item, "toarray") else as_numpy(item))
     if vector.dtype.kind not in "biuf" or vector.size != max(vector.shape, default=0):
         raise InvalidInputError(
             f"an item is a text, a Path, bytes, a PIL image or a vector, not {vector.dtype} "
@@ -104,11 +105,14 @@ def _is_one_item(items: Any) -> bool:
         return items.ndim == 1 and items.dtype.kind in "biuf"
     if isinstance(items, str | bytes | bytearray | memoryview):
         return True
+    if isinstance(items, list) and items and all(isinstance(each, float) for each in items):
+        return True  # a vector, as JSON gives it
     return not isinstance(items, Iterable)
 
 
 def listed_items(items: Any) -> list[Any]:
     """Return one item or several as a list, if they are few enough for a request."""
+    items = as_numpy(items)
     if isinstance(items, Queries):
         items = [items[row : row + 1] for row in range(len(items))]
     elif _is_one_item(items):

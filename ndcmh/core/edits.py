@@ -132,11 +132,17 @@ def filter_to_change(has_names: bool, where: Where) -> TagFilter | None:
         InvalidInputError: There are both or neither, or the filter has no condition. That would
             match every item, and is far likelier to come from an empty list than to be meant.
     """
-    if has_names == (where is not None):
+    if not has_names and where is None:
+        raise InvalidInputError("choose the items by their ids or keys, or by a filter `where`")
+    if has_names and where is not None:
         raise InvalidInputError("choose the items by their ids or keys, or by a filter, not both")
     chosen = as_filter(where)
     if chosen is None and not has_names:
         raise InvalidInputError(
             "the filter has no condition, so it would match every item; give a tag or a range"
+        )
+    if chosen is not None and "" in chosen.none_of:
+        raise InvalidInputError(
+            "the filter keeps the items without an empty tag, which would be all; name the tag"
         )
     return chosen

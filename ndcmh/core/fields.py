@@ -46,7 +46,10 @@ def _seconds(times: Any) -> Any:
 
 def as_value(name: str, value: Any) -> float:
     """Return a value of the field `name` as it is stored, refusing one that would be rounded."""
-    number = _number(value, f"the field {name!r}")
+    try:
+        number = _number(value, f"the field {name!r}")
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error}; give None where an item has no value") from None
     if math.isinf(number) or (isinstance(number, int) and float(number) != number):
         raise InvalidInputError(
             f"the field {name!r} is stored as a finite float64, which cannot hold {value!r:.80}; "

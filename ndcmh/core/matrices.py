@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ndcmh.core.arrays import Floats, Matrix
+from ndcmh.core.arrays import Floats, Matrix, as_numpy
 from ndcmh.errors import InvalidInputError
 
 BLOCK_CELLS = 4_000_000  # the most numbers in a temporary array; see `row_blocks`
@@ -27,6 +27,7 @@ def as_matrix(rows: Any, name: str) -> Matrix:
         InvalidInputError: `rows` are ragged, not numeric or not finite. The message calls them
             `name`.
     """
+    rows = as_numpy(rows)
     try:
         matrix: Matrix = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
     except ValueError:

@@ -18,8 +18,8 @@ def ids_and_keys(names: Names) -> tuple[Ids, list[str] | None]:
     listed: Any = names
     if isinstance(names, str | int | np.integer):
         listed = [names]
-    elif isinstance(names, np.ndarray) and names.dtype.kind in "UO":
-        listed = names.tolist()
+    elif hasattr(names, "__array__") and (array := np.asarray(names)).dtype.kind in "UOT":
+        listed = array.tolist()  # an array of strings, or a data frame's column of them
     are_keys = isinstance(listed, list | tuple) and len(listed) > 0 and isinstance(listed[0], str)
     if not are_keys:
         return as_ids(listed), None

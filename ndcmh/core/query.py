@@ -108,6 +108,8 @@ def as_filter(where: Where) -> TagFilter | None:
     """
     if where is None:
         return None
+    if isinstance(where, Range):
+        raise InvalidInputError('a range needs its field\'s name, as in {"time": Range(gte=0)}')
     if not isinstance(where, TagFilter):
         where = Filter(ranges=where) if isinstance(where, Mapping) else TagFilter(where)
     if isinstance(where, Filter):

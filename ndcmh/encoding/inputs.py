@@ -98,9 +98,10 @@ def choose_modality(intake: Intake, given: str, messages: Iterable[RawItem]) -> 
                 return fits[0]
     if not has_raw_items:
         return ""
+    remedy = "name the modality" if fits else "give what one takes, such as a vector of its width"
     raise InvalidInputError(
         f"{'several' if fits else 'none'} of this node's modalities, {intake.media}, "
-        "take such items; name the modality"
+        f"take such items; {remedy}"
     )
 
 

@@ -132,3 +132,25 @@ def test_a_videos_hit_is_saved_as_its_frame(system, tmp_path):
     saved = sorted((tmp_path / "hits").glob("*.jpg"))
     assert [number_in(Image.open(file)) for file in saved] == [2 * hit["time_s"] for hit in found]
     assert len(saved) > 1
+
+
+def test_saved_hits_are_numbered_as_they_are_listed(system, drawn, tmp_path):
+    pictures = drawn.query.views["image"][:3]
+    system.edge.index(list("abc"), pictures, tags=["kept"] * 3, store_items=True)
+    ndcmh("search", "red", "--tag", "kept", "--offset", 2, "--save", tmp_path / "hits")
+    (saved,) = (tmp_path / "hits").iterdir()
+    assert saved.stem == "1-003"
+    with pytest.raises(NdcmhError, match="is a file"):
+        ndcmh("search", "red", "--save", saved)
+
+
+def test_a_range_that_finds_nothing_says_that_items_may_lack_the_field():
+    assert "lacks a field" in run_command("search", "red", "--range", "size=1..").stderr
+    assert "lacks a field" not in run_command("search", "red", "--tag", "absent").stderr
+
+
+def test_an_empty_variable_in_a_filter_deletes_nothing(system):
+    before = system.cloud.count("default", "image")
+    with pytest.raises(NdcmhError, match="empty tag"):
+        ndcmh("items", "delete", "default", "--not-tag", "")
+    assert system.cloud.count("default", "image") == before

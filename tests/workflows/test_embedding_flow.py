@@ -7,13 +7,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
 
 from commands_in_process import run_command
 from embeddings import generated_embeddings, recall
 from media_files import numbered_picture, write_video
-from ndcmh import Client, EdgeClient, EmbeddingHasher, HashModel
+from ndcmh import Client, EdgeClient, EmbeddingHasher, HashModel, Like
 from ndcmh.errors import FailedPreconditionError, InvalidInputError
 from ndcmh.features.two_tower import ImageTower
 from services import cloud_server, fog_server
@@ -208,3 +209,32 @@ def test_too_few_or_unknown_captions_lead_to_the_default_network(running, networ
     Path("list.csv").write_text("image,blurb\nphotos/1.png,a dog\nphotos/2.png,a cat\n")
     result = succeed("train", "list.csv", "--out", "model", "--bits", 64)
     assert "columns not used: blurb" in result.stderr
+
+
+def as_tensor(rows):
+    torch = pytest.importorskip("torch", reason="needs the `pretrained` extra")
+    return torch.tensor(rows, dtype=torch.bfloat16, requires_grad=True)
+
+
+def as_frame(rows):
+    return pa.table({f"column {number}": column for number, column in enumerate(rows.T)})
+
+
+@pytest.mark.parametrize("convert", [as_tensor, as_frame, lambda rows: pa.array(rows.tolist())])
+def test_tensors_frames_and_columns_of_lists_are_taken_as_vectors(running, convert):
+    vectors = convert(PICTURES[:50])
+    running.cloud.publish_model(EmbeddingHasher(128).fit({"image": vectors}), "default")
+    keys = [f"photo {row}" for row in range(50)]
+    assert not running.edge.index(pa.array(keys), vectors).errors
+    assert [hits.keys[0] for hits in running.edge.search(vectors, 1)] == keys
+    for one in (vectors[7] if convert is as_tensor else PICTURES[7], PICTURES[7].tolist()):
+        assert [hits.keys for hits in running.edge.search(one, 1)] == [["photo 7"]]
+
+
+def test_the_cloud_finds_more_like_an_embedding_by_what_its_code_stands_for(running):
+    model = EmbeddingHasher(256, random_state=0).fit({"image": PICTURES})
+    running.cloud.publish_model(model, "default")
+    codes = model.encode("image", PICTURES)
+    running.cloud.upsert("default", "image", range(900), codes, model=model)
+    found = running.cloud.search("default", "image", Like(range(50), leave_out=False))
+    assert recall([hits.ids for hits in found], PICTURES[:50], PICTURES) > 0.7

@@ -52,7 +52,7 @@ def fit_with_network(
             f"a network embeds pictures, videos and texts, but the data's views are {media}; "
             "add --aligned if they are embeddings, or add captions or labels to learn from"
         )
-    tell(f"Embedding with {source}, which is downloaded if this machine does not have it")
+    tell(f"Embedding with {source}")
     towers = two_tower(source)
     features = {name: towers[medium] for name, medium in media.items() if medium in towers}
     skipped = [
@@ -68,7 +68,8 @@ def fit_with_network(
         if len(vectors):
             views[name] = vectors
     if not views:
-        raise InvalidInputError("nothing could be embedded; {}: {}".format(*skipped[-1]))
+        cause = f"{skipped[-1].name}: {skipped[-1].reason}" if skipped else "every text is empty"
+        raise InvalidInputError(f"nothing could be embedded; {cause}")
     features |= {medium: tower for medium, tower in towers.items() if medium not in media.values()}
     estimator = EmbeddingHasher(n_bits, features=features, random_state=seed)
     return Fitted(estimator.fit(views).model_, skipped)
