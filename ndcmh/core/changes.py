@@ -25,7 +25,7 @@ class Position(NamedTuple):
 
 
 class Change(NamedTuple):
-    """What one write did to one table, or a page of a snapshot.
+    """What one write did to one table, or a part of that or of a snapshot.
 
     Attributes:
         sequence: The write's sequence number, or the snapshot's.

@@ -3,9 +3,11 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
+
+import numpy as np
 
 from ndcmh.core.arrays import Ids
 from ndcmh.core.limits import MIB
@@ -22,7 +24,8 @@ from ndcmh_server.slow_reads import SlowReads
 from ndcmh_server.snapshot import in_thread
 from ndcmh_server.state import State
 
-REPLY_BYTES = MIB  # of the backlog's memory, in one reply
+BATCH_BYTES = MIB  # of the backlog's memory, converted at a time
+REPLY_BYTES = 32_000  # so that a slow link shows life while much is on its way
 INLINE_BYTES = 50_000  # so little is converted sooner than it is handed to a thread
 PROGRESS_S = 0.25  # how soon a follower hears of writes that changed nothing of its own
 
@@ -108,7 +111,9 @@ class Follower:
                 for modality, table in tables.items():
                     pages = exports.export(self._cloud, read, table, None, False, self._call)
                     async for records in pages:
-                        yield await in_thread(_reply_of, [(state.sequence, modality, records)])
+                        page = [(state.sequence, modality, records)]
+                        for reply in await in_thread(_replies_of, page):
+                            yield reply
         self._sequence, self._lineage = state.sequence, _lineage(state, collection)
         yield pb.FollowReply(sequence=state.sequence, clock_ms=clock_ms)
 
@@ -117,29 +122,32 @@ class Follower:
         clock_ms, header = self._clock_ms(), self._header(state, if_changed=True)
         modalities = {table: name for name, table in self._collection(state).tables.items()}
         while self._cloud.backlog.covers(modalities, self._sequence):
-            reply = await self._next_changes(modalities, state.sequence)
+            replies = await self._next_changes(modalities, state.sequence)
             if header is not None:
-                reply.header.CopyFrom(header)
+                replies[0].header.CopyFrom(header)
                 header = None
-            if self._sequence == state.sequence:
-                reply.sequence, reply.clock_ms = state.sequence, clock_ms
+            if is_last := self._sequence == state.sequence:
+                replies[-1].sequence, replies[-1].clock_ms = state.sequence, clock_ms
+            for reply in replies:
                 yield reply
+            if is_last:
                 return
-            yield reply
 
-    async def _next_changes(self, modalities: dict[int, str], through: int) -> pb.FollowReply:
+    async def _next_changes(self, modalities: dict[int, str], through: int) -> list[pb.FollowReply]:
         listed: list[_Listed] = []
         n_bytes, reached = 0, through
         for step in self._cloud.backlog.steps(self._sequence, through):
             tables = [table for table in step.changes if table in modalities]
             listed += [(step.sequence, modalities[each], step.changes[each]) for each in tables]
             n_bytes += step.size_bytes if tables else 0
-            if n_bytes >= REPLY_BYTES:
+            if n_bytes >= BATCH_BYTES:
                 reached = step.sequence
                 break
         self._sequence = reached
         self._call.hold(int(REPLY_COPIES * n_bytes))
-        return _reply_of(listed) if n_bytes <= INLINE_BYTES else await in_thread(_reply_of, listed)
+        if n_bytes <= INLINE_BYTES:
+            return _replies_of(listed)
+        return await in_thread(_replies_of, listed)
 
     async def _wait_for_news(self) -> None:
         """Return when the follower has something to hear, or has heard nothing for too long."""
@@ -159,5 +167,27 @@ class Follower:
                     await cloud.next_commit()
 
 
-def _reply_of(listed: list[_Listed]) -> pb.FollowReply:
-    return pb.FollowReply(changes=[changes.change_message(*each) for each in listed])
+def _replies_of(listed: list[_Listed]) -> list[pb.FollowReply]:
+    """Return one or more replies of about REPLY_BYTES, with these changes in order."""
+    replies, n_bytes = [pb.FollowReply()], 0
+    for sequence, modality, change in listed:
+        for part in _parts(change):
+            if n_bytes >= REPLY_BYTES / 2:
+                replies.append(pb.FollowReply())
+                n_bytes = 0
+            message = changes.change_message(sequence, modality, part)
+            replies[-1].changes.append(message)
+            n_bytes += message.ByteSize()
+    return replies
+
+
+def _parts(change: Records | Ids) -> Iterator[Records | Ids]:
+    if isinstance(change, Records):
+        n_bytes = change.items.size_bytes + sum(map(len, change.keys or ()))
+    else:
+        n_bytes = change.nbytes
+    n_parts = min(len(change), 1 + n_bytes // REPLY_BYTES)
+    if n_parts <= 1:
+        yield change
+    else:
+        yield from map(change.take, np.array_split(np.arange(len(change)), n_parts))

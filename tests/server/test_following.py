@@ -97,7 +97,8 @@ def test_a_follower_gets_a_snapshot_only_if_a_write_of_its_own_was_forgotten(
     cloud, name, monkeypatch, written, n_snapshots
 ):
     monkeypatch.setattr("ndcmh_server.backlog.MOST_BYTES", 100_000)
-    monkeypatch.setattr("ndcmh_server.following.REPLY_BYTES", 5000)
+    monkeypatch.setattr("ndcmh_server.following.BATCH_BYTES", 5000)
+    monkeypatch.setattr("ndcmh_server.following.REPLY_BYTES", 200)
     rng, follower = np.random.default_rng(1), Follower(name)
     cloud.create_collection(f"beside {name}", 16)
     follower.resume(cloud, fill(cloud, name).sequence)

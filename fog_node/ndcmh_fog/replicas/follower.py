@@ -191,6 +191,8 @@ class Follower:
         if self.copy is not None:
             draft = _Draft(self.copy.header, self.copy.route, self.copy.tables)
             after = changes.read_position(self.copy.header, self.copy.sequence)
+        else:
+            await self._routes.refresh(self.name)  # or the model would queue behind the snapshot
         request = changes.follow_request(self.name, after)
         async with aclosing(self._cloud.follow_messages(request)) as replies:
             async for reply in replies:
