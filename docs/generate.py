@@ -17,8 +17,10 @@ import ndcmh_sim
 from ndcmh.client.base import BaseClient
 from ndcmh.client.edge import Answers, CloudBytes, Description, Indexed
 from ndcmh.core import limits
+from ndcmh.core.changes import Change, Position, Update
 from ndcmh.core.items import Items
 from ndcmh.core.query import Queries
+from ndcmh.core.records import AnsweringState
 from ndcmh.core.results import Hit, Hits, Results
 from ndcmh.datasets.dataset import Dataset, Subset
 from ndcmh.datasets.skipped import Skipped
@@ -61,6 +63,10 @@ RETURNED = (
     CloudBytes,
     Indexed,
     Description,
+    AnsweringState,
+    Update,
+    Change,
+    Position,
 )
 # The clients' methods are listed once, under the asyncio ones. These values' methods are internal.
 WITHOUT_METHODS = ndcmh.Client, ndcmh.EdgeClient, BaseClient, ndcmh.Like, Queries, Results, Items
