@@ -9,11 +9,13 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 Peer = tuple[str, int]  # an IP address and a port
 
 READINGS_PER_S = 10
+_ESTABLISHED = 1  # in the first byte of struct tcp_info
 # From struct tcp_info: retransmits, unacked, last_data_recv, last_ack_recv, rtt, bytes_received
 # and notsent_bytes.
 _TCP_INFO = struct.Struct("=2xB21xI24xII8xI56xQ8xI")
@@ -64,28 +66,34 @@ def connections_to(peers: Collection[Peer]) -> list[TcpState]:
 
 @lru_cache(maxsize=1)
 def _all_connections(_moment: int) -> dict[Peer, list[TcpState]]:
-    """Read every connection once for each moment, however many clients ask."""
-    import psutil
+    """Read every connection once for each moment, however many clients ask.
 
+    It tries each descriptor, since the kernel takes tens of milliseconds to list /proc/net/tcp.
+    """
     by_peer = defaultdict(list)
-    with suppress(psutil.Error, OSError):  # a sandbox may hide /proc
-        for each in psutil.Process().net_connections("tcp"):
-            if each.raddr and each.status == psutil.CONN_ESTABLISHED:
-                with suppress(OSError, struct.error):  # it has just been closed
-                    peer = each.raddr.ip.removeprefix("::ffff:"), each.raddr.port
-                    by_peer[peer].append(_read_state(each.fd, each.laddr.port))
+    with suppress(OSError):  # a sandbox may hide /proc
+        for entry in Path("/proc/self/fd").iterdir():
+            with suppress(OSError, struct.error):  # it is no TCP connection, or was just closed
+                peer, state = _read_state(int(entry.name))
+                by_peer[peer].append(state)
     return by_peer
 
 
-def _read_state(descriptor: int, port: int) -> TcpState:
-    borrowed = socket.socket(fileno=descriptor)
+def _read_state(descriptor: int) -> tuple[Peer, TcpState]:
+    """Return an established TCP connection's peer and state, or raise OSError."""
+    # Told that it does not block, Python never changes a descriptor's mode for a default timeout.
+    borrowed = socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=descriptor)
     try:
         info = borrowed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+        if info[0] != _ESTABLISHED:
+            raise ConnectionError
+        host, peer_port, *_ = borrowed.getpeername()
+        port = borrowed.getsockname()[1]
     finally:
         borrowed.detach()
     now = time.monotonic()
     retransmits, unacked, data_ms, ack_ms, round_trip_us, received, unsent = _TCP_INFO.unpack(info)
-    return TcpState(
+    return (host.removeprefix("::ffff:"), peer_port), TcpState(
         port=port,
         round_trip_s=round_trip_us / 1e6,
         received_at=now - data_ms / 1000,
