@@ -5,7 +5,6 @@ would be unsafe: SciPy sorts them in place, which would scramble the other matri
 """
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ def as_matrix(rows: Any, name: str) -> Matrix:
     """
     rows = as_numpy(rows)
     try:
-        matrix: Matrix = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
+        matrix: Matrix = _as_csr(rows) if sparse.issparse(rows) else np.asarray(rows)
     except ValueError:
         raise InvalidInputError(f"the rows of {name} differ in length") from None
     if matrix.ndim == 1:
@@ -48,6 +47,10 @@ def as_matrix(rows: Any, name: str) -> Matrix:
     return matrix.astype(np.result_type(matrix.dtype, np.float32), copy=False)
 
 
+def _as_csr(rows: Any) -> Matrix:
+    return rows if isinstance(rows, sparse.csr_array) else sparse.csr_array(rows)
+
+
 def values(matrix: Matrix) -> Floats:
     """Return the stored numbers of `matrix`, sharing its memory."""
     return np.asarray(matrix.data if sparse.issparse(matrix) else matrix)
@@ -57,8 +60,8 @@ def with_values(matrix: Matrix, numbers: Floats) -> Matrix:
     """Return a matrix like `matrix` whose `values` are `numbers`."""
     if not sparse.issparse(matrix):
         return numbers
-    result = copy(matrix)  # the constructor's checks would take most of one row's encoding time
-    result.data = numbers
+    result = object.__new__(type(matrix))  # the constructor would take most of one row's encoding
+    vars(result).update(vars(matrix), data=numbers)
     return result
 
 
@@ -81,6 +84,8 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
 
 def squared_norms(matrix: Matrix) -> Floats:
     """Return the squared length of each row."""
+    if sparse.issparse(matrix) and matrix.shape[0] == 1:
+        return np.square(matrix.data).sum(keepdims=True, dtype=np.float64).astype(matrix.dtype)
     if sparse.issparse(matrix):
         rows = matrix.tocsr()  # SciPy's own power and sum take five times as long for one row
         owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
@@ -117,12 +122,25 @@ def rows_differ(matrix: Matrix) -> bool:
 
 def _products(rows: Matrix, others: Matrix) -> Floats:
     """Return rows @ others.T. Most of the work of two sparse ones is in a few common columns."""
-    if not (sparse.issparse(rows) and sparse.issparse(others)) or rows.shape[0] < MANY_ROWS:
+    are_sparse = sparse.issparse(rows) and sparse.issparse(others)
+    if are_sparse and rows.shape[0] == 1 and others.format == "csc":
+        return _products_of_one(rows, others)
+    if not are_sparse or rows.shape[0] < MANY_ROWS:
         return dense(rows @ others.T)
     common = np.bincount(rows.indices, minlength=rows.shape[1]) > COMMON_SHARE * rows.shape[0]
     products = dense(rows[:, common]) @ dense(others[:, common]).T
     products += dense(rows[:, ~common] @ others[:, ~common].T)
     return products
+
+
+def _products_of_one(row: Matrix, others: Matrix) -> Floats:
+    """Add up the columns of `others` that a sparse row uses. SciPy would build two matrices."""
+    starts = others.indptr[row.indices]
+    lengths = others.indptr[row.indices + 1] - starts
+    places = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+    terms = others.data[places] * np.repeat(row.data, lengths)
+    sums = np.bincount(others.indices[places], terms, others.shape[0])
+    return sums.astype(terms.dtype)[None]
 
 
 def squared_distances(rows: Matrix, others: Matrix, others_norms: Floats | None = None) -> Floats:
