@@ -17,6 +17,7 @@ from ndcmh.features.network_extractor import NetworkExtractor
 from ndcmh.features.views import count_rows, extract
 from ndcmh.hashing.base_estimator import Hasher
 from ndcmh.hashing.basis import Basis
+from ndcmh.hashing.blas import one_blas_thread
 from ndcmh.hashing.embedding_function import EmbeddingFunction, unit_vectors
 from ndcmh.hashing.model import HashModel
 from ndcmh.hashing.model_file import ModelFile, digest
@@ -24,6 +25,7 @@ from ndcmh.hashing.model_file import ModelFile, digest
 DEFAULT_BITS = 512
 MOST_FITTED = 10_000  # of each modality; more items hardly change the basis
 MOST_DIMENSIONS = 8192
+MOST_UNTHREADED_DIMENSIONS = 1024
 HELD_OUT_SHARE = 0.1
 MOST_ROUNDS = 10
 LEAST_GAIN = 0.02  # the share of the held-out error that a round of least squares must remove
@@ -92,7 +94,8 @@ class EmbeddingHasher(Hasher):
                 "NDCMH learns from views that share no space"
             )
         vectors = rng.permutation(_distinct_rows(np.concatenate(list(samples.values()))))
-        basis, usual_error = _fit_basis(vectors, n_bits, _error_metric(vectors, queries), rng)
+        with one_blas_thread(vectors.shape[1] <= MOST_UNTHREADED_DIMENSIONS):
+            basis, usual_error = _fit_basis(vectors, n_bits, _error_metric(vectors, queries), rng)
         functions = {
             name: EmbeddingFunction(extractor, basis, len(samples.get(name, ())), usual_error)
             for name, extractor in extractors.items()
