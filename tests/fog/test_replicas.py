@@ -187,6 +187,28 @@ def test_a_node_restarts_from_its_own_disk_with_the_last_write_that_it_saw(
     assert list(site.search(with_tags=True)[0]) == before and len(before) == 36
 
 
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_a_node_does_not_restart_from_the_older_copy_of_one_that_it_replaced(site, is_dropped):
+    successor = site.enter_context(
+        LocalNode(site.link.address, replica_dir=site.folder / "replicas")
+    )
+    site.node.close()
+    site.node, site.edge = successor, site.enter_context(EdgeClient(successor.address, retry_s=0))
+    site.caught_up(site.cloud.delete(NAME, None, KEYS[1:]))
+    if is_dropped:
+        site.cloud.drop_collection(NAME)
+        eventually(lambda: len(site.files()) == 1)
+    site.link.cut()
+
+    site.node.restart()
+
+    if is_dropped:
+        with pytest.raises(errors.UnavailableError):
+            site.search(collection=NAME)
+    else:
+        assert site.found() == {KEYS[0]}
+
+
 @pytest.mark.parametrize("damage", ["head", "log", "model", "lost row", "cut short", "noise"])
 def test_a_damaged_copy_is_never_served(site, damage):
     site.caught_up(site.cloud.delete(NAME, None, ["key 1"]))

@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -59,9 +59,14 @@ class Saved(NamedTuple):
 
 
 def claim_folder(parent: Path) -> tuple[Path, IO[bytes]]:
-    """Return the first numbered folder that no other node uses, and its lock, to be closed."""
-    for number in count():
-        folder = parent / str(number)
+    """Return a numbered folder that no other node uses, and its lock, to be closed.
+
+    It is the one that changed last, since a node that stopped earlier may have left items that
+    were deleted since, and tokens that were withdrawn.
+    """
+    used = [folder for folder in parent.glob("*") if folder.name.isdecimal()]
+    numbered = (parent / str(number) for number in count())
+    for folder in chain(sorted(used, key=_changed_at, reverse=True), numbered):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         lock = (folder / "lock").open("ab")
         with suppress(BlockingIOError):
@@ -69,6 +74,15 @@ def claim_folder(parent: Path) -> tuple[Path, IO[bytes]]:
             return folder, lock
         lock.close()
     raise AssertionError("unreachable")
+
+
+def _changed_at(folder: Path) -> int:
+    """Return when a file in the folder was last written, made or removed, in nanoseconds."""
+    newest = 0
+    for path in (*folder.glob("*"), folder):
+        with suppress(FileNotFoundError):  # a running node's files come and go
+            newest = max(newest, path.stat().st_mtime_ns)
+    return newest
 
 
 class Disk:
