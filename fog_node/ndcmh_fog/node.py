@@ -158,7 +158,7 @@ class FogNode:
             copy = replica.follower.copy
             if copy and copy.route.model.version == version and await replica.describable(token):
                 return copy.route.model
-        await self._check_token(token)
+        await self.cloud.with_token(token).catalog()  # its tokens may have changed since the fetch
         return self.routes.model_in_use(version)
 
     async def search(self, request: pb.FogSearchRequest, call: Call) -> pb.FogSearchReply:

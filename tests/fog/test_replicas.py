@@ -1,5 +1,6 @@
 """A node that replicates a collection: the cloud's answers, with or without the cloud."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import ExitStack, closing, suppress
@@ -13,9 +14,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands_in_process import run_command
-from ndcmh import NDCMH, Client, Credentials, EdgeClient, Like, Range, TagFilter, errors
+from ndcmh import (
+    NDCMH,
+    AsyncEdgeClient,
+    Client,
+    Credentials,
+    EdgeClient,
+    Like,
+    Range,
+    TagFilter,
+    errors,
+)
 from ndcmh.protocol.security import Guard
 from ndcmh.runtime.serving import Listener
+from ndcmh.v1.cloud_pb2 import FetchModelRequest
 from ndcmh_fog.replicas import clock
 from ndcmh_fog.replicas.keys import Keys
 from ndcmh_server.store import backups
@@ -278,6 +290,24 @@ def test_a_token_that_the_cloud_has_withdrawn_stays_refused_in_the_next_outage(t
             with pytest.raises(errors.UnavailableError):
                 site.search("old")
             site.node.restart()
+
+
+@pytest.mark.parametrize("token", [None, "old"])
+def test_the_model_is_not_given_to_a_caller_whom_the_cloud_has_begun_to_refuse(tmp_path, token):
+    async def fetch_model():
+        request = FetchModelRequest(name=MODEL().version, modalities=["text"])
+        async with AsyncEdgeClient(site.node.address, Credentials(token)) as edge:
+            return [reply async for reply in edge._transport.download("FetchModel", request)]
+
+    with Site(tmp_path, token and Guard(token, "write"), token) as site:
+        site.search(token, max_age_s=0)
+        assert asyncio.run(fetch_model())
+
+        site.start_cloud(Guard("new", "write"))
+        eventually(lambda: not site.files())
+
+        with pytest.raises(errors.UnauthenticatedError):
+            asyncio.run(fetch_model())
 
 
 def test_a_copy_goes_when_the_cloud_begins_to_refuse_its_node(site):
