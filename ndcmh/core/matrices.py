@@ -85,7 +85,7 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
 def squared_norms(matrix: Matrix) -> Floats:
     """Return the squared length of each row."""
     if sparse.issparse(matrix) and matrix.shape[0] == 1:
-        return np.square(matrix.data).sum(keepdims=True, dtype=np.float64).astype(matrix.dtype)
+        return np.array([np.square(matrix.data).sum(dtype=np.float64)], matrix.dtype)
     if sparse.issparse(matrix):
         rows = matrix.tocsr()  # SciPy's own power and sum take five times as long for one row
         owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
