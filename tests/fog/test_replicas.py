@@ -372,6 +372,22 @@ def test_an_updated_model_is_the_one_that_answers_and_that_a_restart_finds(site)
     assert site.device().search("crimson")[0].keys == ["one"]
 
 
+def test_a_copy_goes_when_its_node_cannot_load_the_updated_model(site, monkeypatch):
+    def refuse(model):
+        raise errors.FailedPreconditionError("its network is not installed")
+
+    first = NDCMH(16, random_state=0).fit(*training_set(0))
+    site.cloud.delete(NAME, None, KEYS)
+    site.caught_up(site.cloud.publish_model(first, NAME))
+    monkeypatch.setattr("ndcmh_fog.routes.load_networks", refuse)
+
+    site.cloud.publish_model(deepcopy(first).partial_fit(*training_set(1)), NAME)
+
+    eventually(lambda: not site.files())
+    with pytest.raises(errors.FailedPreconditionError, match="not installed"):
+        site.search()
+
+
 def test_a_collection_that_is_too_large_is_refused_at_the_start_or_else_forwarded(site):
     site.node.restart(replica_bytes=50_000)
     many = [f"one of many {n}" for n in range(1000)]

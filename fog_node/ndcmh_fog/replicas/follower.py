@@ -13,6 +13,8 @@ from ndcmh.core.codes import code_bytes
 from ndcmh.core.limits import MIB
 from ndcmh.errors import (
     DeadlineExceededError,
+    FailedPreconditionError,
+    InvalidInputError,
     NdcmhError,
     NotFoundError,
     PermissionDeniedError,
@@ -227,7 +229,11 @@ class Follower:
 
     async def _fetch_model(self, version: str) -> HashModel:
         self.is_switching = True
-        model = (await self._routes.refresh(self.name)).model
+        try:
+            model = (await self._routes.refresh(self.name)).model
+        except (InvalidInputError, FailedPreconditionError):
+            await self._disown()  # it could never catch up, though the cloud is there
+            raise
         if model.version != version:
             raise UnavailableError("its model was replaced again while it was being fetched")
         return model
