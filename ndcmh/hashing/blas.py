@@ -6,7 +6,7 @@ pools slow each other, and on a busy machine they make a fit several times slowe
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -22,23 +22,15 @@ _limiting = threading.Lock()
 
 
 @cache
-def _libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def one_blas_thread(when: bool = True) -> Iterator[None]:
     """Limit BLAS to one thread inside the block, if `when` and no other block is doing so."""
-    if not (when and _limiting.acquire(blocking=False)):
+    with ExitStack() as stack:
+        if when and _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
         yield
-        return
-    counts = []
-    try:
-        for library in _libraries():  # threadpoolctl's own limiter takes a tenth of an item's time
-            counts.append((library, library.get_num_threads()))
-            library.set_num_threads(1)
-        yield
-    finally:
-        for library, count in counts:
-            library.set_num_threads(count)
-        _limiting.release()
